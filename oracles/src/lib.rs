@@ -1,0 +1,1 @@
+//! Double-precision references for tilewright's kernels.

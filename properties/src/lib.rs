@@ -1,0 +1,1 @@
+//! Properties that diff the device against the oracles.

@@ -1,0 +1,1 @@
+//! A graph compiler and simulator for a tile-based accelerator.
