@@ -1,0 +1,137 @@
+//! Integer arithmetic and casts: worked out on `i128`, then wrapped to the type's width.
+
+use crate::elementwise::{Binary, Unary};
+
+/// An integer type. Operands of its functions must be values of the type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Integer {
+    least: i128,
+    greatest: i128,
+}
+
+impl Integer {
+    /// `u8`
+    pub const U8: Self = Self { least: 0, greatest: u8::MAX as i128 };
+    /// `i32`
+    pub const I32: Self = Self { least: i32::MIN as i128, greatest: i32::MAX as i128 };
+    /// `u32`
+    pub const U32: Self = Self { least: 0, greatest: u32::MAX as i128 };
+    /// `i64`
+    pub const I64: Self = Self { least: i64::MIN as i128, greatest: i64::MAX as i128 };
+
+    /// The cast from any integer, which keeps the low bits.
+    pub fn wrap(self, x: i128) -> i128 {
+        x.wrapping_sub(self.least).rem_euclid(self.greatest - self.least + 1) + self.least
+    }
+
+    /// The cast from a float: towards zero, saturating, and 0 for NaN.
+    pub fn truncate(self, x: f64) -> i128 {
+        (x as i128).clamp(self.least, self.greatest)
+    }
+
+    /// `op(x)`. Functions with no integer form are taken on floats and [truncated](Self::truncate).
+    pub fn unary(self, op: Unary, x: i128) -> i128 {
+        self.wrap(match op {
+            Unary::Neg => -x,
+            Unary::Abs => x.abs(),
+            Unary::Sign => x.signum(),
+            Unary::Square => x * x,
+            Unary::Reciprocal => self.binary(Binary::Div, 1, x),
+            Unary::Floor | Unary::Ceil => x,
+            Unary::Not => i128::from(x == 0),
+            Unary::Sqrt | Unary::Rsqrt | Unary::Exp | Unary::Log | Unary::Erf => {
+                self.truncate(op.apply(x as f64))
+            }
+        })
+    }
+
+    /// `op(a, b)`. Division truncates, and so does a negative power. Dividing by zero gives 0 and leaves 0.
+    /// `And`, `Or` and `Xor` are logical, not bitwise.
+    pub fn binary(self, op: Binary, a: i128, b: i128) -> i128 {
+        self.wrap(match op {
+            Binary::Add => a + b,
+            Binary::Sub => a - b,
+            Binary::Mul => a * b,
+            Binary::Div | Binary::Remainder | Binary::Modulo if b == 0 => 0,
+            Binary::Div => a / b,
+            Binary::Remainder => a % b,
+            Binary::Modulo => (a % b + b) % b,
+            Binary::Pow => self.power(a, b),
+            Binary::Min => a.min(b),
+            Binary::Max => a.max(b),
+            Binary::Equal => i128::from(a == b),
+            Binary::NotEqual => i128::from(a != b),
+            Binary::Less => i128::from(a < b),
+            Binary::LessOrEqual => i128::from(a <= b),
+            Binary::Greater => i128::from(a > b),
+            Binary::GreaterOrEqual => i128::from(a >= b),
+            Binary::And => i128::from(a != 0 && b != 0),
+            Binary::Or => i128::from(a != 0 || b != 0),
+            Binary::Xor => i128::from((a != 0) != (b != 0)),
+        })
+    }
+
+    fn power(self, base: i128, exponent: i128) -> i128 {
+        match exponent {
+            ..0 if base.abs() == 1 => self.power(base, -exponent),
+            ..0 => 0,
+            0 => 1,
+            _ if exponent % 2 == 0 => self.power(self.wrap(base * base), exponent / 2),
+            _ => self.wrap(base * self.power(base, exponent - 1)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::seeded;
+    use Binary::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn corners_of_division_and_powers() {
+        let least = i128::from(i32::MIN);
+        for (op, a, b, expected) in [
+            (Div, -7, 2, -3),
+            (Div, 7, 0, 0),
+            (Div, least, -1, least),
+            (Remainder, 7, 0, 0),
+            (Modulo, 7, 0, 0),
+            (Pow, 2, -1, 0),
+            (Pow, -1, -3, -1),
+            (Pow, 0, -1, 0),
+            (Pow, 0, 0, 1),
+        ] {
+            assert_eq!(Integer::I32.binary(op, a, b), expected, "{op:?} of {a} and {b}");
+        }
+        assert_eq!(Integer::I32.unary(Unary::Abs, least), least);
+        assert_eq!(Integer::U8.unary(Unary::Neg, 1), 255);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn wrapping_and_casts_agree_with_the_language(a: i64, b: i64, exponent: u32, x in prop::num::f64::ANY) {
+            prop_assert_eq!(Integer::I64.binary(Mul, a.into(), b.into()), a.wrapping_mul(b).into());
+            prop_assert_eq!(Integer::I64.binary(Pow, a.into(), exponent.into()), a.wrapping_pow(exponent).into());
+            prop_assert_eq!(Integer::I32.wrap(a.into()), (a as i32).into());
+            prop_assert_eq!(Integer::U32.wrap(a.into()), (a as u32).into());
+            prop_assert_eq!(Integer::I64.truncate(x), (x as i64).into());
+            prop_assert_eq!(Integer::U8.truncate(x), (x as u8).into());
+        }
+
+        #[test]
+        fn small_integers_agree_with_floats(a in -4..5i32, b in 1..5i32, negate: bool) {
+            let b = if negate { -b } else { b };
+            let comparisons = [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual];
+            for op in [Add, Sub, Mul, Div, Pow, Min, Max, Remainder, Modulo, And, Or, Xor].iter().chain(&comparisons) {
+                let float = op.apply(a.into(), b.into());
+                if float.is_finite() {
+                    prop_assert_eq!(Integer::I32.binary(*op, a.into(), b.into()), float as i128, "{:?}", op);
+                }
+            }
+        }
+    }
+}
