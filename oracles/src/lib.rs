@@ -19,18 +19,28 @@
 //! assert_eq!(Precision::F16.round(product[[0, 0]]), 2048.0);
 //! ```
 
+pub mod collective;
+pub mod conv;
 pub mod elementwise;
 mod error;
 pub mod finite_difference;
+pub mod gather;
 pub mod gemm;
 pub mod image;
 pub mod integer;
 pub mod loss;
+pub mod lstm;
 pub mod nonlinearity;
+pub mod norm;
+pub mod optimiser;
+pub mod pool;
+pub mod random;
 pub mod reduce;
 pub mod rounding;
 pub mod softmax;
 #[cfg(test)]
 mod testing;
+mod window;
 
 pub use error::OutOfRange;
+pub use window::Window;

@@ -3,7 +3,7 @@
 //! # Panics
 //! Every function panics if an axis is out of range.
 
-use crate::elementwise::Binary;
+use crate::elementwise::{Binary, broadcast_shape};
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
 /// Calls `f` on the elements behind each result. They come in row-major order, whatever the order of `axes`.
@@ -22,6 +22,18 @@ pub fn with<A: Copy, T>(x: &ArrayRef<A, impl Dimension>, axes: &[usize], f: impl
 /// The sum; 0 of nothing.
 pub fn sum(x: &ArrayRef<f64, impl Dimension>, axes: &[usize]) -> ArrayD<f64> {
     with(x, axes, |terms| terms.iter().fold(0.0, |sum, term| sum + term))
+}
+
+/// Sums `x` down to a `shape` that broadcasts to it: the gradient of that broadcast.
+///
+/// # Panics
+/// If `shape` does not broadcast to the shape of `x`.
+pub fn sum_to(x: &ArrayRef<f64, impl Dimension>, shape: &[usize]) -> ArrayD<f64> {
+    assert_eq!(broadcast_shape(&[shape, x.shape()]).as_deref(), Some(x.shape()), "{shape:?} must broadcast");
+    let added = x.ndim() - shape.len();
+    let stretched: Vec<usize> =
+        (0..x.ndim()).filter(|&axis| axis < added || shape[axis - added] == 1).collect();
+    sum(x, &stretched).into_shape_with_order(shape).expect("only axes of size 1 differ")
 }
 
 /// The mean; NaN of nothing.
@@ -68,6 +80,7 @@ mod tests {
         assert_eq!(max(&x, &[1]), array![[3., 8.], [7., 6.]].into_dyn());
         assert_eq!(min(&x, &[2, 0]), array![1., 2.].into_dyn());
         assert_eq!(argmax(&x, &[2, 0]), array![1, 2].into_dyn());
+        assert_eq!(sum_to(&x, &[2, 1]), array![[20.], [16.]].into_dyn());
         assert_eq!(sum(&x, &[]), x.into_dyn());
     }
 
