@@ -1,3 +1,66 @@
-//! The `tilewright` command.
+//! The `tilewright` command: a thin face on the libraries.
 
-fn main() {}
+mod replay;
+mod verify;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A graph compiler and simulator for a tile-based accelerator, checked against f64 oracles.
+#[derive(Parser)]
+#[command(name = "tilewright", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON object on standard output
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check the kernels against their oracles on random cases
+    Verify(verify::Args),
+    /// Run saved cases again
+    Replay(replay::Args),
+}
+
+/// How a command ended; each is its exit status.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Success = 0,
+    CheckFailed = 1,
+    Refused = 2,
+    Interrupted = 130,
+}
+
+/// What a command has to say, in both forms. A command that refuses its input returns an error instead.
+struct Outcome {
+    status: Status,
+    text: String,
+    json: serde_json::Value,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = match cli.command {
+        Command::Verify(args) => verify::run(args),
+        Command::Replay(args) => Ok(replay::run(args)),
+    };
+    let status = outcome.and_then(|outcome| print(outcome, cli.json)).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        Status::Refused
+    });
+    ExitCode::from(status as u8)
+}
+
+fn print(outcome: Outcome, json: bool) -> anyhow::Result<Status> {
+    let text = if json { format!("{:#}\n", outcome.json) } else { outcome.text };
+    match std::io::stdout().write_all(text.as_bytes()) {
+        // A reader such as `head` may leave early.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(outcome.status),
+    }
+}

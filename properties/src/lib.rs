@@ -1,1 +1,44 @@
-//! Properties that diff the device against the oracles.
+//! Properties that diff tensor kernels against f64 oracles, and the harness that runs them.
+//!
+//! A [`Property`] says how to generate a small serialisable case and how to check it. The harness does the rest:
+//! seeding, threads, panics, shrinking, statistics, reports and replay. Run one property from a test with
+//! [`assert_holds`], or many with a [`Campaign`]. [`all`] lists those that guard tilewright itself.
+
+pub mod bound;
+pub mod data;
+mod float;
+mod harness;
+pub mod strategy;
+
+pub use float::Float;
+pub use harness::{
+    AnyProperty, Campaign, Check, Error, Failure, OutputStats, Property, PropertyStats, Report, SavedCase,
+    assert_holds,
+};
+
+/// Lists each property once, for [`all`] and as a `#[test]` of its own name.
+macro_rules! register {
+    ($($name:ident => $property:expr,)*) => {
+        /// Every property that guards tilewright.
+        pub fn all() -> Vec<AnyProperty> {
+            vec![$(AnyProperty::built_in($property)),*]
+        }
+
+        #[cfg(test)]
+        mod holds {
+            use super::*;
+            $(
+                #[test]
+                fn $name() {
+                    let property = AnyProperty::built_in($property);
+                    assert_eq!(property.name(), stringify!($name));
+                    assert_holds(property);
+                }
+            )*
+        }
+    };
+}
+
+register! {
+    bounds => bound::soundness::Soundness,
+}

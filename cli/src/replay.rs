@@ -1,0 +1,44 @@
+//! `tilewright replay`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use tilewright_properties::SavedCase;
+
+use crate::{Outcome, Status};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Case files, as `verify` and `cargo test` save them
+    #[arg(required = true, value_name = "CASE.json")]
+    cases: Vec<PathBuf>,
+}
+
+/// A file that is refused does not keep the others from running.
+pub fn run(args: Args) -> Outcome {
+    let properties = tilewright_properties::all();
+    let (mut status, mut text, mut rows) = (Status::Success, String::new(), Vec::new());
+    for path in &args.cases {
+        let file = path.display().to_string();
+        match SavedCase::load(path).and_then(|case| Ok((case.replay(&properties)?, case))) {
+            Ok((None, case)) => {
+                text += &format!("{file}: passed\n");
+                rows.push(json!({ "file": file, "property": case.property(), "passed": true }));
+            }
+            Ok((Some(report), case)) => {
+                status = status.max(Status::CheckFailed);
+                text += &format!("{file}: FAILED\n\n{report}\n");
+                let report = report.to_string();
+                rows.push(
+                    json!({ "file": file, "property": case.property(), "passed": false, "report": report }),
+                );
+            }
+            Err(error) => {
+                status = Status::Refused;
+                eprintln!("error: {error}");
+                rows.push(json!({ "file": file, "passed": false, "error": error.to_string() }));
+            }
+        }
+    }
+    Outcome { status, text, json: json!({ "cases": rows }) }
+}

@@ -1,0 +1,123 @@
+//! `tilewright verify`.
+
+use std::hash::{BuildHasher, RandomState};
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::ensure;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tilewright_properties::{AnyProperty, Campaign, PropertyStats};
+
+use crate::{Outcome, Status};
+
+const PROGRESS_STEPS: u64 = 1000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the properties whose names contain this
+    filter: Option<String>,
+    /// Cases per property [default: as many as `cargo test` runs, or as --time allows]
+    #[arg(long, value_name = "N", env = "TILEWRIGHT_CASES")]
+    cases: Option<NonZeroU64>,
+    /// Time for the whole run, such as 90s, 10m or 1h30m
+    #[arg(long, value_parser = humantime::parse_duration)]
+    time: Option<Duration>,
+    /// The seed [default: a fresh one]
+    #[arg(long, value_name = "S", env = "TILEWRIGHT_SEED")]
+    seed: Option<u64>,
+    /// Where to save the reports and cases of failures
+    #[arg(long, value_name = "DIR", env = "TILEWRIGHT_REPORTS", default_value = "tilewright-reports")]
+    reports: PathBuf,
+    /// Cases to run at once [default: one per core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Add a row to the table for each output and precision
+    #[arg(long)]
+    outputs: bool,
+    /// Name the properties and run nothing
+    #[arg(long)]
+    list: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
+    let properties = select(args.filter.as_deref().unwrap_or_default())?;
+    if args.list {
+        let names: Vec<&str> = properties.iter().map(AnyProperty::name).collect();
+        let json =
+            json!({ "properties": names.iter().map(|name| json!({ "name": name })).collect::<Vec<_>>() });
+        return Ok(Outcome { status: Status::Success, text: names.join("\n") + "\n", json });
+    }
+    let in_the_way = args.reports.ancestors().find(|path| path.exists()).filter(|path| !path.is_dir());
+    if let Some(file) = in_the_way {
+        anyhow::bail!(
+            "cannot save reports in {}: {} is not a folder",
+            args.reports.display(),
+            file.display()
+        );
+    }
+
+    // 32 bits are easy to retype, and survive a JSON reader that holds numbers as doubles.
+    let seed = args.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
+    let stop = stop_on_signal()?;
+    eprintln!("seed {seed}");
+    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {elapsed}")?;
+    let bar = ProgressBar::new(PROGRESS_STEPS).with_style(style);
+    let mut campaign = Campaign::new(seed)
+        .save_in(&args.reports)
+        .stop_on(stop.clone())
+        .on_progress(|done| bar.set_position((done * PROGRESS_STEPS as f64) as u64))
+        .on_report(|report| bar.suspend(|| eprintln!("\n{report}")));
+    if let Some(cases) = args.cases {
+        campaign = campaign.cases(cases.get());
+    }
+    if let Some(time) = args.time {
+        campaign = campaign.time(time);
+    }
+    if let Some(threads) = args.threads {
+        campaign = campaign.threads(threads);
+    }
+    let stats = campaign.run(&properties);
+    bar.finish_and_clear();
+    Ok(summarise(seed, &stats?, stop.load(Ordering::Relaxed), args.outputs))
+}
+
+fn select(filter: &str) -> anyhow::Result<Vec<AnyProperty>> {
+    let (chosen, others): (Vec<_>, Vec<_>) =
+        tilewright_properties::all().into_iter().partition(|property| property.name().contains(filter));
+    let names: Vec<&str> = others.iter().map(AnyProperty::name).collect();
+    ensure!(!chosen.is_empty(), "no property's name contains {filter:?}; there are {}", names.join(", "));
+    Ok(chosen)
+}
+
+/// A signal lets the campaign save what it has found; a second Ctrl-C ends the process at once.
+fn stop_on_signal() -> anyhow::Result<Arc<AtomicBool>> {
+    let stop = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register_conditional_default(SIGINT, stop.clone())?;
+    signal_hook::flag::register(SIGINT, stop.clone())?;
+    signal_hook::flag::register(SIGTERM, stop.clone())?;
+    Ok(stop)
+}
+
+fn summarise(seed: u64, stats: &[PropertyStats], interrupted: bool, by_output: bool) -> Outcome {
+    let cases: u64 = stats.iter().map(|property| property.cases).sum();
+    let failures: u64 = stats.iter().map(|property| property.failures).sum();
+    let mut text = PropertyStats::table(stats, by_output);
+    let ending = if interrupted { ", interrupted" } else { "" };
+    text += &format!("\nseed {seed}: {cases} cases, {failures} failed{ending}\n");
+    for report in stats.iter().flat_map(|property| &property.reports) {
+        if let Some(path) = report.path() {
+            text += &format!("{}: {}\n", path.with_extension("md").display(), report.summary());
+        }
+    }
+    let status = match (failures, interrupted) {
+        (0, false) => Status::Success,
+        (0, true) => Status::Interrupted,
+        _ => Status::CheckFailed,
+    };
+    Outcome { status, text, json: json!({ "seed": seed, "interrupted": interrupted, "properties": stats }) }
+}

@@ -1,0 +1,82 @@
+//! Running error analysis: write a kernel's formula on [`Bounded`] numbers, and read off each element's bound.
+//!
+//! The model is the standard one. Rounding a real x to a format of p significant bits moves it by at most
+//! max(u |x|, η), where u = 2^-p and η is half the least subnormal. Stochastic rounding may take the farther
+//! neighbour, which doubles both. A value that is known exactly and is representable does not move, so on exact
+//! data the bound is 0 with no special case.
+//!
+//! The bound is used with the *oracle's* value, never with the value carried here, so a wrong formula in a bound
+//! cannot excuse a wrong result.
+
+mod number;
+pub(crate) mod soundness;
+mod sum;
+
+pub use number::Bounded;
+pub(crate) use number::Range;
+use serde::{Deserialize, Serialize};
+pub use sum::Accumulator;
+
+use crate::float::{Float, pow2};
+
+/// What becomes of a value too large for f16.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Overflow {
+    /// Infinity, as IEEE 754 has it.
+    #[default]
+    Infinity,
+    /// The largest finite value.
+    Saturate,
+    /// NaN.
+    Nan,
+}
+
+/// How a value is rounded to a format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rounding {
+    float: Float,
+    stochastic: bool,
+    overflow: Overflow,
+}
+
+impl Rounding {
+    const F32: Self = Self::nearest(Float::F32);
+
+    /// IEEE rounding to nearest.
+    pub const fn nearest(float: Float) -> Self {
+        Self { float, stochastic: false, overflow: Overflow::Infinity }
+    }
+
+    /// Rounding under the device's options, which bear on f16 alone.
+    pub fn new(float: Float, stochastic: bool, overflow: Overflow) -> Self {
+        if float == Float::F16 { Self { float, stochastic, overflow } } else { Self::nearest(float) }
+    }
+
+    /// u, the largest relative error in the normal range.
+    fn unit(self) -> f64 {
+        pow2(i32::from(self.stochastic) - self.float.precision())
+    }
+
+    /// η, the largest absolute error in the subnormal range.
+    fn underflow(self) -> f64 {
+        self.unit() * self.float.least_normal()
+    }
+
+    /// The least magnitude that may overflow, and the least that must.
+    fn overflow_thresholds(self) -> (f64, f64) {
+        let (largest, beyond) = (self.float.largest(), pow2(self.float.max_exponent() + 1));
+        let middle = (largest + beyond) / 2.0;
+        if self.stochastic { (largest.next_up(), beyond) } else { (middle, middle) }
+    }
+
+    /// What a value of the sign of `x` overflows to.
+    fn overflowed(self, x: f64) -> f64 {
+        match self.overflow {
+            Overflow::Infinity => f64::INFINITY.copysign(x),
+            Overflow::Saturate => self.float.largest().copysign(x),
+            Overflow::Nan => f64::NAN,
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! A number with a bound on its error, and f32 arithmetic on such numbers.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use super::{Overflow, Rounding};
+use crate::Float;
+
+/// What the last rounding may have done to a value near the top of its format, with the result of overflowing.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Range {
+    Inside,
+    MayOverflow(f64),
+    Overflows(f64),
+}
+
+/// An ideal value, and how far from it a kernel that computes in f32 can be.
+///
+/// Each operator passes on its operands' errors and adds one f32 rounding, which also covers a kernel that fuses
+/// a multiply with an add. An overflow in the last operation is predicted; arithmetic on something that may have
+/// overflowed is [unbounded](Self::UNBOUNDED).
+#[derive(Clone, Copy, Debug)]
+pub struct Bounded {
+    pub(super) value: f64,
+    pub(super) error: f64,
+    pub(crate) range: Range,
+}
+
+impl Bounded {
+    /// Nothing is known: any result is accepted, and counted as unchecked.
+    pub const UNBOUNDED: Self = Self::new(0.0, f64::INFINITY);
+
+    /// A value that the kernel holds to within `error`.
+    pub const fn new(value: f64, error: f64) -> Self {
+        Self { value, error, range: Range::Inside }
+    }
+
+    /// A value that the kernel holds exactly, such as an input.
+    pub const fn exact(value: f64) -> Self {
+        Self::new(value, 0.0)
+    }
+
+    /// A real number that the kernel holds correctly rounded to f32: a constant, or one IEEE operation's result.
+    pub fn rounded(value: f64) -> Self {
+        Self::exact(value).round(Rounding::F32)
+    }
+
+    /// The ideal value.
+    pub fn value(self) -> f64 {
+        self.value
+    }
+
+    /// The bound on the absolute error; infinite if there is none.
+    pub fn error(self) -> f64 {
+        self.error
+    }
+
+    /// This f32 result, stored in a tensor.
+    pub fn stored(self, rounding: Rounding) -> Self {
+        if rounding.float == Float::F32 { self } else { self.round(rounding) }
+    }
+
+    /// A library function `f` that never falls, or never rises, computed to within `ulps` units in the last place.
+    ///
+    /// Over the argument's interval `f` is farthest from `f(value)` at an end. That holds for steps too, so at a
+    /// kink either branch is accepted. An ulp of y is at most max(2u |y|, 2η).
+    pub fn monotone(self, f: impl Fn(f64) -> f64, ulps: f64) -> Self {
+        let x = self.operand();
+        let value = f(x.value);
+        if x.error == 0.0 {
+            return Self::exact(value).off_by(ulps);
+        }
+        let [below, above] = [x.value - x.error, x.value + x.error].map(|end| (f(end) - value).abs());
+        if x.is_unbounded() || !(below + above).is_finite() {
+            return Self::UNBOUNDED;
+        }
+        Self::new(value, below.max(above)).off_by(ulps)
+    }
+
+    /// A library function `f` whose slope is at most `slope` in magnitude, computed to within `ulps`.
+    pub fn lipschitz(self, f: impl Fn(f64) -> f64, slope: f64, ulps: f64) -> Self {
+        let x = self.operand();
+        if x.is_unbounded() { x } else { Self::new(f(x.value), slope * x.error).off_by(ulps) }
+    }
+
+    /// The larger of the two, or NaN if either is. It moves no farther than the operand that moves most.
+    pub fn max(self, other: Self) -> Self {
+        self.combine(other, |a, b| {
+            let (high, low) = if a.value >= b.value { (a, b) } else { (b, a) };
+            let apart = high.value - high.error >= low.value + low.error;
+            Self::new(high.value, if apart { high.error } else { high.error.max(low.error) })
+        })
+    }
+
+    /// The smaller of the two, or NaN if either is.
+    pub fn min(self, other: Self) -> Self {
+        -(-self).max(-other)
+    }
+
+    fn is_unbounded(self) -> bool {
+        self.error == f64::INFINITY
+    }
+
+    /// Whether the kernel's value is sure to have this one's sign, and to be 0 only if this is.
+    pub(super) fn has_known_sign(self) -> bool {
+        self.error == 0.0 || self.error < self.value.abs()
+    }
+
+    pub(super) fn operand(self) -> Self {
+        if matches!(self.range, Range::Inside) { self } else { Self::UNBOUNDED }
+    }
+
+    /// Applies `op` unless an operand settles the result: NaN spreads, and so does the lack of a bound.
+    fn combine(self, other: Self, op: impl Fn(Self, Self) -> Self) -> Self {
+        let (a, b) = (self.operand(), other.operand());
+        if a.value.is_nan() || b.value.is_nan() {
+            Self::exact(f64::NAN)
+        } else if a.is_unbounded() || b.is_unbounded() {
+            Self::UNBOUNDED
+        } else {
+            op(a, b)
+        }
+    }
+
+    fn off_by(self, ulps: f64) -> Self {
+        if ulps == 0.0 { self } else { self.perturbed(Rounding::F32, 2.0 * ulps) }
+    }
+
+    fn round(self, rounding: Rounding) -> Self {
+        if self.value.is_infinite() && rounding.overflow != Overflow::Infinity {
+            return Self { range: Range::Overflows(rounding.overflowed(self.value)), ..self };
+        }
+        let representable = self.error == 0.0 && rounding.float.round(self.value) == self.value;
+        if representable { self } else { self.perturbed(rounding, 1.0) }
+    }
+
+    /// Adds `roundings` times the error of one rounding, taken at the largest magnitude the kernel may hold.
+    fn perturbed(self, rounding: Rounding, roundings: f64) -> Self {
+        if !self.value.is_finite() {
+            return Self::exact(self.value);
+        }
+        let size = self.value.abs();
+        let step = (rounding.unit() * (size + self.error)).max(rounding.underflow());
+        // The last rounding decides on overflow, so it does not count towards it.
+        let before = self.error + (roundings - 1.0).max(0.0) * step;
+        let (may, must) = rounding.overflow_thresholds();
+        let range = if size + before < may {
+            Range::Inside
+        } else if before - size >= may {
+            return Self::UNBOUNDED;
+        } else if size - before < must {
+            Range::MayOverflow(rounding.overflowed(self.value))
+        } else {
+            Range::Overflows(rounding.overflowed(self.value))
+        };
+        Self { value: self.value, error: self.error + roundings * step, range }
+    }
+}
+
+impl Neg for Bounded {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        let x = self.operand();
+        Self::new(-x.value, x.error)
+    }
+}
+
+impl<T: Into<Bounded>> Add<T> for Bounded {
+    type Output = Self;
+
+    /// Errors add.
+    fn add(self, other: T) -> Self {
+        self.combine(other.into(), |a, b| {
+            Self::new(a.value + b.value, a.error + b.error).round(Rounding::F32)
+        })
+    }
+}
+
+impl<T: Into<Bounded>> Sub<T> for Bounded {
+    type Output = Self;
+
+    fn sub(self, other: T) -> Self {
+        self.add(other.into().neg())
+    }
+}
+
+impl<T: Into<Bounded>> Mul<T> for Bounded {
+    type Output = Self;
+
+    /// |(a + α)(b + β) - ab| <= |a||β| + |b||α| + |α||β|.
+    fn mul(self, other: T) -> Self {
+        self.combine(other.into(), |a, b| {
+            let value = a.value * b.value;
+            if value.is_finite() {
+                let error = a.value.abs() * b.error + b.value.abs() * a.error + a.error * b.error;
+                Self::new(value, error).round(Rounding::F32)
+            } else if a.has_known_sign() && b.has_known_sign() {
+                Self::exact(value)
+            } else {
+                Self::UNBOUNDED
+            }
+        })
+    }
+}
+
+impl<T: Into<Bounded>> Div<T> for Bounded {
+    type Output = Self;
+
+    /// |(a + α) / (b + β) - a / b| <= (|α| + |a / b||β|) / (|b| - |β|), while |β| < |b|.
+    fn div(self, other: T) -> Self {
+        self.combine(other.into(), |a, b| {
+            let value = a.value / b.value;
+            // The sign of a zero is not tracked, so neither is that of the infinity it gives.
+            let by_zero = b.value == 0.0 && !value.is_nan();
+            if by_zero || !b.has_known_sign() || (!value.is_finite() && !a.has_known_sign()) {
+                Self::UNBOUNDED
+            } else if value.is_finite() {
+                let error = (a.error + value.abs() * b.error) / (b.value.abs() - b.error);
+                Self::new(value, error).round(Rounding::F32)
+            } else {
+                Self::exact(value)
+            }
+        })
+    }
+}
+
+impl From<f64> for Bounded {
+    /// A constant in a formula: see [`Bounded::rounded`].
+    fn from(value: f64) -> Self {
+        Self::rounded(value)
+    }
+}

@@ -1,0 +1,139 @@
+//! Sums and dot products, in any order.
+
+use super::{Bounded, Overflow, Rounding};
+use crate::float::{Float, pow2};
+
+/// How a kernel holds a running sum. Terms are added in f32, in any order and grouping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Accumulator {
+    partials: Rounding,
+    terms_per_rounding: usize,
+}
+
+impl Accumulator {
+    /// The sum stays in f32.
+    pub const F32: Self = Self { partials: Rounding::F32, terms_per_rounding: 1 };
+
+    /// Each share of the terms is also rounded to `partials` after every `terms` terms and at its end.
+    pub fn rounding_every(terms: usize, partials: Rounding) -> Self {
+        Self { partials, terms_per_rounding: terms.max(1) }
+    }
+
+    /// The sum of `terms`. The first of n terms passes through at most n - 1 additions.
+    pub fn sum(self, terms: impl IntoIterator<Item = Bounded>) -> Bounded {
+        let mut totals = Totals::default();
+        terms.into_iter().for_each(|term| totals.add(term, Bounded::exact(1.0)));
+        self.bound(&totals, totals.count.saturating_sub(1))
+    }
+
+    /// The sum of the products of `pairs`. Fused or not, a product passes through at most n roundings.
+    pub fn dot(self, pairs: impl IntoIterator<Item = (Bounded, Bounded)>) -> Bounded {
+        let mut totals = Totals::default();
+        pairs.into_iter().for_each(|(a, b)| totals.add(a, b));
+        self.bound(&totals, totals.count)
+    }
+
+    /// Each rounding on a term's way to the result scales it by some 1 + δ with |δ| <= u. After d in f32 and d' to
+    /// the partials' format, it has moved by at most ((1 + u)^d (1 + u')^d' - 1) of its magnitude. A share holds
+    /// at most n terms, so d' = ceil(n / terms per rounding). Each of at most n roundings of either kind may
+    /// instead underflow by η, which later roundings scale likewise.
+    ///
+    /// Every partial sum lies between the sum of the negative terms and that of the positive ones. If that
+    /// interval is within the format's run of consecutive integers and all terms are whole, nothing is rounded;
+    /// if it reaches past the format's range, a partial sum may overflow.
+    fn bound(self, totals: &Totals, depth: usize) -> Bounded {
+        let Totals { finite, infinite, magnitude, inherited, .. } = *totals;
+        if totals.has_nan {
+            return Bounded::exact(f64::NAN);
+        }
+        let narrow = self.partials.float != Float::F32;
+        let narrowings = if narrow { totals.count.div_ceil(self.terms_per_rounding) } else { 0 };
+        let growth = compounded(Rounding::F32, depth) * compounded(self.partials, narrowings);
+        let underflow = Rounding::F32.underflow() * depth as f64
+            + if narrow { self.partials.underflow() * totals.count as f64 } else { 0.0 };
+        let error = inherited + (growth - 1.0) * (magnitude + inherited) + growth * underflow;
+
+        let reach = (magnitude + finite.abs()) / 2.0;
+        let keeps_infinity = self.partials.overflow == Overflow::Infinity;
+        if totals.unbounded || reach + error > self.partials.float.largest() {
+            Bounded::UNBOUNDED
+        } else if infinite != 0.0 {
+            if keeps_infinity { Bounded::exact(infinite) } else { Bounded::UNBOUNDED }
+        } else if !totals.fractional && inherited == 0.0 && reach <= pow2(self.partials.float.precision()) {
+            Bounded::exact(finite)
+        } else {
+            Bounded::new(finite, error)
+        }
+    }
+}
+
+/// (1 + u)^roundings.
+fn compounded(rounding: Rounding, roundings: usize) -> f64 {
+    libm::exp(roundings as f64 * libm::log1p(rounding.unit()))
+}
+
+#[derive(Default)]
+struct Totals {
+    count: usize,
+    /// The sum of the finite terms, that of their magnitudes, and that of the errors they came with.
+    finite: f64,
+    magnitude: f64,
+    inherited: f64,
+    /// The sum of the other terms.
+    infinite: f64,
+    fractional: bool,
+    has_nan: bool,
+    unbounded: bool,
+}
+
+impl Totals {
+    fn add(&mut self, a: Bounded, b: Bounded) {
+        let (a, b) = (a.operand(), b.operand());
+        let term = a.value * b.value;
+        self.count += 1;
+        self.unbounded |= a.error + b.error == f64::INFINITY;
+        if term.is_finite() {
+            self.finite += term;
+            self.magnitude += term.abs();
+            self.inherited += a.value.abs() * b.error + b.value.abs() * a.error + a.error * b.error;
+            self.fractional |= f64::from(term as i32) != term;
+        } else {
+            self.infinite += term;
+            self.has_nan |= a.value.is_nan() || b.value.is_nan();
+            self.unbounded |= !a.has_known_sign() || !b.has_known_sign();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use approx::assert_relative_eq;
+
+    use super::*;
+
+    fn ones(count: usize, value: f64) -> impl Iterator<Item = (Bounded, Bounded)> {
+        std::iter::repeat_n((Bounded::exact(value), Bounded::exact(1.0)), count)
+    }
+
+    #[test]
+    fn a_dot_product_has_the_textbook_bound_and_stochastic_rounding_doubles_it() {
+        assert_relative_eq!(
+            Accumulator::F32.dot(ones(10, 0.5)).error(),
+            50.0 * pow2(-24),
+            max_relative = 1e-5
+        );
+        for (stochastic, unit) in [(false, pow2(-11)), (true, pow2(-10))] {
+            let partials = Rounding::new(Float::F16, stochastic, Overflow::Infinity);
+            let sum = Accumulator::rounding_every(16, partials).dot(ones(33, 0.5));
+            assert_relative_eq!(sum.error(), 3.0 * unit * 16.5, max_relative = 1e-2);
+        }
+    }
+
+    #[test]
+    fn whole_numbers_are_exact_only_while_every_partial_sum_is_representable() {
+        let halves = Accumulator::rounding_every(16, Rounding::nearest(Float::F16));
+        assert_eq!(halves.dot(ones(2048, 1.0).chain(ones(2048, -1.0))).error(), 0.0);
+        assert!(halves.dot(ones(2049, 1.0)).error() > 1.0);
+        assert_eq!(halves.dot(ones(2, 40000.0).chain(ones(2, -40000.0))).error(), f64::INFINITY);
+    }
+}
