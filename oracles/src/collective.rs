@@ -54,7 +54,8 @@ pub fn all_reduce<D: Dimension>(replicas: &[Array<f64, D>], operator: Operator) 
     })
 }
 
-/// Each replica's share of the flattened [`all_reduce`]: equal runs in order, filled up with zeros at the end.
+/// Each replica's share of the flattened [`all_reduce`]: equal runs in order, filled up with zeros at the
+/// end.
 pub fn reduce_scatter<D: Dimension>(replicas: &[Array<f64, D>], operator: Operator) -> Vec<Array1<f64>> {
     let reduced = all_reduce(replicas, operator);
     let share = reduced.len().div_ceil(replicas.len());

@@ -1,8 +1,8 @@
 //! Convolution as ONNX defines it (the kernel is not flipped), with its two gradients.
 //!
-//! The input is `[batch, channels, spatial...]`, the weights `[filters, channels / groups, window sizes...]` and
-//! the output `[batch, filters, windows...]`. Padding is zeros, and they are multiplied like any input. A bias
-//! is a [broadcast](crate::elementwise::zip) addition.
+//! The input is `[batch, channels, spatial...]`, the weights `[filters, channels / groups, window sizes...]`
+//! and the output `[batch, filters, windows...]`. Padding is zeros, and they are multiplied like any input. A
+//! bias is a [broadcast](crate::elementwise::zip) addition.
 //!
 //! # Panics
 //! Every function panics if its shapes do not fit these.
@@ -141,7 +141,8 @@ mod tests {
         ) {
             let mut data = Data::new(seed);
             let x = data.array([vec![batch, groups * channels], lengths].concat());
-            let w = data.array([vec![groups * filters, channels], windows.iter().map(|w| w.size).collect()].concat());
+            let sizes = windows.iter().map(|window| window.size).collect();
+            let w = data.array([vec![groups * filters, channels], sizes].concat());
             let conv = Conv { windows, groups };
             let dy = data.array(conv.apply(&x, &w).shape());
             assert_gradient(|x| (conv.apply(x, &w) * &dy).sum(), &x, &conv.data_gradient(x.shape(), &w, &dy));

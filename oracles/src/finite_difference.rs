@@ -26,8 +26,8 @@ pub struct Estimate<D: Dimension> {
 
 /// Estimates the gradient of `f` at `at` by central differences.
 ///
-/// An element is skipped if a kink, curvature, noise or a value that is not finite could move its slope by more
-/// than about `resolution`. For arguments and values near 1, a `step` of 1e-5 resolves 1e-7.
+/// An element is skipped if a kink, curvature, noise or a value that is not finite could move its slope by
+/// more than about `resolution`. For arguments and values near 1, a `step` of 1e-5 resolves 1e-7.
 pub fn gradient<D: Dimension>(
     mut f: impl FnMut(&Array<f64, D>) -> f64,
     at: &ArrayRef<f64, D>,

@@ -88,7 +88,8 @@ mod tests {
         ) {
             let mut data = Data::new(seed);
             let axis = axis % shape.len();
-            let indices = ArrayD::from_shape_simple_fn(index_shape, || data.below(2 * shape[axis]) as i64 - shape[axis] as i64);
+            let index = || data.below(2 * shape[axis]) as i64 - shape[axis] as i64;
+            let indices = ArrayD::from_shape_simple_fn(index_shape, index);
             let table = data.array(&shape[..]);
             let dy = data.array(gather(&table, &indices, axis).unwrap().shape());
             let d_table = gradient(&shape, &indices, axis, &dy).unwrap();

@@ -126,7 +126,8 @@ mod tests {
         fn small_integers_agree_with_floats(a in -4..5i32, b in 1..5i32, negate: bool) {
             let b = if negate { -b } else { b };
             let comparisons = [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual];
-            for op in [Add, Sub, Mul, Div, Pow, Min, Max, Remainder, Modulo, And, Or, Xor].iter().chain(&comparisons) {
+            let others = [Add, Sub, Mul, Div, Pow, Min, Max, Remainder, Modulo, And, Or, Xor];
+            for op in others.iter().chain(&comparisons) {
                 let float = op.apply(a.into(), b.into());
                 if float.is_finite() {
                     prop_assert_eq!(Integer::I32.binary(*op, a.into(), b.into()), float as i128, "{:?}", op);

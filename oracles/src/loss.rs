@@ -15,7 +15,8 @@ pub const MASKED: u32 = u32::MAX;
 pub enum Loss {
     /// `sum((p - t)^2) / 2`, with deltas `p - t`.
     SumSquared,
-    /// `ln S - ln(p[label] + epsilon)`, with deltas `(D / S) (p - S t)`: `D` times the gradient at the logits.
+    /// `ln S - ln(p[label] + epsilon)`, with deltas `(D / S) (p - S t)`: `D` times the gradient at the
+    /// logits.
     CrossEntropy {
         /// Keeps the logarithm finite. The device uses 2^-126 for f32 and 2^-24 for f16.
         epsilon: f64,

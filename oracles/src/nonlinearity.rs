@@ -1,8 +1,8 @@
 //! Activation functions of one value, with their true derivatives.
 //!
 //! The forms are chosen to keep their relative accuracy in the tails, where `1 + erf(x)` or `1 - tanh(x)^2`
-//! would cancel. At a kink the derivative is that of the outer piece, or of the left one if there are only two:
-//! 0 for ReLU and the hard sigmoid.
+//! would cancel. At a kink the derivative is that of the outer piece, or of the left one if there are only
+//! two: 0 for ReLU and the hard sigmoid.
 
 use crate::elementwise::clamp;
 use libm::{cosh, erfc, exp, expm1, log1p, tanh};

@@ -160,7 +160,8 @@ mod tests {
             } else {
                 (Norm::batch(rank, 0.01), [vec![shape[1]], vec![1; rank - 2]].concat())
             };
-            let [x, dy, other, scale, bias] = [&shape, &shape, &shape, &scale_shape, &scale_shape].map(|s| data.array(&s[..]));
+            let [x, dy, other, scale, bias] = [&shape, &shape, &shape, &scale_shape, &scale_shape]
+                .map(|s| data.array(&s[..]));
             let fixed = fixed.then(|| norm.statistics(&other));
             let loss = |x: &ArrayD<f64>, scale: &ArrayD<f64>, bias: &ArrayD<f64>| {
                 (norm.apply(x, scale, bias, fixed.as_ref()) * &dy).sum()

@@ -24,8 +24,8 @@ impl Pool {
         self.max_indices(x).mapv(|index| index.map_or(f64::NEG_INFINITY, |index| elements[index]))
     }
 
-    /// The row-major index, in all of `x`, of each window's first maximum; NaN is the largest value. A window of
-    /// padding alone has none.
+    /// The row-major index, in all of `x`, of each window's first maximum; NaN is the largest value. A window
+    /// of padding alone has none.
     pub fn max_indices(&self, x: &ArrayRef<f64, impl Dimension>) -> ArrayD<Option<usize>> {
         let (sliding, y_shape) = self.slide(x.shape());
         let x = flatten(x);

@@ -28,7 +28,8 @@ impl Data {
     }
 }
 
-/// Asserts that `claimed` is the gradient of `f` at `at`. Random data is seldom near a kink, so few may be skipped.
+/// Asserts that `claimed` is the gradient of `f` at `at`. Random data is seldom near a kink, so few may be
+/// skipped.
 #[track_caller]
 pub(crate) fn assert_gradient<D: Dimension>(
     f: impl FnMut(&Array<f64, D>) -> f64,

@@ -27,8 +27,8 @@ impl Window {
         Self { size, stride: 1, dilation: 1, pad_before: 0, pad_after: 0 }
     }
 
-    /// The number of windows on `length` inputs. With `ceil_mode` the last may hang over the end of the padding,
-    /// but is dropped if it starts behind the input.
+    /// The number of windows on `length` inputs. With `ceil_mode` the last may hang over the end of the
+    /// padding, but is dropped if it starts behind the input.
     fn count(self, length: usize, ceil_mode: bool) -> usize {
         assert!(self.size > 0 && self.stride > 0 && self.dilation > 0, "{self:?} has a zero");
         let span = (self.size - 1) * self.dilation + 1;

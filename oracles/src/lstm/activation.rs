@@ -8,7 +8,8 @@ use ndarray::Array1;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Activation {
-    /// Each unit on its own. The backward pass needs [`Nonlinearity::derivative_from_output`] to have an answer.
+    /// Each unit on its own. The backward pass needs [`Nonlinearity::derivative_from_output`] to have an
+    /// answer.
     Pointwise(Nonlinearity),
     /// A softmax over the units.
     Softmax,

@@ -34,7 +34,8 @@ pub struct Backward {
 impl Lstm {
     /// One live step of one row: [`forward_step`](Self::forward_step) from its last line to its first.
     ///
-    /// `rec'(y, dy)` takes a gradient back through an activation whose result was `y`, and `m` is a clip slope.
+    /// `rec'(y, dy)` takes a gradient back through an activation whose result was `y`, and `m` is a clip
+    /// slope.
     ///
     /// ```text
     /// dh'  = carried dh + the sequence's gradient
@@ -89,8 +90,8 @@ impl Lstm {
         StepGradients { input: dx, before: State { output: dh, cell: dc }, gates }
     }
 
-    /// Takes the gradients of the output sequence and of the last state back through every row. Pass zeros for
-    /// an output that the loss does not use.
+    /// Takes the gradients of the output sequence and of the last state back through every row. Pass zeros
+    /// for an output that the loss does not use.
     ///
     /// # Panics
     /// As [`backward_step`](Self::backward_step) does.

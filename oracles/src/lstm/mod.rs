@@ -53,7 +53,8 @@ pub enum Gate {
 
 const GATES: [Gate; 4] = [Gate::Forget, Gate::Input, Gate::Candidate, Gate::Output];
 
-/// An LSTM's settings. The default is the usual cell, of sigmoids and tanhs, with gates in the order of [`Gate`].
+/// An LSTM's settings. The default is the usual cell, of sigmoids and tanhs, with gates in the order of
+/// [`Gate`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lstm {
     /// The gate that each slot of the weights and biases belongs to.
@@ -68,7 +69,8 @@ pub struct Lstm {
     pub clip: Option<f64>,
     /// Makes the forget gate `1 - i`, so that its own parameters are unused.
     pub coupled: bool,
-    /// Runs each row from its last live step to step 0. Results stay at the index of the input that gave them.
+    /// Runs each row from its last live step to step 0. Results stay at the index of the input that gave
+    /// them.
     pub reverse: bool,
 }
 

@@ -68,12 +68,16 @@ fn activations() -> impl Strategy<Value = Activation> {
 prop_compose! {
     fn settings()(
         gate_order in Just(GATES).prop_shuffle(),
-        [recurrent_activation, candidate_activation, output_activation] in [activations(), activations(), activations()],
+        recurrent_activation in activations(),
+        candidate_activation in activations(),
+        output_activation in activations(),
         clip in prop::option::of(0.2..1.5),
         coupled: bool,
         reverse: bool,
     ) -> Lstm {
-        Lstm { gate_order, recurrent_activation, candidate_activation, output_activation, clip, coupled, reverse }
+        Lstm {
+            gate_order, recurrent_activation, candidate_activation, output_activation, clip, coupled, reverse,
+        }
     }
 }
 

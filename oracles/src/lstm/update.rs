@@ -5,8 +5,8 @@ use crate::elementwise::scaled_add;
 use ndarray::{Array, Array1, Array3, ArrayRef1, Ix1, Ix3};
 
 impl Lstm {
-    /// Adds the share of one live step of one row to `deltas`, from its input `x`, the state `h`, `c` before it,
-    /// the cell `c'` after it, and each gate's `dz`.
+    /// Adds the share of one live step of one row to `deltas`, from its input `x`, the state `h`, `c` before
+    /// it, the cell `c'` after it, and each gate's `dz`.
     ///
     /// ```text
     /// dW += outer(x, dz)      dP_f += dz_f * c
@@ -40,8 +40,9 @@ impl Lstm {
         }
     }
 
-    /// The gradient of the parameters, summed over rows and live steps, from the saved `states` and the backward
-    /// pass's gate gradients. Of `parameters` only the shapes matter, and the cells matter only to peepholes.
+    /// The gradient of the parameters, summed over rows and live steps, from the saved `states` and the
+    /// backward pass's gate gradients. Of `parameters` only the shapes matter, and the cells matter only to
+    /// peepholes.
     pub fn deltas(
         &self,
         parameters: &Parameters,
