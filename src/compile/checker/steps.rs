@@ -1,0 +1,280 @@
+//! Runs one step both as written and as compiled.
+
+use super::shadow::{Checked, PRISTINE, RUBBISH, Shadow, Symbol};
+use crate::compile::{self, Action, Address, Image, Span, Task, Transfer};
+use crate::graph::{ComputeSetData, Contents, Edge, Graph, Step, Tensor, VariableId, VertexData};
+use crate::target::TileId;
+
+type Element = (VariableId, usize);
+
+pub(super) struct Checker<'a> {
+    pub graph: &'a Graph,
+    pub image: &'a Image,
+    /// Whether the tiles of a step take their turns from last to first.
+    pub backwards: bool,
+    memory: Shadow<'a>,
+    /// The symbol in each element of each variable, by the source programs.
+    values: Vec<Vec<Symbol>>,
+    /// Where each element must be, by the mapping.
+    homes: Vec<Vec<Address>>,
+    next_symbol: Symbol,
+}
+
+fn elements(tensor: &Tensor) -> Vec<Element> {
+    tensor.locate(0..tensor.len()).collect()
+}
+
+fn field_elements(set: &ComputeSetData, edge: &Edge) -> Vec<Element> {
+    let mut elements = vec![(VariableId(0), 0); edge.len as usize];
+    for (variable, region) in set.regions(edge) {
+        let mut points = vec![(region.here, region.there)];
+        for dim in &region.dims {
+            let line = |&(here, there): &(i64, i64)| {
+                (0..dim.len).map(move |i| (here + i * dim.here, there + i * dim.there))
+            };
+            points = points.iter().flat_map(line).collect();
+        }
+        points.into_iter().for_each(|(here, there)| elements[there as usize] = (variable, here as usize));
+    }
+    elements
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(graph: &'a Graph, image: &'a Image, memory: Shadow<'a>) -> Self {
+        let values = graph.variables.iter().map(|variable| vec![PRISTINE; variable.len]).collect();
+        Self { graph, image, backwards: false, memory, values, homes: Vec::new(), next_symbol: RUBBISH + 1 }
+    }
+
+    /// Works out every element's home, and loads constants and whatever the host writes.
+    pub fn load(&mut self) -> Checked {
+        let (graph, image) = (self.graph, self.image);
+        for (variable, placed) in graph.variables.iter().zip(&image.variables) {
+            let mut next: Vec<_> = placed.blocks.of(&image.blocks).iter().map(|block| block.0).collect();
+            let mut homes = Vec::with_capacity(variable.len);
+            for (range, tile) in variable.mapping.iter() {
+                let block = next.binary_search_by_key(tile, |at| at.tile);
+                let next =
+                    &mut next[block.map_err(|_| format!("'{}' has no memory on {tile}", variable.name))?];
+                for _ in range.clone() {
+                    homes.push(*next);
+                    next.offset += variable.dtype.size() as u32;
+                }
+            }
+            self.homes.push(homes);
+        }
+        let mut initials = image.initials.iter();
+        for (index, variable) in graph.variables.iter().enumerate().filter(|(_, variable)| variable.len > 0) {
+            let elements = match &variable.contents {
+                Contents::Unset => continue,
+                Contents::Values { view: Some(view), .. } => elements(view),
+                _ => (0..variable.len).map(|element| (VariableId(index as u32), element)).collect(),
+            };
+            self.upload(initials.next().ok_or("initial values are missing")?.upload, &elements)?;
+        }
+        graph
+            .host_writes
+            .iter()
+            .try_for_each(|(name, tensor)| self.upload(image.host_writes[name].transfer, &elements(tensor)))
+    }
+
+    pub fn host_reads(&mut self) -> Checked {
+        let (graph, image) = (self.graph, self.image);
+        graph
+            .host_reads
+            .iter()
+            .try_for_each(|(name, tensor)| self.download(image.host_reads[name].transfer, tensor))
+    }
+
+    pub fn step(&mut self, source: &Step, step: &compile::Step) -> Checked {
+        // The engine may poison these, so nothing may depend on what they held.
+        for &(at, bytes) in
+            step.born.iter().flat_map(|id| self.image.variables[id.index()].blocks.of(&self.image.blocks))
+        {
+            self.memory.bytes(at, bytes as usize)?.fill(RUBBISH);
+        }
+        match (source, step.action) {
+            (Step::Execute(set), Action::Tasks { tasks, staged: false, .. }) => {
+                self.execute(&self.graph.compute_sets[set.index], tasks)
+            }
+            (Step::Copy { from, to }, Action::Tasks { tasks, staged, .. }) => {
+                self.copy(from, to, tasks, staged)
+            }
+            (Step::StreamIn { stream, to }, Action::StreamIn { stream: index, upload })
+                if stream.0.index == index =>
+            {
+                self.upload(upload, &elements(to))
+            }
+            (Step::StreamOut { from, stream }, Action::StreamOut { stream: index, download })
+                if stream.0.index == index =>
+            {
+                self.download(download, from)
+            }
+            (Step::AllToAll { from, to, .. }, Action::AllToAll { send, receive, .. }) => {
+                self.download(send, from)?;
+                self.upload(receive, &elements(to))
+            }
+            (Step::If { predicate, .. } | Step::While { predicate, .. }, Action::Test(fetch)) => {
+                self.download(fetch, predicate)
+            }
+            (Step::Discard(tensor), Action::Discard) => {
+                elements(tensor)
+                    .into_iter()
+                    .for_each(|(id, element)| self.values[id.index()][element] = RUBBISH);
+                Ok(())
+            }
+            _ => Err("it was compiled as another kind of step".into()),
+        }
+    }
+
+    fn execute(&mut self, set: &ComputeSetData, tasks: Span) -> Checked {
+        let mut vertices: Vec<_> = set.vertices.iter().collect();
+        vertices.sort_by_key(|vertex| vertex.tile);
+        let (mut written, mut run) = (Vec::new(), 0);
+        for task in self.turns(tasks) {
+            self.gather(task)?;
+            let own = &vertices[vertices.partition_point(|vertex| vertex.tile < task.tile)..];
+            for (vertex, call) in own.iter().zip(task.vertices.of(&self.image.code.vertices)) {
+                self.vertex(set, vertex, task.tile, call.fields, &mut written)?;
+                run += 1;
+            }
+            self.scatter(task)?;
+        }
+        if run != vertices.len() {
+            return Err(format!("{run} of its {} vertices run", vertices.len()));
+        }
+        self.settle(written)
+    }
+
+    fn vertex(
+        &mut self,
+        set: &ComputeSetData,
+        vertex: &VertexData,
+        tile: TileId,
+        fields: Span,
+        written: &mut Vec<(Element, Symbol)>,
+    ) -> Checked {
+        let (edges, slots) = (set.edges(vertex), fields.of(&self.image.code.fields));
+        if vertex.tile != tile || edges.len() != slots.len() {
+            return Err(format!("a vertex of {} is missing or has other fields", vertex.tile));
+        }
+        let mut outputs = Vec::new();
+        for (index, (edge, slot)) in edges.iter().zip(slots).enumerate() {
+            let size = edge.field.dtype.size();
+            let meets = |other: &compile::FieldSlot<Address>| {
+                other.at.offset.max(slot.at.offset)
+                    < (other.at.offset + other.bytes).min(slot.at.offset + slot.bytes)
+                    && (other.access.writes() || slot.access.writes())
+            };
+            if slot.bytes as usize != edge.len as usize * size
+                || slot.access != edge.field.access
+                || (slot.bytes > 0 && slot.at.tile != tile)
+                || !(slot.at.offset as usize).is_multiple_of(size)
+                || slots[..index].iter().any(meets)
+            {
+                return Err(format!(
+                    "field '{}' on {tile} is not a private, aligned run of its tile",
+                    edge.field.name
+                ));
+            }
+            let elements = field_elements(set, edge);
+            if slot.access.reads() {
+                let found = self.memory.bytes(slot.at, slot.bytes as usize)?;
+                compare(self.graph, &self.values, &elements, found)?;
+            }
+            outputs.extend(slot.access.writes().then_some((slot, elements)));
+        }
+        for (slot, elements) in outputs {
+            let bytes = self.fresh(&elements, written);
+            self.memory.bytes(slot.at, bytes.len())?.copy_from_slice(&bytes);
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, from: &Tensor, to: &Tensor, tasks: Span, staged: bool) -> Checked {
+        let symbols = elements(from).into_iter().map(|(id, element)| self.values[id.index()][element]);
+        let written = elements(to).into_iter().zip(symbols).collect();
+        for task in self.turns(tasks) {
+            self.gather(task)?;
+            if !staged {
+                self.scatter(task)?;
+            }
+        }
+        if staged {
+            self.turns(tasks).into_iter().try_for_each(|task| self.scatter(task))?;
+        }
+        self.settle(written)
+    }
+
+    fn turns(&self, tasks: Span) -> Vec<&'a Task<Address>> {
+        let tasks = tasks.of(&self.image.code.tasks).iter();
+        if self.backwards { tasks.rev().collect() } else { tasks.collect() }
+    }
+
+    fn gather(&mut self, task: &Task<Address>) -> Checked {
+        self.memory.bytes(task.buffer, task.buffer_bytes as usize)?.fill(RUBBISH);
+        task.gather.of(&self.image.code.moves).iter().try_for_each(|planned| self.memory.apply(planned))
+    }
+
+    fn scatter(&mut self, task: &Task<Address>) -> Checked {
+        task.scatter.of(&self.image.code.moves).iter().try_for_each(|planned| self.memory.apply(planned))
+    }
+
+    fn upload(&mut self, transfer: Transfer, elements: &[Element]) -> Checked {
+        let mut written = Vec::new();
+        let buffer = self.fresh(elements, &mut written);
+        self.memory.upload(transfer, &buffer)?;
+        self.settle(written)
+    }
+
+    fn download(&mut self, transfer: Transfer, tensor: &Tensor) -> Checked {
+        compare(self.graph, &self.values, &elements(tensor), &self.memory.download(transfer)?)
+    }
+
+    /// Makes a new symbol for each element, and gives the bytes that hold them.
+    fn fresh(&mut self, elements: &[Element], written: &mut Vec<(Element, Symbol)>) -> Vec<Symbol> {
+        let mut bytes = Vec::new();
+        for &element in elements {
+            written.push((element, self.next_symbol));
+            bytes.resize(bytes.len() + self.graph.variable(element.0).dtype.size(), self.next_symbol);
+            self.next_symbol = self.next_symbol.wrapping_add(1).max(RUBBISH + 1);
+        }
+        bytes
+    }
+
+    /// Ends a step: what it wrote takes effect, and must be at home.
+    fn settle(&mut self, written: Vec<(Element, Symbol)>) -> Checked {
+        for ((id, element), symbol) in written {
+            self.values[id.index()][element] = symbol;
+            let found =
+                self.memory.bytes(self.homes[id.index()][element], self.graph.variable(id).dtype.size())?;
+            if !holds(found, symbol) {
+                return Err(format!(
+                    "element {element} of '{}' does not reach its home",
+                    self.graph.variable(id).name
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn holds(bytes: &[Symbol], expected: Symbol) -> bool {
+    expected == RUBBISH || bytes.iter().all(|&found| found == expected)
+}
+
+fn compare(graph: &Graph, values: &[Vec<Symbol>], elements: &[Element], found: &[Symbol]) -> Checked {
+    let size = elements.first().map_or(1, |(id, _)| graph.variable(*id).dtype.size());
+    if found.len() != elements.len() * size {
+        return Err(format!("{} bytes are read for {} elements", found.len(), elements.len()));
+    }
+    match elements
+        .iter()
+        .zip(found.chunks(size))
+        .find(|((id, at), bytes)| !holds(bytes, values[id.index()][*at]))
+    {
+        Some(((id, at), _)) => {
+            Err(format!("a read of element {at} of '{}' gets another value", graph.variable(*id).name))
+        }
+        None => Ok(()),
+    }
+}

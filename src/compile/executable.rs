@@ -1,0 +1,129 @@
+//! The finished product, with every block turned into an offset on a tile.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+
+use super::placement::Slot;
+use super::planner::Plan;
+use super::{Action, Address, Code, MemoryUse, Op, Span, Transfer};
+use crate::graph::{Graph, StreamData};
+use crate::numeric::{Array, DType};
+use crate::target::{Target, TileId};
+
+/// Compiled programs, ready for an [`Engine`](crate::Engine). Clones share their data.
+#[derive(Clone)]
+pub struct Executable(pub(crate) Arc<Image>);
+
+/// A tensor that the host reads or writes by name.
+pub(crate) struct HostTensor {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub transfer: Transfer,
+}
+
+/// Values that are loaded before the first run; none means the replica's index.
+pub(crate) struct Initial {
+    pub values: Option<Array>,
+    pub upload: Transfer,
+}
+
+pub(crate) struct PlacedVariable {
+    pub name: String,
+    /// In [`Image::blocks`].
+    pub blocks: Span,
+}
+
+pub(crate) struct Image {
+    pub target: Target,
+    pub replicas: usize,
+    pub code: Code,
+    pub memory: MemoryUse,
+    pub variables: Vec<PlacedVariable>,
+    /// Where each block starts, and its bytes.
+    pub blocks: Vec<(Address, u32)>,
+    pub initials: Vec<Initial>,
+    pub streams: Vec<StreamData>,
+    pub stream_names: HashMap<String, usize>,
+    /// The streams that each program may use.
+    pub program_streams: Vec<BTreeSet<usize>>,
+    pub host_reads: HashMap<String, HostTensor>,
+    pub host_writes: HashMap<String, HostTensor>,
+}
+
+impl Executable {
+    /// The memory that it needs.
+    pub fn memory(&self) -> &MemoryUse {
+        &self.0.memory
+    }
+
+    /// The number of compiled steps. A loop's or a function's count once.
+    pub fn step_count(&self) -> usize {
+        self.0.code.steps.len()
+    }
+}
+
+impl fmt::Debug for Executable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Executable")
+            .field("target", &self.0.target)
+            .field("steps", &self.step_count())
+            .finish()
+    }
+}
+
+/// Offsets are cut to 32 bits. That only loses anything on a tile far over its memory, which is never run.
+pub(super) fn link(graph: &Graph, plan: Plan, memory: MemoryUse) -> Image {
+    let placed = plan.placement.blocks.iter();
+    let blocks: Vec<_> = placed
+        .map(|block| (Address { tile: block.tile, offset: block.offset as u32 }, block.bytes as u32))
+        .collect();
+    let code = plan.code.readdressed(|slot: Slot| match blocks.get(slot.block as usize) {
+        Some(&(start, _)) => Address { offset: start.offset.wrapping_add(slot.offset), ..start },
+        None => Address { tile: TileId(0), offset: 0 },
+    });
+    let variables = graph.variables.iter().zip(plan.placement.owners);
+    Image {
+        target: graph.target(),
+        replicas: graph.replicas(),
+        memory,
+        variables: variables
+            .map(|(variable, blocks)| PlacedVariable { name: variable.name.clone(), blocks })
+            .collect(),
+        blocks,
+        initials: plan.initials,
+        streams: graph.streams.clone(),
+        stream_names: graph
+            .streams
+            .iter()
+            .enumerate()
+            .map(|(index, stream)| (stream.name.clone(), index))
+            .collect(),
+        program_streams: code.entries.iter().map(|&entry| streams_used(&code, entry)).collect(),
+        host_reads: plan.host_reads,
+        host_writes: plan.host_writes,
+        code,
+    }
+}
+
+fn streams_used(code: &Code, entry: Span) -> BTreeSet<usize> {
+    let (mut streams, mut seen, mut pending) = (BTreeSet::new(), HashSet::new(), vec![entry]);
+    while let Some(ops) = pending.pop() {
+        for op in ops.of(&code.ops) {
+            match *op {
+                Op::Step(step) => match code.steps[step].action {
+                    Action::StreamIn { stream, .. } | Action::StreamOut { stream, .. } => {
+                        drop(streams.insert(stream))
+                    }
+                    _ => {}
+                },
+                Op::Repeat { body, .. } => pending.push(body),
+                Op::While { condition, body, .. } => pending.extend([condition, body]),
+                Op::If { then, otherwise, .. } => pending.extend([then, otherwise]),
+                Op::Call(body) => pending.extend(seen.insert(body).then_some(body)),
+                Op::Abort(_) => {}
+            }
+        }
+    }
+    streams
+}

@@ -1,0 +1,192 @@
+//! What fills each tile.
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::ops::{Index, IndexMut};
+
+use super::allocate::Peak;
+use super::liveness::Lifetime;
+use super::planner::Plan;
+use crate::error::{Error, Result};
+use crate::graph::Graph;
+use crate::target::TileId;
+
+/// A use of tile memory. Data that shares memory is counted as it stands when the tile is fullest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// Constants.
+    Constants,
+    /// Variables that keep their memory for good.
+    Variables,
+    /// Variables that are live for a while.
+    Temporaries,
+    /// Landing places for fields that are not already contiguous on their vertex's tile.
+    ExchangeBuffers,
+    /// Alignment, and holes between live blocks.
+    Gaps,
+    /// The code of each codelet that the tile runs, once.
+    Codelets,
+    /// Each vertex's own values and field addresses.
+    VertexState,
+    /// The control program.
+    Control,
+    /// Descriptions of copies within the tile.
+    CopyDescriptors,
+    /// Descriptions of what the tile sends and receives.
+    ExchangeDescriptors,
+}
+
+impl MemoryKind {
+    /// Every kind: first data, then code.
+    pub const ALL: &[Self] = &[
+        Self::Constants,
+        Self::Variables,
+        Self::Temporaries,
+        Self::ExchangeBuffers,
+        Self::Gaps,
+        Self::Codelets,
+        Self::VertexState,
+        Self::Control,
+        Self::CopyDescriptors,
+        Self::ExchangeDescriptors,
+    ];
+
+    /// Whether this is code rather than data.
+    pub fn is_code(self) -> bool {
+        self as usize >= Self::Codelets as usize
+    }
+}
+
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Constants => "constants",
+            Self::Variables => "variables",
+            Self::Temporaries => "temporaries",
+            Self::ExchangeBuffers => "exchange buffers",
+            Self::Gaps => "gaps",
+            Self::Codelets => "codelets",
+            Self::VertexState => "vertex state",
+            Self::Control => "control",
+            Self::CopyDescriptors => "copy descriptors",
+            Self::ExchangeDescriptors => "exchange descriptors",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct TileBytes([u64; MemoryKind::ALL.len()]);
+
+impl TileBytes {
+    fn sum(&self, include: impl Fn(MemoryKind) -> bool) -> u64 {
+        MemoryKind::ALL.iter().filter(|&&kind| include(kind)).map(|&kind| self[kind]).sum()
+    }
+}
+
+impl Index<MemoryKind> for TileBytes {
+    type Output = u64;
+
+    fn index(&self, kind: MemoryKind) -> &u64 {
+        &self.0[kind as usize]
+    }
+}
+
+impl IndexMut<MemoryKind> for TileBytes {
+    fn index_mut(&mut self, kind: MemoryKind) -> &mut u64 {
+        &mut self.0[kind as usize]
+    }
+}
+
+/// The memory that an executable needs on the tiles of each replica.
+#[derive(Clone, Debug)]
+pub struct MemoryUse {
+    tiles: Vec<TileBytes>,
+    capacity: u64,
+    fullest: TileId,
+    largest: Vec<(String, u64)>,
+}
+
+impl MemoryUse {
+    /// Each tile's bytes, code and data together.
+    pub fn bytes_per_tile(&self) -> Vec<u64> {
+        self.tiles.iter().map(|tile| tile.sum(|_| true)).collect()
+    }
+
+    /// Each tile's bytes of one kind.
+    pub fn of_kind(&self, kind: MemoryKind) -> Vec<u64> {
+        self.tiles.iter().map(|tile| tile[kind]).collect()
+    }
+
+    /// The bytes of code on all tiles together.
+    pub fn code_bytes(&self) -> u64 {
+        self.tiles.iter().map(|tile| tile.sum(MemoryKind::is_code)).sum()
+    }
+
+    /// The tile that needs the most.
+    pub fn fullest_tile(&self) -> TileId {
+        self.fullest
+    }
+
+    /// The names and bytes of the five largest things on that tile, when it is fullest.
+    pub fn largest(&self) -> &[(String, u64)] {
+        &self.largest
+    }
+
+    /// Whether every tile is within the target's memory.
+    pub fn fits(&self) -> bool {
+        self.check_fit().is_ok()
+    }
+
+    pub(crate) fn check_fit(&self) -> Result<()> {
+        let needed = self.tiles[self.fullest.index()].sum(|_| true);
+        if needed > self.capacity {
+            let largest = self.largest.clone();
+            return Err(Error::OutOfMemory { tile: self.fullest, needed, available: self.capacity, largest });
+        }
+        Ok(())
+    }
+
+    /// Each tile's bytes of data, which is what the simulator allocates.
+    pub(crate) fn data_bytes(&self) -> impl Iterator<Item = usize> {
+        self.tiles.iter().map(|tile| tile.sum(|kind| !kind.is_code()) as usize)
+    }
+}
+
+pub(super) fn account(graph: &Graph, plan: &Plan, lifetimes: &[Lifetime], peaks: &[Peak]) -> MemoryUse {
+    let at_peak = || {
+        plan.placement.owners.iter().zip(lifetimes).enumerate().flat_map(|(owner, (blocks, lifetime))| {
+            let blocks = blocks.of(&plan.placement.blocks).iter();
+            blocks
+                .filter(|block| lifetime.covers(peaks[block.tile.index()].time))
+                .map(move |block| (owner, block))
+        })
+    };
+    let mut tiles = plan.code_bytes.clone();
+    for (owner, block) in at_peak() {
+        let kind = match graph.variables.get(owner) {
+            None => MemoryKind::ExchangeBuffers,
+            Some(variable) if variable.is_constant() => MemoryKind::Constants,
+            Some(_) if lifetimes[owner].permanent => MemoryKind::Variables,
+            Some(_) => MemoryKind::Temporaries,
+        };
+        tiles[block.tile.index()][kind] += block.bytes;
+    }
+    for (tile, peak) in tiles.iter_mut().zip(peaks) {
+        tile[MemoryKind::Gaps] = peak.bytes - tile.sum(|kind| !kind.is_code());
+    }
+
+    let fullest = (0..tiles.len()).min_by_key(|&tile| Reverse(tiles[tile].sum(|_| true))).unwrap_or(0);
+    let name = |owner: usize| match graph.variables.get(owner) {
+        Some(variable) => variable.name.clone(),
+        None => format!("exchange buffers of {}", plan.code.steps[owner - graph.variables.len()].name),
+    };
+    let mut largest: Vec<_> = at_peak()
+        .filter(|(_, block)| block.tile.index() == fullest)
+        .map(|(owner, block)| (name(owner), block.bytes))
+        .chain([("code".into(), tiles[fullest].sum(MemoryKind::is_code))])
+        .collect();
+    largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
+    largest.truncate(5);
+    MemoryUse { tiles, capacity: graph.target().tile_bytes() as u64, fullest: TileId::new(fullest), largest }
+}

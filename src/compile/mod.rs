@@ -1,0 +1,65 @@
+//! From a graph and its programs to an executable.
+
+mod allocate;
+mod checker;
+mod code;
+mod cost;
+mod executable;
+mod liveness;
+mod memory;
+mod placement;
+mod planner;
+mod races;
+
+use std::sync::Arc;
+
+pub(crate) use code::{Action, Address, Code, FieldSlot, Move, Op, Span, Step, Stride, Task, Transfer};
+pub use cost::Cycles;
+pub use executable::Executable;
+pub(crate) use executable::{HostTensor, Image, Initial};
+pub use memory::{MemoryKind, MemoryUse};
+
+use crate::error::Result;
+use crate::graph::{Graph, Program};
+
+/// Choices for [`compile_with`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CompileOptions {
+    allow_out_of_memory: bool,
+    check_plans: bool,
+}
+
+impl CompileOptions {
+    /// Finishes even if a tile is over its memory, so that the profile can be read. No engine loads the result.
+    pub fn allow_out_of_memory(self, allow: bool) -> Self {
+        Self { allow_out_of_memory: allow, ..self }
+    }
+
+    /// Confirms the memory and exchange plans by following every element through them. This is for tests: it
+    /// costs more than running the programs does.
+    pub fn check_plans(self, check: bool) -> Self {
+        Self { check_plans: check, ..self }
+    }
+}
+
+/// Compiles programs of one graph. An engine runs them by their index here.
+pub fn compile(graph: &Graph, programs: &[Program]) -> Result<Executable> {
+    compile_with(graph, programs, CompileOptions::default())
+}
+
+/// [`compile`] with options.
+pub fn compile_with(graph: &Graph, programs: &[Program], options: CompileOptions) -> Result<Executable> {
+    let placement = placement::place(graph)?;
+    let mut plan = planner::plan(graph, placement, programs)?;
+    let lifetimes = liveness::analyse(graph, &plan)?;
+    let peaks = allocate::allocate(&mut plan.placement, &lifetimes, graph.target().tiles());
+    let memory = memory::account(graph, &plan, &lifetimes, &peaks);
+    let image = executable::link(graph, plan, memory);
+    if !options.allow_out_of_memory {
+        image.memory.check_fit()?;
+    }
+    if options.check_plans && image.memory.fits() {
+        checker::check(graph, programs, &image)?;
+    }
+    Ok(Executable(Arc::new(image)))
+}

@@ -1,0 +1,169 @@
+//! Turns programs into code that addresses blocks: control flow here, and each kind of step in a submodule.
+
+mod copy;
+mod execute;
+mod moves;
+mod transfer;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::memory::{MemoryKind, TileBytes};
+use super::placement::{Placement, Slot};
+use super::{Action, Code, Cycles, HostTensor, Initial, Op, Span, Step};
+use crate::error::Result;
+use crate::graph::{self, Graph, Program, Tensor, VariableId};
+use crate::target::TileId;
+
+/// Every tile follows the control program, so every tile stores this much for each op.
+const CONTROL_BYTES_PER_OP: u64 = 8;
+
+/// What a step does to the variables that it uses.
+#[derive(Default)]
+pub(super) struct Effects(pub BTreeMap<VariableId, Effect>);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Effect {
+    pub reads: bool,
+    /// A step writes no element twice, so a count tells whether it writes them all.
+    pub written: usize,
+}
+
+impl Effects {
+    fn add(&mut self, variable: VariableId, reads: bool, written: usize) {
+        let effect = self.0.entry(variable).or_default();
+        effect.reads |= reads;
+        effect.written += written;
+    }
+
+    fn reading(mut self, tensor: &Tensor) -> Self {
+        tensor.regions().into_iter().for_each(|(variable, _)| self.add(variable, true, 0));
+        self
+    }
+
+    fn writing(mut self, tensor: &Tensor) -> Self {
+        tensor.regions().into_iter().for_each(|(variable, region)| self.add(variable, false, region.len()));
+        self
+    }
+}
+
+pub(super) struct Plan {
+    pub placement: Placement,
+    pub code: Code<Slot>,
+    /// One for each step.
+    pub effects: Vec<Effects>,
+    /// The code on each tile.
+    pub code_bytes: Vec<TileBytes>,
+    pub initials: Vec<Initial>,
+    pub host_reads: HashMap<String, HostTensor>,
+    pub host_writes: HashMap<String, HostTensor>,
+}
+
+struct Planner<'a> {
+    graph: &'a Graph,
+    plan: Plan,
+    /// Compute sets and functions are compiled once, wherever they are used.
+    compiled_sets: HashMap<usize, usize>,
+    compiled_functions: HashMap<usize, Span>,
+    /// For each codelet name, the tiles that hold its code.
+    codelet_tiles: HashMap<String, HashSet<TileId>>,
+}
+
+pub(super) fn plan(graph: &Graph, placement: Placement, programs: &[Program]) -> Result<Plan> {
+    let plan = Plan {
+        placement,
+        code: Code::new(),
+        effects: Vec::new(),
+        code_bytes: vec![TileBytes::default(); graph.target().tiles()],
+        initials: Vec::new(),
+        host_reads: HashMap::new(),
+        host_writes: HashMap::new(),
+    };
+    let mut planner = Planner {
+        graph,
+        plan,
+        compiled_sets: HashMap::new(),
+        compiled_functions: HashMap::new(),
+        codelet_tiles: HashMap::new(),
+    };
+    for program in programs {
+        let entry = planner.sequence(program)?;
+        planner.plan.code.entries.push(entry);
+    }
+    planner.host_access()?;
+    let mut plan = planner.plan;
+    let control = plan.code.ops.len() as u64 * CONTROL_BYTES_PER_OP;
+    plan.code_bytes.iter_mut().for_each(|tile| tile[MemoryKind::Control] = control);
+    Ok(plan)
+}
+
+impl Planner<'_> {
+    fn sequence(&mut self, program: &Program) -> Result<Span> {
+        let ops = program.steps.iter().map(|step| self.op(step)).collect::<Result<Vec<_>>>()?;
+        let table = &mut self.plan.code.ops;
+        let start = table.len();
+        table.extend(ops);
+        Ok(Span::since(start, table))
+    }
+
+    fn op(&mut self, step: &graph::Step) -> Result<Op> {
+        use graph::Step as Source;
+        Ok(match step {
+            Source::Execute(set) => {
+                self.graph.check_owner(set.graph, "compute set")?;
+                let step = match self.compiled_sets.get(&set.index) {
+                    Some(&step) => step,
+                    None => self.execute(&self.graph.compute_sets[set.index])?,
+                };
+                self.compiled_sets.insert(set.index, step);
+                Op::Step(step)
+            }
+            Source::Copy { from, to } => Op::Step(self.copy(from, to)?),
+            Source::StreamIn { stream, to } => Op::Step(self.stream_in(*stream, to)?),
+            Source::StreamOut { from, stream } => Op::Step(self.stream_out(from, *stream)?),
+            Source::AllToAll { from, to, stride } => Op::Step(self.all_to_all(from, to, *stride)?),
+            Source::Discard(tensor) => {
+                self.graph.check_writable("discard", tensor)?;
+                let effects = Effects::default().writing(tensor);
+                Op::Step(self.finish_step("discard".into(), Action::Discard, Cycles::default(), effects))
+            }
+            Source::Repeat { count, body } => Op::Repeat { count: *count, body: self.sequence(body)? },
+            Source::While { condition, predicate, body } => Op::While {
+                condition: self.sequence(condition)?,
+                test: self.test(predicate)?,
+                body: self.sequence(body)?,
+            },
+            Source::If { predicate, then, otherwise } => Op::If {
+                test: self.test(predicate)?,
+                then: self.sequence(then)?,
+                otherwise: self.sequence(otherwise)?,
+            },
+            Source::Call(function) => {
+                self.graph.check_owner(function.graph, "function")?;
+                let body = match self.compiled_functions.get(&function.index) {
+                    Some(&body) => body,
+                    None => self.sequence(&self.graph.functions[function.index])?,
+                };
+                self.compiled_functions.insert(function.index, body);
+                Op::Call(body)
+            }
+            Source::Abort(message) => Op::Abort(message.clone()),
+        })
+    }
+
+    /// Records a step, which owns the blocks added since the last one, and gives its index.
+    fn finish_step(&mut self, name: String, action: Action, cycles: Cycles, effects: Effects) -> usize {
+        let overwritten = |(&id, effect): (&VariableId, &Effect)| {
+            (!effect.reads && effect.written == self.graph.variable(id).len).then_some(id)
+        };
+        let born = effects.0.iter().filter_map(overwritten).collect();
+        let Placement { owners, blocks, .. } = &mut self.plan.placement;
+        owners.push(Span::since(owners.last().map_or(0, |owner| owner.end as usize), blocks));
+        self.plan.effects.push(effects);
+        self.plan.code.steps.push(Step { name, action, cycles, born });
+        self.plan.code.steps.len() - 1
+    }
+
+    fn add_code(&mut self, tile: TileId, kind: MemoryKind, bytes: u64) {
+        self.plan.code_bytes[tile.index()][kind] += bytes;
+    }
+}

@@ -1,0 +1,180 @@
+//! A running vertex's view of its fields.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use smallvec::SmallVec;
+
+use super::{Fault, Worker};
+use crate::numeric::{DType, Element};
+
+/// The size of [`Fields::scratch`].
+pub(crate) const SCRATCH_FLOATS: usize = 1 << 18;
+
+pub(crate) enum FieldData<'a> {
+    Shared(&'a [u8]),
+    Exclusive(&'a mut [u8]),
+    Taken,
+}
+
+/// The fields of a running vertex, by their position in [`Codelet::fields`](super::Codelet::fields).
+///
+/// Bool fields are handed out as `u8`. A written field can be taken once.
+pub struct Fields<'a> {
+    pub(crate) data: SmallVec<[(DType, FieldData<'a>); 8]>,
+    pub(crate) scratch: &'a mut [f32],
+}
+
+impl<'a> Fields<'a> {
+    /// An input field.
+    pub fn input<T: Element + Pod>(&mut self, field: usize) -> Result<&'a [T], Fault> {
+        match self.typed::<T>(field)? {
+            FieldData::Shared(bytes) => Ok(bytemuck::cast_slice(bytes)),
+            _ => Err(Fault::new(format!("field {field} is not an input"))),
+        }
+    }
+
+    /// An output or in-out field.
+    pub fn output<T: Element + Pod>(&mut self, field: usize) -> Result<&'a mut [T], Fault> {
+        match std::mem::replace(self.typed::<T>(field)?, FieldData::Taken) {
+            FieldData::Exclusive(bytes) => Ok(bytemuck::cast_slice_mut(bytes)),
+            FieldData::Shared(_) => Err(Fault::new(format!("field {field} is an input"))),
+            FieldData::Taken => Err(Fault::new(format!("field {field} was already taken"))),
+        }
+    }
+
+    /// An input field of either floating type.
+    pub fn floats(&mut self, field: usize) -> Result<Floats<'a>, Fault> {
+        Ok(Floats(match self.dtype(field)? {
+            DType::F16 => Either::Half(self.input(field)?),
+            _ => Either::Single(self.input(field)?),
+        }))
+    }
+
+    /// An output or in-out field of either floating type.
+    pub fn floats_mut(&mut self, field: usize) -> Result<FloatsMut<'a>, Fault> {
+        Ok(FloatsMut(match self.dtype(field)? {
+            DType::F16 => Either::Half(self.output(field)?),
+            _ => Either::Single(self.output(field)?),
+        }))
+    }
+
+    /// Host memory that stands in for the tile's registers, in blocks large enough for the host to be fast.
+    /// It has [`SCRATCH_FLOATS`] elements, holds rubbish at first, and can be taken once.
+    pub(crate) fn scratch(&mut self) -> &'a mut [f32] {
+        std::mem::take(&mut self.scratch)
+    }
+
+    pub(crate) fn dtype(&self, field: usize) -> Result<DType, Fault> {
+        self.data
+            .get(field)
+            .map(|(dtype, _)| *dtype)
+            .ok_or_else(|| Fault::new(format!("there is no field {field}")))
+    }
+
+    fn typed<T: Element>(&mut self, field: usize) -> Result<&mut FieldData<'a>, Fault> {
+        let dtype = self.dtype(field)?;
+        if dtype != T::DTYPE && (dtype, T::DTYPE) != (DType::Bool, DType::U8) {
+            return Err(Fault::new(format!("field {field} holds {dtype}, not {}", T::DTYPE)));
+        }
+        Ok(&mut self.data[field].1)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Either<S, H> {
+    Single(S),
+    Half(H),
+}
+
+/// A field of f32 or f16, read as f32. Indices out of range panic, as a slice's do.
+#[derive(Clone, Copy, Debug)]
+pub struct Floats<'a>(Either<&'a [f32], &'a [f16]>);
+
+impl<'a> Floats<'a> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        match self.0 {
+            Either::Single(values) => values.len(),
+            Either::Half(values) => values.len(),
+        }
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// One element.
+    #[inline]
+    pub fn get(&self, index: usize) -> f32 {
+        match self.0 {
+            Either::Single(values) => values[index],
+            Either::Half(values) => values[index].to_f32(),
+        }
+    }
+
+    /// Fills `out` with the elements from `start` on.
+    #[inline]
+    pub fn read(&self, start: usize, out: &mut [f32]) {
+        match self.0 {
+            Either::Single(values) => out.copy_from_slice(&values[start..][..out.len()]),
+            Either::Half(values) => values[start..][..out.len()].convert_to_f32_slice(out),
+        }
+    }
+
+    /// A range of elements: in place if they are f32, and else widened into `buffer`.
+    #[inline]
+    pub(crate) fn load<'b>(&self, range: Range<usize>, buffer: &'b mut [f32]) -> &'b [f32]
+    where
+        'a: 'b,
+    {
+        match self.0 {
+            Either::Single(values) => &values[range],
+            Either::Half(_) => {
+                let buffer = &mut buffer[..range.len()];
+                self.read(range.start, buffer);
+                buffer
+            }
+        }
+    }
+
+    pub(crate) fn as_f32(&self) -> Option<&'a [f32]> {
+        match self.0 {
+            Either::Single(values) => Some(values),
+            Either::Half(_) => None,
+        }
+    }
+}
+
+impl<'a> From<&'a [f32]> for Floats<'a> {
+    fn from(values: &'a [f32]) -> Self {
+        Self(Either::Single(values))
+    }
+}
+
+/// A field of f32 or f16, written from f32. Indices out of range panic, as a slice's do.
+#[derive(Debug)]
+pub struct FloatsMut<'a>(Either<&'a mut [f32], &'a mut [f16]>);
+
+impl FloatsMut<'_> {
+    /// The field as it is now.
+    #[inline]
+    pub fn current(&self) -> Floats<'_> {
+        Floats(match &self.0 {
+            Either::Single(values) => Either::Single(values),
+            Either::Half(values) => Either::Half(values),
+        })
+    }
+
+    /// Stores `values` from `start` on; the worker rounds them if the field is f16.
+    #[inline]
+    pub fn write(&mut self, start: usize, values: &[f32], worker: &mut Worker) {
+        match &mut self.0 {
+            Either::Single(out) => out[start..][..values.len()].copy_from_slice(values),
+            Either::Half(out) => worker.narrow(values, &mut out[start..][..values.len()]),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! What a view looks at: a variable, or other views laid end to end.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::region::Axis;
+use super::{Region, VariableId};
+
+/// A flat index space.
+#[derive(Clone, Debug)]
+pub(super) enum Storage {
+    Variable(VariableId),
+    Joined(Arc<Joined>),
+}
+
+/// A strided walk over a storage, reduced to the fewest axes.
+#[derive(Clone, Debug)]
+pub(super) struct Walk {
+    pub offset: i64,
+    pub axes: SmallVec<[Axis; 4]>,
+    pub storage: Storage,
+}
+
+/// The elements of several walks, one after another.
+#[derive(Debug)]
+pub(super) struct Joined {
+    parts: Vec<Walk>,
+    ends: Vec<i64>,
+    /// The walks in the whole tree below, counting shared ones each time.
+    size: usize,
+}
+
+impl Storage {
+    pub fn join(parts: Vec<Walk>) -> Self {
+        let ends = parts.iter().scan(0, |end, part| {
+            *end += part.axes.iter().map(|axis| axis.len).product::<i64>();
+            Some(*end)
+        });
+        let size = parts.iter().fold(0usize, |size, part| size.saturating_add(part.storage.tree_size()));
+        Self::Joined(Arc::new(Joined { ends: ends.collect(), parts, size }))
+    }
+
+    pub fn tree_size(&self) -> usize {
+        match self {
+            Self::Variable(_) => 1,
+            Self::Joined(joined) => joined.size.saturating_add(1),
+        }
+    }
+
+    /// The same structure over another variable. It recurses, so callers bound `tree_size`.
+    pub fn moved_to(&self, variable: VariableId) -> Self {
+        match self {
+            Self::Variable(_) => Self::Variable(variable),
+            Self::Joined(joined) => {
+                let moved = |part: &Walk| Walk { storage: part.storage.moved_to(variable), ..part.clone() };
+                Self::join(joined.parts.iter().map(moved).collect())
+            }
+        }
+    }
+}
+
+impl Walk {
+    /// Follows `region.here`, an index into this walk, down to variables. The results are normalised.
+    pub fn resolve(&self, region: Region, emit: &mut impl FnMut(VariableId, Region)) {
+        let mut pending: SmallVec<[(&Walk, Region); 2]> = SmallVec::new();
+        let mut mapped = Vec::new();
+        pending.push((self, region));
+        while let Some((walk, region)) = pending.pop() {
+            region.through(walk.offset, &walk.axes, &mut mapped);
+            for region in mapped.drain(..) {
+                match &walk.storage {
+                    Storage::Variable(variable) => emit(*variable, region),
+                    Storage::Joined(joined) => region.cut(
+                        |position| {
+                            let part = joined.ends.partition_point(|&end| end <= position);
+                            (joined.ends[part], part)
+                        },
+                        |part, mut region| {
+                            region.here -= joined.start(part);
+                            pending.push((&joined.parts[part], region));
+                        },
+                    ),
+                }
+            }
+        }
+    }
+
+    /// Where one element lies, by plain index arithmetic that shares nothing with `resolve`.
+    pub fn locate(&self, index: usize) -> (VariableId, usize) {
+        let (mut walk, mut index) = (self, index as i64);
+        loop {
+            let mut position = walk.offset;
+            for axis in walk.axes.iter().rev() {
+                position += index % axis.len * axis.stride;
+                index /= axis.len;
+            }
+            match &walk.storage {
+                Storage::Variable(variable) => return (*variable, position as usize),
+                Storage::Joined(joined) => {
+                    let part = joined.ends.partition_point(|&end| end <= position);
+                    (walk, index) = (&joined.parts[part], position - joined.start(part));
+                }
+            }
+        }
+    }
+}
+
+impl Joined {
+    fn start(&self, part: usize) -> i64 {
+        part.checked_sub(1).map_or(0, |previous| self.ends[previous])
+    }
+}
+
+impl Drop for Joined {
+    /// Views nest as deeply as users compose them, so the tree is taken apart without recursion.
+    fn drop(&mut self) {
+        let mut orphans = std::mem::take(&mut self.parts);
+        while let Some(walk) = orphans.pop() {
+            if let Storage::Joined(joined) = walk.storage
+                && let Some(mut joined) = Arc::into_inner(joined)
+            {
+                orphans.append(&mut joined.parts);
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Element types, host arrays, rounding, elementary functions and the random generator.
+
+mod array;
+mod dtype;
+mod generator;
+pub(crate) mod math;
+mod rounding;
+
+pub use array::Array;
+pub(crate) use array::element_count;
+pub(crate) use dtype::with_element;
+pub use dtype::{DType, Element};
+pub use generator::Generator;
+pub(crate) use rounding::narrow;
+pub use rounding::{Overflow, Rounding};

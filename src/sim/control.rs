@@ -1,0 +1,90 @@
+//! Follows the control program. It can stop at a collective and go on later, so replicas need no threads.
+
+use crate::compile::{Code, Op, Span};
+use crate::error::{Error, Result};
+
+/// Work that is still to do; the last is next.
+#[derive(Clone, Copy)]
+enum Pending {
+    Sequence(Span),
+    Rounds {
+        left: u64,
+        body: Span,
+    },
+    /// The `While` at this index of the ops, whose condition has just run.
+    Test(usize),
+}
+
+#[derive(Default)]
+pub(super) struct Cursor {
+    pending: Vec<Pending>,
+}
+
+/// What a step tells the control flow.
+pub(super) enum Outcome {
+    Done,
+    Predicate(bool),
+    /// The step needs other replicas.
+    Waits,
+}
+
+impl Cursor {
+    pub fn start(&mut self, entry: Span) {
+        self.pending.clear();
+        self.pending.push(Pending::Sequence(entry));
+    }
+
+    /// Runs steps until the program ends, or until one waits; then gives that step.
+    pub fn advance(
+        &mut self,
+        code: &Code,
+        mut run: impl FnMut(usize) -> Result<Outcome>,
+    ) -> Result<Option<usize>> {
+        while let Some(next) = self.pending.last_mut() {
+            let index = match next {
+                Pending::Sequence(ops) if ops.start < ops.end => {
+                    ops.start += 1;
+                    ops.start as usize - 1
+                }
+                Pending::Rounds { left: left @ 1.., body } => {
+                    *left -= 1;
+                    let body = Pending::Sequence(*body);
+                    self.pending.push(body);
+                    continue;
+                }
+                &mut Pending::Test(op) => {
+                    if let Op::While { condition, test, body } = code.ops[op]
+                        && matches!(run(test)?, Outcome::Predicate(true))
+                    {
+                        self.pending.extend([condition, body].map(Pending::Sequence));
+                    } else {
+                        self.pending.pop();
+                    }
+                    continue;
+                }
+                Pending::Sequence(_) | Pending::Rounds { .. } => {
+                    self.pending.pop();
+                    continue;
+                }
+            };
+            match code.ops[index] {
+                Op::Step(step) => {
+                    if let Outcome::Waits = run(step)? {
+                        return Ok(Some(step));
+                    }
+                }
+                Op::Repeat { count, body } => self.pending.push(Pending::Rounds { left: count, body }),
+                Op::While { condition, .. } => {
+                    self.pending.extend([Pending::Test(index), Pending::Sequence(condition)])
+                }
+                Op::If { test, then, otherwise } => {
+                    let holds = matches!(run(test)?, Outcome::Predicate(true));
+                    self.pending.push(Pending::Sequence(if holds { then } else { otherwise }));
+                }
+                Op::Call(body) => self.pending.push(Pending::Sequence(body)),
+                Op::Abort(ref message) => return Err(Error::Aborted { message: message.clone() }),
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,17 @@
+//! Runs executables.
+
+mod control;
+mod engine;
+#[expect(unsafe_code, reason = "tiles share one allocation across threads; the module gives the argument")]
+mod memory;
+mod options;
+mod profile;
+mod replica;
+mod streams;
+mod summary;
+mod traps;
+
+pub use engine::Engine;
+pub use options::EngineOptions;
+pub use profile::{Profile, StepProfile};
+pub use streams::{Sink, Source};

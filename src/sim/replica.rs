@@ -1,0 +1,153 @@
+//! One replica's tiles, and the steps that stay on its chip.
+
+use std::cell::Cell;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::memory::{Memory, TaskMemory};
+use super::{EngineOptions, traps};
+use crate::compile::{Image, Span, Step};
+use crate::error::{Error, Result};
+use crate::graph::{Fields, SCRATCH_FLOATS, Worker};
+use crate::numeric::Generator;
+use crate::target::{TileId, WORKERS};
+
+/// Below this many host cycles, waking other threads costs more than it saves.
+const PARALLEL_WORK: u64 = 150_000;
+
+thread_local! {
+    static SCRATCH: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
+}
+
+/// What all replicas share.
+pub(super) struct Machine {
+    pub image: Arc<Image>,
+    pub options: EngineOptions,
+    pub simd: pulp::Arch,
+    pub pool: Option<rayon::ThreadPool>,
+}
+
+pub(super) struct Replica {
+    pub memory: Memory,
+    /// Each tile has one task in a step, so these locks are never contended.
+    generators: Vec<Mutex<[Generator; WORKERS]>>,
+    /// How often each step has run.
+    pub runs: Vec<u64>,
+}
+
+impl Replica {
+    pub fn new(machine: &Machine, index: usize) -> Result<Self> {
+        let image = &machine.image;
+        let mut memory = Memory::new(image.clone(), machine.options.poison)?;
+        let index = (index as u32).to_ne_bytes();
+        for initial in &image.initials {
+            memory.upload(initial.upload, initial.values.as_ref().map_or(&index, |values| values.bytes()));
+        }
+        let mut replica = Self { memory, generators: Vec::new(), runs: vec![0; image.code.steps.len()] };
+        replica.seed(machine.options.seed, image.target.tiles());
+        Ok(replica)
+    }
+
+    pub fn seed(&mut self, seed: u64, tiles: usize) {
+        let seeded =
+            |tile| std::array::from_fn(|worker| Generator::seeded(seed, 0, TileId::new(tile), worker));
+        self.generators = (0..tiles).map(|tile| Mutex::new(seeded(tile))).collect();
+    }
+
+    /// Counts a step, and poisons the variables that become live in it.
+    pub fn begin(&mut self, machine: &Machine, step: usize) {
+        self.runs[step] += 1;
+        if machine.options.poison {
+            let image = &machine.image;
+            for id in &image.code.steps[step].born {
+                for &(at, bytes) in image.variables[id.index()].blocks.of(&image.blocks) {
+                    self.memory.poison(at, bytes);
+                }
+            }
+        }
+    }
+
+    pub fn run_tasks(
+        &mut self,
+        machine: &Machine,
+        step: &Step,
+        tasks: Span,
+        staged: bool,
+        work: u64,
+    ) -> Result<()> {
+        let EngineOptions { poison, threads, always_parallel, .. } = machine.options;
+        let parallel = threads != 1 && tasks.range().len() > 1 && (always_parallel || work > PARALLEL_WORK);
+        let Self { memory, generators, .. } = self;
+        let mut run = || {
+            // A tile's moves run right before its vertices, so that the data is still in the host's cache.
+            memory.run_tasks(tasks, parallel, |mut tile| {
+                tile.gather(poison);
+                run_vertices(machine, step, &mut tile, generators)?;
+                if !staged {
+                    tile.scatter();
+                }
+                Ok(())
+            })?;
+            if staged {
+                memory.run_tasks(tasks, parallel, |mut tile| {
+                    tile.scatter();
+                    Ok(())
+                })?;
+            }
+            Ok(())
+        };
+        match &machine.pool {
+            Some(pool) if parallel => pool.install(run),
+            _ => run(),
+        }
+    }
+}
+
+fn run_vertices(
+    machine: &Machine,
+    step: &Step,
+    memory: &mut TaskMemory,
+    generators: &[Mutex<[Generator; WORKERS]>],
+) -> Result<()> {
+    let (Machine { image, options, simd, .. }, task) = (machine, memory.task());
+    let vertices = task.vertices.of(&image.code.vertices);
+    if vertices.is_empty() {
+        return Ok(());
+    }
+    let mut generators = generators[task.tile.index()].lock().unwrap_or_else(PoisonError::into_inner);
+    let mut scratch = SCRATCH.take();
+    if scratch.is_empty() {
+        scratch = vec![0.0; SCRATCH_FLOATS];
+    }
+    let result = vertices.iter().enumerate().try_for_each(|(position, vertex)| {
+        let index = position % WORKERS;
+        let mut worker = Worker {
+            tile: task.tile,
+            index,
+            generator: generators[index].clone(),
+            rounding: options.rounding,
+            overflow: options.overflow,
+            overflowed: false,
+            simd: *simd,
+        };
+        let slots = vertex.fields.of(&image.code.fields);
+        let watch = options.traps.then(|| traps::Watch::new(slots, &memory.fields(position)));
+        let mut fields = Fields { data: memory.fields(position), scratch: &mut scratch };
+        let outcome = image.code.codelets[vertex.codelet as usize].run(&mut fields, &mut worker);
+        drop(fields);
+        generators[index] = worker.generator;
+        outcome.map_err(|fault| Error::Fault {
+            step: step.name.clone(),
+            tile: task.tile,
+            cause: fault.to_string(),
+        })?;
+        match watch.and_then(|watch| watch.fired(slots, &memory.fields(position), worker.overflowed)) {
+            Some((variable, cause)) => {
+                let variable = image.variables[variable.index()].name.clone();
+                Err(Error::Trap { step: step.name.clone(), tile: task.tile, variable, cause })
+            }
+            None => Ok(()),
+        }
+    });
+    SCRATCH.set(scratch);
+    result
+}

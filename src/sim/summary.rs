@@ -1,0 +1,90 @@
+//! The profile as text.
+
+use std::cmp::Reverse;
+use std::fmt::{self, Formatter};
+
+use super::Profile;
+use crate::compile::MemoryKind;
+
+const HISTOGRAM_ROWS: u64 = 8;
+const HISTOGRAM_WIDTH: usize = 40;
+const LISTED_STEPS: usize = 20;
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let target = self.target;
+        writeln!(f, "Target")?;
+        write!(f, "  {}: {} tiles of {} bytes", target.name(), target.tiles(), target.tile_bytes())?;
+        writeln!(f, " at {} GHz; replicas: {}", target.clock_hz() / 1e9, self.replicas)?;
+        writeln!(f, "Graph\n  {}", self.counts.map(|(noun, count)| format!("{count} {noun}")).join(", "))?;
+        self.write_memory_by_kind(f)?;
+        self.write_memory_by_tile(f)?;
+        self.write_cycles(f)
+    }
+}
+
+impl Profile {
+    fn write_memory_by_kind(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let fullest = self.memory().fullest_tile();
+        writeln!(f, "{:<24}{:>14}{:>14}", "Memory by kind, bytes", "all tiles", fullest.to_string())?;
+        let kinds = MemoryKind::ALL.iter().map(|&kind| (kind.to_string(), self.memory().of_kind(kind)));
+        for (name, bytes) in kinds.chain([("total".into(), self.memory().bytes_per_tile())]) {
+            writeln!(f, "  {name:<22}{:>14}{:>14}", bytes.iter().sum::<u64>(), bytes[fullest.index()])?;
+        }
+        Ok(())
+    }
+
+    fn write_memory_by_tile(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (bytes, fullest) = (self.memory().bytes_per_tile(), self.memory().fullest_tile());
+        let (most, least) = (bytes[fullest.index()], bytes.iter().copied().min().unwrap_or(0));
+        let width = ((most - least) / 1024 / HISTOGRAM_ROWS + 1).next_power_of_two();
+        writeln!(f, "Memory by tile")?;
+        for row in least / 1024 / width..=most / 1024 / width {
+            let tiles = bytes.iter().filter(|&&used| used / 1024 / width == row).count();
+            let bar = "#".repeat((tiles * HISTOGRAM_WIDTH).div_ceil(bytes.len()));
+            let line = format!("  {:>6} - {:>6} KiB {tiles:>6} {bar}", row * width, (row + 1) * width);
+            writeln!(f, "{}", line.trim_end())?;
+        }
+        let capacity = self.target.tile_bytes() as u64;
+        let over = bytes.iter().filter(|&&used| used > capacity).count();
+        writeln!(f, "  tiles out of memory: {over}")?;
+        writeln!(f, "  fullest: {fullest}, {most} bytes ({:.1} %), of which", percent(most, capacity))?;
+        self.memory().largest().iter().try_for_each(|(name, bytes)| writeln!(f, "  {bytes:>12}  {name}"))
+    }
+
+    fn write_cycles(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let cycles = self.cycles();
+        let total = cycles.total();
+        writeln!(f, "Cycles by phase, estimated")?;
+        let phases = [
+            ("compute", cycles.compute),
+            ("exchange", cycles.exchange),
+            ("sync", cycles.sync),
+            ("host", cycles.host),
+        ];
+        for (phase, part) in phases {
+            writeln!(f, "  {phase:<10}{part:>14}{:>7.1} %", percent(part, total))?;
+        }
+        writeln!(
+            f,
+            "  {:<10}{total:>14}  = {:.1} microseconds",
+            "total",
+            total as f64 / self.target.clock_hz() * 1e6
+        )?;
+        writeln!(f, "{:<26}{:>9}{:>10}", "Cycles by step", "share", "runs")?;
+        let mut steps: Vec<_> = self.steps().iter().collect();
+        steps.sort_by_key(|step| Reverse(step.cycles.total()));
+        for step in steps.iter().take(LISTED_STEPS) {
+            let part = step.cycles.total();
+            writeln!(f, "{part:>26}{:>7.1} %{:>10}  {}", percent(part, total), step.runs, step.name)?;
+        }
+        if steps.len() > LISTED_STEPS {
+            writeln!(f, "  and {} more", steps.len() - LISTED_STEPS)?;
+        }
+        Ok(())
+    }
+}
+
+fn percent(part: u64, whole: u64) -> f64 {
+    100.0 * part as f64 / whole.max(1) as f64
+}

@@ -1,0 +1,74 @@
+//! Floating-point traps, found by comparing a vertex's fields before and after it runs.
+
+use half::f16;
+
+use crate::compile::{Address, FieldSlot};
+use crate::graph::{Access, FieldData, VariableId};
+use crate::numeric::DType;
+
+type Lent<'a> = (DType, FieldData<'a>);
+
+pub(super) struct Watch {
+    /// The values of in-out fields, whose untouched elements may hold anything.
+    before: Vec<Vec<f32>>,
+    /// An infinity that comes in, such as a mask, may go out again without anything having overflowed.
+    reads_infinity: bool,
+}
+
+fn floats<'a>((dtype, data): &'a Lent) -> Box<dyn Iterator<Item = f32> + 'a> {
+    let bytes: &[u8] = match data {
+        FieldData::Shared(bytes) => bytes,
+        FieldData::Exclusive(bytes) => bytes,
+        FieldData::Taken => &[],
+    };
+    match dtype {
+        DType::F32 => Box::new(bytemuck::cast_slice(bytes).iter().copied()),
+        DType::F16 => Box::new(bytemuck::cast_slice::<u8, f16>(bytes).iter().map(|x| x.to_f32())),
+        _ => Box::new(std::iter::empty()),
+    }
+}
+
+impl Watch {
+    pub fn new(slots: &[FieldSlot<Address>], fields: &[Lent]) -> Self {
+        let pairs = || slots.iter().zip(fields);
+        let kept = |(slot, field): (&FieldSlot<_>, _)| match slot.access {
+            Access::InOut => floats(field).collect(),
+            _ => Vec::new(),
+        };
+        Self {
+            before: pairs().map(kept).collect(),
+            reads_infinity: pairs()
+                .any(|(slot, field)| slot.access.reads() && floats(field).any(f32::is_infinite)),
+        }
+    }
+
+    /// The variable and the cause, if a trap fires. `overflowed` is the worker's flag for f16.
+    pub fn fired(
+        &self,
+        slots: &[FieldSlot<Address>],
+        fields: &[Lent],
+        overflowed: bool,
+    ) -> Option<(VariableId, &'static str)> {
+        let outputs = || {
+            let all = slots.iter().zip(fields).zip(&self.before);
+            all.filter(|((slot, _), _)| slot.access.writes() && slot.bytes > 0)
+        };
+        let writes = |suspect: &dyn Fn(DType, f32) -> bool| {
+            let found = outputs().find(|((slot, field), before)| {
+                let is_new =
+                    |at: usize, x: f32| before.get(at).is_none_or(|old| old.to_bits() != x.to_bits());
+                floats(field).enumerate().any(|(at, x)| suspect(slot.dtype, x) && is_new(at, x))
+            });
+            found.map(|((slot, _), _)| slot.variable)
+        };
+        if overflowed {
+            let at_limit =
+                writes(&|dtype, x| dtype == DType::F16 && (x.is_nan() || x.abs() >= f16::MAX.to_f32()));
+            return at_limit
+                .or(outputs().next().map(|((slot, _), _)| slot.variable))
+                .map(|v| (v, "overflow"));
+        }
+        let invalid = writes(&|_, x| x.is_nan()).map(|variable| (variable, "NaN"));
+        invalid.or_else(|| writes(&|_, x| x.is_infinite() && !self.reads_infinity).map(|v| (v, "overflow")))
+    }
+}

@@ -1,0 +1,174 @@
+//! The machine: its size, its rates and what its parts cost.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::error::{Error, Result, check_limit};
+use crate::numeric::DType;
+
+/// One tile of a target. It prints like `tile7`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TileId(pub(crate) u32);
+
+impl TileId {
+    /// The tile with this index. A graph refuses one that its target does not have.
+    pub fn new(index: usize) -> Self {
+        Self(u32::try_from(index).unwrap_or(u32::MAX))
+    }
+
+    /// The tile's index, from 0.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for TileId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "tile{}", self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Chip {
+    Mk1,
+    Mk2,
+    Bow,
+}
+
+/// The machine that one replica runs on.
+///
+/// ```
+/// let target = tilewright::Target::mk2().with_tiles(16)?;
+/// assert_eq!((target.tiles(), target.tile_bytes()), (16, 638_976));
+/// # Ok::<(), tilewright::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    chip: Chip,
+    tiles: usize,
+    tile_bytes: usize,
+}
+
+/// Workers per tile, served in rotation.
+pub(crate) const WORKERS: usize = 6;
+/// Variables start on this boundary, the width of a vector load.
+pub(crate) const VECTOR_BYTES: usize = 8;
+/// Stores are atomic at this width.
+pub(crate) const WORD_BYTES: usize = 4;
+pub(crate) const SYNC_CYCLES: u64 = 90;
+/// What every exchange costs before its first byte.
+pub(crate) const EXCHANGE_SETUP_CYCLES: u64 = 100;
+pub(crate) const EXCHANGE_BYTES_PER_CYCLE: u64 = 4;
+/// Starting a vertex's workers and collecting them again.
+pub(crate) const VERTEX_LAUNCH_CYCLES: u64 = 40;
+/// The matrix unit takes this many terms of a dot product in one pass.
+pub(crate) const MATRIX_UNIT_DEPTH: usize = 16;
+
+const MAX_TILES: usize = 1 << 16;
+const MAX_TILE_BYTES: usize = 1 << 30;
+
+impl Target {
+    /// The first generation: 1216 tiles of 256 KiB at 1.6 GHz.
+    pub fn mk1() -> Self {
+        Self { chip: Chip::Mk1, tiles: 1216, tile_bytes: 262_144 }
+    }
+
+    /// The second generation: 1472 tiles of 624 KiB at 1.33 GHz.
+    pub fn mk2() -> Self {
+        Self { chip: Chip::Mk2, tiles: 1472, tile_bytes: 638_976 }
+    }
+
+    /// A Mk2 clocked at 1.85 GHz.
+    pub fn bow() -> Self {
+        Self { chip: Chip::Bow, ..Self::mk2() }
+    }
+
+    /// The same machine with 1 to 65,536 tiles.
+    pub fn with_tiles(self, tiles: usize) -> Result<Self> {
+        if tiles == 0 {
+            return Err(Error::invalid("target", "it needs at least one tile"));
+        }
+        check_limit(tiles as u128, MAX_TILES, || "the tile count".into())?;
+        Ok(Self { tiles, ..self })
+    }
+
+    /// The same machine with other memory per tile, at most 1 GiB.
+    pub fn with_tile_bytes(self, tile_bytes: usize) -> Result<Self> {
+        check_limit(tile_bytes as u128, MAX_TILE_BYTES, || "the memory per tile".into())?;
+        Ok(Self { tile_bytes, ..self })
+    }
+
+    /// `mk1`, `mk2` or `bow`, which is also what [`str::parse`] takes.
+    pub fn name(&self) -> &'static str {
+        match self.chip {
+            Chip::Mk1 => "mk1",
+            Chip::Mk2 => "mk2",
+            Chip::Bow => "bow",
+        }
+    }
+
+    /// The number of tiles.
+    pub fn tiles(&self) -> usize {
+        self.tiles
+    }
+
+    /// Bytes per tile, for code and data together.
+    pub fn tile_bytes(&self) -> usize {
+        self.tile_bytes
+    }
+
+    /// Workers per tile.
+    pub fn workers(&self) -> usize {
+        WORKERS
+    }
+
+    /// Cycles per second.
+    pub fn clock_hz(&self) -> f64 {
+        match self.chip {
+            Chip::Mk1 => 1.6e9,
+            Chip::Mk2 => 1.33e9,
+            Chip::Bow => 1.85e9,
+        }
+    }
+
+    /// Elements in one vector.
+    pub fn vector_width(&self, dtype: DType) -> usize {
+        VECTOR_BYTES / dtype.size()
+    }
+
+    /// Multiply-adds per cycle of one tile's matrix unit.
+    pub(crate) fn matrix_rate(&self, input: DType, partials: DType) -> u64 {
+        match (self.chip, input, partials) {
+            (Chip::Mk1, DType::F16, _) => 32,
+            (Chip::Mk1, ..) => 8,
+            (_, DType::F16, DType::F16) => 64,
+            (_, DType::F16, _) => 32,
+            _ => 16,
+        }
+    }
+
+    /// Cycles to move bytes to or from the host.
+    pub(crate) fn host_cycles(&self, bytes: u64) -> u64 {
+        self.cycles_at(bytes, if self.chip == Chip::Mk1 { 7.8e9 } else { 8.0e9 })
+    }
+
+    /// Cycles to send bytes to other chips; each direction has half of the links' 320 GB/s.
+    pub(crate) fn link_cycles(&self, bytes: u64) -> u64 {
+        self.cycles_at(bytes, 160e9)
+    }
+
+    fn cycles_at(&self, bytes: u64, bytes_per_second: f64) -> u64 {
+        (bytes as f64 / bytes_per_second * self.clock_hz()).ceil() as u64
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        [Self::mk1(), Self::mk2(), Self::bow()]
+            .into_iter()
+            .find(|target| target.name().eq_ignore_ascii_case(name))
+            .ok_or_else(|| Error::invalid(format!("target '{name}'"), "expected mk1, mk2 or bow"))
+    }
+}
