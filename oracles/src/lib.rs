@@ -33,6 +33,7 @@ pub mod lstm;
 pub mod nonlinearity;
 pub mod norm;
 pub mod optimiser;
+pub mod outline;
 pub mod pool;
 pub mod random;
 pub mod reduce;
