@@ -4,6 +4,7 @@ mod compile;
 mod error;
 mod graph;
 mod numeric;
+pub mod outline;
 mod sim;
 mod target;
 
