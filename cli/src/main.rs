@@ -1,5 +1,6 @@
 //! The `tilewright` command: a thin face on the libraries.
 
+mod outline;
 mod replay;
 mod verify;
 
@@ -25,6 +26,8 @@ enum Command {
     Verify(verify::Args),
     /// Run saved cases again
     Replay(replay::Args),
+    /// Show the repeated stretches of a schedule
+    Outline(outline::Args),
 }
 
 /// How a command ended; each is its exit status.
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Verify(args) => verify::run(args),
         Command::Replay(args) => Ok(replay::run(args)),
+        Command::Outline(args) => outline::run(args),
     };
     let status = outcome.and_then(|outcome| print(outcome, cli.json)).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -8,6 +8,7 @@ pub mod bound;
 pub mod data;
 mod float;
 mod harness;
+mod outline;
 pub mod strategy;
 
 pub use float::Float;
@@ -41,4 +42,7 @@ macro_rules! register {
 
 register! {
     bounds => bound::soundness::Soundness,
+    outline_exhaustive => outline::Outlining::Exhaustive,
+    outline_fast => outline::Outlining::Fast,
+    outline_keep_together => outline::Outlining::KeepTogether,
 }
