@@ -84,6 +84,29 @@ impl Data {
         self.words(name, shape).mapv(|word| between(word, low, high))
     }
 
+    /// Values of an integer type with these limits: small for `Exact`, anything for `Wide`, with the limits mixed
+    /// in for `Special`, and otherwise up to 100, or 10000 for `Large`.
+    pub(crate) fn of_integer_type(
+        self,
+        name: &str,
+        shape: &[usize],
+        least: i64,
+        greatest: i64,
+    ) -> ndarray::ArrayD<i64> {
+        self.words(name, shape).mapv(|word| {
+            let up_to = |most: i64| between(word, least.max(-most), greatest.min(most));
+            match self.kind {
+                Kind::Exact => up_to(4),
+                Kind::Large => up_to(10000),
+                Kind::Wide => {
+                    between(word, least, greatest) >> if word & 1 == 0 { 0 } else { word >> 1 & 31 }
+                }
+                Kind::Special if word & 1 == 0 => [least, greatest, 0, least.max(-1)][word as usize >> 1 & 3],
+                Kind::Unit | Kind::Positive | Kind::Moderate | Kind::Special => up_to(100),
+            }
+        })
+    }
+
     /// Uniform in `[low, high]` and rounded to `float`, whatever the kind.
     pub fn uniform<S: ShapeBuilder>(
         self,
@@ -186,6 +209,16 @@ mod tests {
             9320602101093464038,
         ];
         assert_eq!(digests, pinned);
+    }
+
+    #[test]
+    fn data_of_integer_types_is_frozen() {
+        use Kind::*;
+        let arrays = [Exact, Unit, Large, Wide, Special].map(|kind| {
+            let of = |least, greatest| Data::new(kind, 7).of_integer_type("a", &[100], least, greatest);
+            of(i64::MIN, i64::MAX).into_iter().chain(of(0, 255))
+        });
+        assert_eq!(digest(arrays.into_iter().flatten().collect()), 11634139756209010884);
     }
 
     #[test]

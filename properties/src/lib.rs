@@ -6,8 +6,10 @@
 
 pub mod bound;
 pub mod data;
+mod device;
 mod float;
 mod harness;
+mod kernels;
 mod outline;
 pub mod strategy;
 
@@ -42,6 +44,7 @@ macro_rules! register {
 
 register! {
     bounds => bound::soundness::Soundness,
+    views_and_copies => kernels::views::Views,
     outline_exhaustive => outline::Outlining::Exhaustive,
     outline_fast => outline::Outlining::Fast,
     outline_keep_together => outline::Outlining::KeepTogether,

@@ -59,27 +59,29 @@ impl Bounded {
         if rounding.float == Float::F32 { self } else { self.round(rounding) }
     }
 
-    /// A library function `f` that never falls, or never rises, computed to within `ulps` units in the last place.
+    /// A library function `f` that never falls, or never rises, computed to within a relative error of `units`
+    /// times 2^-24, plus the least subnormal. With 0 units it is exact.
     ///
     /// Over the argument's interval `f` is farthest from `f(value)` at an end. That holds for steps too, so at a
-    /// kink either branch is accepted. An ulp of y is at most max(2u |y|, 2η).
-    pub fn monotone(self, f: impl Fn(f64) -> f64, ulps: f64) -> Self {
+    /// kink either branch is accepted.
+    pub fn monotone(self, f: impl Fn(f64) -> f64, units: f64) -> Self {
         let x = self.operand();
         let value = f(x.value);
         if x.error == 0.0 {
-            return Self::exact(value).off_by(ulps);
+            return Self::exact(value).off_by(units);
         }
         let [below, above] = [x.value - x.error, x.value + x.error].map(|end| (f(end) - value).abs());
         if x.is_unbounded() || !(below + above).is_finite() {
             return Self::UNBOUNDED;
         }
-        Self::new(value, below.max(above)).off_by(ulps)
+        Self::new(value, below.max(above)).off_by(units)
     }
 
-    /// A library function `f` whose slope is at most `slope` in magnitude, computed to within `ulps`.
-    pub fn lipschitz(self, f: impl Fn(f64) -> f64, slope: f64, ulps: f64) -> Self {
+    /// A library function `f` whose slope is at most `slope` in magnitude, with `units` as in
+    /// [`monotone`](Self::monotone).
+    pub fn lipschitz(self, f: impl Fn(f64) -> f64, slope: f64, units: f64) -> Self {
         let x = self.operand();
-        if x.is_unbounded() { x } else { Self::new(f(x.value), slope * x.error).off_by(ulps) }
+        if x.is_unbounded() { x } else { Self::new(f(x.value), slope * x.error).off_by(units) }
     }
 
     /// The larger of the two, or NaN if either is. It moves no farther than the operand that moves most.
@@ -121,8 +123,11 @@ impl Bounded {
         }
     }
 
-    fn off_by(self, ulps: f64) -> Self {
-        if ulps == 0.0 { self } else { self.perturbed(Rounding::F32, 2.0 * ulps) }
+    fn off_by(self, units: f64) -> Self {
+        if units == 0.0 {
+            return self;
+        }
+        Self::new(self.value, self.error + Float::F32.least()).perturbed(Rounding::F32, units)
     }
 
     fn round(self, rounding: Rounding) -> Self {

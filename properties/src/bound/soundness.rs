@@ -59,7 +59,7 @@ impl Step {
             Self::DivideInto => y / x,
             Self::Square => x * x,
             Self::Max => x.max(y),
-            Self::Tanh => x.monotone(libm::tanh, 0.5),
+            Self::Tanh => x.monotone(libm::tanh, 1.0),
             Self::Dot => Accumulator::F32.dot([(y, y), (x, y), (x, x)]),
             Self::Narrow => x.stored(Rounding::new(Float::F16, away, Overflow::Infinity)),
         }

@@ -50,6 +50,10 @@ impl Check {
         *self.counts.entry(what.to_owned()).or_default() += times;
     }
 
+    pub(crate) fn is_explaining(&self) -> bool {
+        self.explaining
+    }
+
     /// Shows an input in the report, if it is small.
     pub fn input<T: Debug, D: Dimension>(&mut self, name: &str, values: &ArrayRef<T, D>) {
         if self.explaining {

@@ -1,0 +1,226 @@
+//! One graph with its inputs and outputs, from building to reading back.
+
+use ndarray::{ArrayD, ArrayRef, Dimension};
+use tilewright::{
+    Array, CompileOptions, Engine, EngineOptions, Error, Graph, Program, Result, Target, Tensor,
+};
+
+use super::values::{self, numbers};
+use super::{Chip, Device, Law, Layout};
+use crate::bound::Overflow;
+use crate::{Check, Failure, Float};
+
+/// What a property builds its program on. See [`Device::run`].
+pub(crate) struct Bench {
+    pub(crate) graph: Graph,
+    pub(crate) program: Program,
+    pub(crate) options: EngineOptions,
+    /// Set this if the order of summation cannot matter, so that the tile count must not.
+    pub(crate) no_sum_is_rounded: bool,
+    /// Set this if a vertex must stop the run. There are then no outputs.
+    pub(crate) must_fault: bool,
+    layouts: Vec<Layout>,
+    law: Option<Law>,
+    inputs: Vec<(String, Array)>,
+    outputs: Vec<(String, Tensor)>,
+    gaps: Vec<String>,
+}
+
+impl Bench {
+    /// A bench for `device`, or for one that differs from it as `law` allows.
+    pub(super) fn new(device: &Device, law: Option<Law>) -> Result<Self> {
+        let rounding = match device.stochastic_rounding {
+            true => tilewright::Rounding::Stochastic,
+            false => tilewright::Rounding::Nearest,
+        };
+        let overflow = match device.overflow {
+            Overflow::Infinity => tilewright::Overflow::Infinity,
+            Overflow::Saturate => tilewright::Overflow::Saturate,
+            Overflow::Nan => tilewright::Overflow::Nan,
+        };
+        let mut options =
+            EngineOptions::default().poison(true).threads(1).rounding(rounding).overflow(overflow);
+        let mut tiles = device.tiles;
+        let mut layouts =
+            if device.layouts.is_empty() { vec![Layout::Linear] } else { device.layouts.clone() };
+        match law {
+            None => {}
+            Some(Law::Threads) => options = options.threads(3).always_parallel(true),
+            Some(Law::Simd) => options = options.portable(true),
+            Some(Law::Layout) => layouts.iter_mut().for_each(|layout| *layout = layout.another()),
+            Some(Law::Tiles) => tiles = if tiles > 5 { tiles / 3 } else { tiles + 6 },
+        }
+        let chip = match device.target {
+            Chip::Mk1 => Target::mk1(),
+            Chip::Mk2 => Target::mk2(),
+            Chip::Bow => Target::bow(),
+        };
+        Ok(Self {
+            graph: Graph::new(chip.with_tiles(tiles)?),
+            program: Program::new(),
+            options,
+            no_sum_is_rounded: false,
+            must_fault: false,
+            layouts,
+            law,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            gaps: Vec::new(),
+        })
+    }
+
+    fn next_layout(&self) -> Layout {
+        self.layouts[self.inputs.len() % self.layouts.len()]
+    }
+
+    /// A tensor that holds `values`, in the case's next layout.
+    pub(crate) fn input(&mut self, name: &str, values: &Array) -> Result<Tensor> {
+        let placed = self.next_layout().place(&mut self.graph, name, values.dtype(), values.shape())?;
+        if let Some(gaps) = placed.gaps {
+            let name = format!("around {name}");
+            self.graph.add_host_read(&name, &gaps)?;
+            self.gaps.push(name);
+        }
+        self.fill(name, placed.tensor, values)
+    }
+
+    /// [`input`](Self::input) for values that are already rounded to `float`.
+    pub(crate) fn floats(
+        &mut self,
+        name: &str,
+        values: &ArrayRef<f64, impl Dimension>,
+        float: Float,
+    ) -> Result<Tensor> {
+        self.input(name, &values::from_floats(values, float))
+    }
+
+    /// [`input`](Self::input) for an operand that its kernel can `create`, which it does in the preferred layout.
+    pub(crate) fn input_or(
+        &mut self,
+        name: &str,
+        values: &Array,
+        create: impl FnOnce(&mut Graph) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        if self.next_layout() != Layout::Preferred {
+            return self.input(name, values);
+        }
+        let tensor = create(&mut self.graph)?;
+        self.fill(name, tensor, values)
+    }
+
+    fn fill(&mut self, name: &str, tensor: Tensor, values: &Array) -> Result<Tensor> {
+        self.graph.add_host_write(name, &tensor)?;
+        self.graph.add_host_read(&format!("input {name}"), &tensor)?;
+        self.inputs.push((name.to_owned(), values.clone()));
+        Ok(tensor)
+    }
+
+    /// Reads `tensor` after the run. An input that the kernel may change must be an output of the same name.
+    pub(crate) fn output(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
+        self.outputs.push((name.to_owned(), tensor.clone()));
+        self.graph.add_host_read(name, tensor)
+    }
+
+    pub(super) fn describe(&self, check: &mut Check) {
+        if !check.is_explaining() {
+            return;
+        }
+        for (name, values) in &self.inputs {
+            check.input(&format!("{name}: {}", values.dtype()), &numbers(values));
+        }
+        for (name, tensor) in &self.outputs {
+            let tiles = (0..tensor.len()).map_while(|index| self.graph.tile_of(tensor, index).ok());
+            check.locate(name, || tiles.map(|tile| tile.index()).collect());
+        }
+    }
+
+    pub(super) fn describe_change(&self) -> String {
+        match self.law {
+            Some(Law::Threads) => "three threads".to_owned(),
+            Some(Law::Simd) => "no vector extensions".to_owned(),
+            Some(Law::Layout) => format!("the layouts {}", serde_json::json!(self.layouts)),
+            Some(Law::Tiles) | None => format!("{} tiles", self.graph.target().tiles()),
+        }
+    }
+
+    pub(super) fn run(&self, check: &mut Check) -> Result<Outputs, Failure> {
+        let checked = CompileOptions::default().check_plans(true);
+        let executable = tilewright::compile_with(&self.graph, std::slice::from_ref(&self.program), checked)?;
+        let mut engine = Engine::with_options(&executable, self.options)?;
+        let mut untouched = Vec::new();
+        for name in &self.gaps {
+            untouched.push((name.clone(), engine.read(name)?));
+        }
+        for (name, values) in &self.inputs {
+            engine.write(name, values)?;
+            if !self.outputs.iter().any(|(output, _)| output == name) {
+                untouched.push((format!("input {name}"), values.clone()));
+            }
+        }
+        match (engine.run(0), self.must_fault) {
+            (Err(Error::Fault { .. }), true) => return Ok(Outputs(Vec::new())),
+            (Ok(()), true) => return Err(Failure::new("bad data did not stop the run", "")),
+            (result, _) => result?,
+        }
+        for (name, before) in &untouched {
+            same_bits(check, name, "the run", before, &engine.read(name)?, true)?;
+        }
+        let outputs = self.outputs.iter().map(|(name, _)| Ok((name.clone(), engine.read(name)?)));
+        Ok(Outputs(outputs.collect::<Result<_>>()?))
+    }
+}
+
+/// The outputs of a run, by name.
+pub(crate) struct Outputs(Vec<(String, Array)>);
+
+impl Outputs {
+    pub(crate) fn array(&self, name: &str) -> &Array {
+        let found = self.0.iter().find(|(output, _)| output == name);
+        &found.unwrap_or_else(|| panic!("`{name}` was not declared as an output")).1
+    }
+
+    /// An output that must be of the type `float`.
+    pub(crate) fn floats(&self, name: &str, float: Float) -> Result<ArrayD<f64>, Failure> {
+        Ok(self.typed(name, values::dtype(float))?.to_f64())
+    }
+
+    /// An output that must be of the type `dtype`.
+    pub(crate) fn typed(&self, name: &str, dtype: tilewright::DType) -> Result<&Array, Failure> {
+        let array = self.array(name);
+        if array.dtype() != dtype {
+            let detail = format!("It is {}, not {dtype}.", array.dtype());
+            return Err(Failure::new(format!("`{name}` has the wrong type"), detail));
+        }
+        Ok(array)
+    }
+
+    pub(super) fn same_as(&self, other: &Self, law: Law, check: &mut Check) -> Result<(), Failure> {
+        // An exact sum that comes to zero may take its sign from the order of its terms.
+        let signed_zeros = law != Law::Tiles;
+        self.0.iter().try_for_each(|(name, before)| {
+            same_bits(check, name, law.change(), before, other.array(name), signed_zeros)
+        })
+    }
+}
+
+fn same_bits(
+    check: &mut Check,
+    name: &str,
+    change: &str,
+    before: &Array,
+    after: &Array,
+    signed_zeros: bool,
+) -> Result<(), Failure> {
+    if before == after {
+        return Ok(());
+    }
+    let widen = |array: &Array| if signed_zeros { array.to_f64() } else { array.to_f64() + 0.0 };
+    check.same_bits(name, change, &widen(before), &widen(after))?;
+    if before.dtype().is_float() {
+        return Ok(());
+    }
+    Err(Failure::new(
+        format!("`{name}` changes with {change}"),
+        "It differs in bits that an f64 does not hold.",
+    ))
+}

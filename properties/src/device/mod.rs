@@ -1,0 +1,143 @@
+//! The part of a case that describes the device, and the bench that runs a kernel on it.
+
+mod bench;
+mod layout;
+pub(crate) mod values;
+
+pub(crate) use bench::{Bench, Outputs};
+use layout::Layout;
+use proptest::option::weighted;
+use proptest::prelude::{Just, Strategy, prop_oneof};
+use proptest::sample::select;
+use serde::{Deserialize, Serialize};
+
+use crate::bound::{Overflow, Rounding};
+use crate::{Check, Failure, Float, strategy};
+
+const MAX_TILES: usize = 4096;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Chip {
+    #[default]
+    Mk2,
+    Mk1,
+    Bow,
+}
+
+/// Something that must change no bit of any output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Law {
+    Threads,
+    Simd,
+    /// Under nearest rounding only, since stochastic noise belongs to a worker.
+    Layout,
+    /// Likewise, and only where the bench was told that [no sum is rounded](Bench::no_sum_is_rounded).
+    Tiles,
+}
+
+impl Law {
+    fn change(self) -> &'static str {
+        match self {
+            Self::Threads => "the thread count",
+            Self::Simd => "the SIMD path",
+            Self::Layout => "the layout",
+            Self::Tiles => "the tile count",
+        }
+    }
+}
+
+/// The machine, its arithmetic, and where the operands lie.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Device {
+    pub(crate) tiles: usize,
+    target: Chip,
+    /// For each input in turn, starting again if there are more inputs.
+    layouts: Vec<Layout>,
+    pub(crate) stochastic_rounding: bool,
+    overflow: Overflow,
+    law: Option<Law>,
+}
+
+impl Default for Device {
+    fn default() -> Self {
+        Self::plain(1)
+    }
+}
+
+impl Device {
+    /// Linear layouts and IEEE arithmetic.
+    pub(crate) fn plain(tiles: usize) -> Self {
+        let (target, overflow) = Default::default();
+        Self { tiles, target, layouts: Vec::new(), stochastic_rounding: false, overflow, law: None }
+    }
+
+    /// Any device, with a layout for each of so many inputs.
+    pub(crate) fn any(inputs: usize) -> impl Strategy<Value = Self> {
+        let target = select(&[Chip::Mk2, Chip::Mk1, Chip::Bow][..]);
+        let layouts = proptest::collection::vec(select(&Layout::ALL[..]), inputs);
+        let overflow = prop_oneof![6 => Just(Overflow::Infinity), 1 => Just(Overflow::Saturate), 1 => Just(Overflow::Nan)];
+        let law = weighted(0.3, select(&[Law::Threads, Law::Simd, Law::Layout, Law::Tiles][..]));
+        (strategy::tiles(), target, layouts, proptest::bool::weighted(0.2), overflow, law).prop_map(
+            |(tiles, target, layouts, stochastic_rounding, overflow, law)| Self {
+                tiles,
+                target,
+                layouts,
+                stochastic_rounding,
+                overflow,
+                law,
+            },
+        )
+    }
+
+    /// For [`Property::validate`](crate::Property::validate): the tile count is sane, and no array whose axes are
+    /// among `sizes` is too large to check.
+    pub(crate) fn validate(&self, sizes: &[usize]) -> Result<(), String> {
+        const MAX_VOLUME: usize = 1 << 24;
+        const MAX_SIZES: usize = 16;
+        if !(1..=MAX_TILES).contains(&self.tiles) {
+            Err(format!("`tiles` must be from 1 to {MAX_TILES}, not {}", self.tiles))
+        } else if sizes.len() > MAX_SIZES || strategy::volume(sizes) > MAX_VOLUME {
+            Err(format!("the sizes {sizes:?} may number {MAX_SIZES}, and multiply to {MAX_VOLUME}, at most"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// How this device rounds a result to `float`.
+    pub(crate) fn rounding(&self, float: Float) -> Rounding {
+        Rounding::new(float, self.stochastic_rounding, self.overflow)
+    }
+
+    /// Runs the program that `build` puts on the bench, with poison and the plan checker, and gives its outputs.
+    ///
+    /// It fails if an input that is not also an output has changed. If the case has a law, `build` is called again
+    /// for a device that differs in that one respect, and the outputs must be the same.
+    pub(crate) fn run(
+        &self,
+        check: &mut Check,
+        build: impl Fn(&mut Bench) -> tilewright::Result<()>,
+    ) -> Result<Outputs, Failure> {
+        let mut bench = Bench::new(self, None)?;
+        build(&mut bench)?;
+        bench.describe(check);
+        let outputs = bench.run(check)?;
+
+        let applies = |law: &Law| match law {
+            Law::Threads | Law::Simd => true,
+            Law::Layout => !self.stochastic_rounding,
+            Law::Tiles => !self.stochastic_rounding && bench.no_sum_is_rounded,
+        };
+        if let Some(law) = self.law.filter(applies) {
+            let mut other = Bench::new(self, Some(law))?;
+            build(&mut other)?;
+            check.note(|| format!("The second run has {}.", other.describe_change()));
+            let changed = other.run(check)?;
+            outputs.same_as(&changed, law, check)?;
+            check.count(&format!("second runs that vary {}", law.change()), 1);
+        }
+        Ok(outputs)
+    }
+}
