@@ -11,6 +11,7 @@ mod float;
 mod harness;
 mod kernels;
 mod outline;
+mod program;
 pub mod strategy;
 
 pub use float::Float;
@@ -48,4 +49,6 @@ register! {
     outline_exhaustive => outline::Outlining::Exhaustive,
     outline_fast => outline::Outlining::Fast,
     outline_keep_together => outline::Outlining::KeepTogether,
+    program => program::Programs::Whole,
+    program_races => program::Programs::Races,
 }
