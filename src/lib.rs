@@ -3,6 +3,7 @@
 mod compile;
 mod error;
 mod graph;
+pub mod kernels;
 mod numeric;
 pub mod outline;
 mod sim;

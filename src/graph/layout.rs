@@ -83,14 +83,24 @@ impl Graph {
         }
         let mut grid = Grid { flat: variable.flatten(), shape, block, used: 0, blocks: Vec::new() };
         let view = grid.build(&mut Vec::new())?;
-        let grain = self.target.vector_width(dtype);
         for (index, range) in grid.blocks {
-            let tiles = tiles_of(&index);
-            let each = range.len().div_ceil(tiles.len()).next_multiple_of(grain);
-            let parts = range.clone().step_by(each).map(|start| start..range.end.min(start + each));
-            self.map_ranges(&grid.flat, tiles.into_iter().zip(parts))?;
+            self.map_ranges(&grid.flat, self.deal(dtype, range, tiles_of(&index)))?;
         }
         Ok(view)
+    }
+
+    /// Cuts a range into equal runs of whole vectors, one for each tile or for the first few.
+    pub(crate) fn deal(
+        &self,
+        dtype: DType,
+        range: Range<usize>,
+        tiles: Vec<TileId>,
+    ) -> Vec<(TileId, Range<usize>)> {
+        let each = range.len().div_ceil(tiles.len()).max(1).next_multiple_of(self.target.vector_width(dtype));
+        tiles
+            .into_iter()
+            .zip(range.clone().step_by(each).map(|start| start..range.end.min(start + each)))
+            .collect()
     }
 
     /// The view's elements tile by tile. A vertex bound to a share of its output needs no exchange for it.

@@ -1,0 +1,204 @@
+//! The one codelet behind every elementwise kernel.
+
+use smallvec::SmallVec;
+
+use super::{Binary, Unary};
+use crate::graph::{Codelet, Fault, Field, Fields, Worker};
+use crate::kernels::Activation;
+use crate::kernels::lanes::{CHUNK, Lane, Numbers, NumbersMut, specialised};
+use crate::kernels::operands::pieces;
+use crate::numeric::DType;
+use crate::target::Target;
+
+/// A function of up to three operands, `a`, `b` and `c`.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Formula {
+    /// `a`, in the output's type.
+    Cast,
+    Unary(Unary),
+    Binary(Binary),
+    /// `a` where `c` holds, and else `b`.
+    Select,
+    /// `a + c * b`.
+    ScaledAdd,
+    Activate(Activation),
+    /// `a` times the derivative at input `b`.
+    Gradient(Activation),
+    /// `a` times the derivative at output `b`.
+    GradientFromOutput(Activation),
+}
+
+impl Formula {
+    pub fn name(self) -> String {
+        let bare =
+            |activation: Activation| format!("{activation:?}").split(' ').next().unwrap_or("").to_owned();
+        match self {
+            Self::Unary(op) => format!("{op:?}"),
+            Self::Binary(op) => format!("{op:?}"),
+            Self::Activate(activation) => bare(activation),
+            Self::Gradient(activation) => bare(activation) + "Gradient",
+            Self::GradientFromOutput(activation) => bare(activation) + "GradientFromOutput",
+            Self::Cast | Self::Select | Self::ScaledAdd => format!("{self:?}"),
+        }
+    }
+}
+
+/// Its fields are the output and then the operands. An operand of one element stands for a run of that value.
+pub(super) struct Map {
+    pub formula: Formula,
+    pub output: DType,
+    pub operands: [Option<DType>; 3],
+    /// Whether the output field is also operand `a`, which then has no field of its own.
+    pub in_place: bool,
+}
+
+impl Map {
+    fn operand_types(&self) -> impl Iterator<Item = DType> {
+        self.operands.into_iter().flatten()
+    }
+
+    /// Loads `a`, lets `compute` change it with `b` and `c` at hand, and stores it, chunk by chunk.
+    fn run_on<L: Lane>(
+        &self,
+        fields: &mut Fields,
+        worker: &mut Worker,
+        compute: impl Fn(&mut [L], &[L], &[L]),
+    ) -> Result<(), Fault> {
+        let mut output = NumbersMut::of(fields, 0)?;
+        let field_count = self.operand_types().count() - usize::from(self.in_place);
+        let inputs = (1..=field_count)
+            .map(|field| Numbers::of(fields, field))
+            .collect::<Result<SmallVec<[_; 3]>, _>>()?;
+        let (first, others) = inputs.split_at(usize::from(!self.in_place));
+        let (a, rest) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
+        let (b, c) = rest.split_at_mut(CHUNK);
+        for range in pieces(output.current().len(), CHUNK) {
+            let (start, len) = (range.start, range.len());
+            let a = &mut a[..len];
+            match first.first() {
+                Some(input) if input.len() == 1 => a.fill(input.get(0)),
+                Some(input) => L::read(input, start, a),
+                None => L::read(&output.current(), start, a),
+            }
+            compute(
+                a,
+                operand(others.first(), start, &mut b[..len]),
+                operand(others.get(1), start, &mut c[..len]),
+            );
+            L::write(&mut output, start, a, worker);
+        }
+        Ok(())
+    }
+}
+
+fn operand<'b, L: Lane>(input: Option<&Numbers<'b>>, start: usize, buffer: &'b mut [L]) -> &'b [L] {
+    match input {
+        Some(input) if input.len() == 1 => buffer.fill(input.get(0)),
+        Some(input) => return L::load(input, start, buffer),
+        None => {}
+    }
+    buffer
+}
+
+#[inline(always)]
+fn update<L: Copy>(a: &mut [L], b: &[L], c: &[L], formula: impl Fn(L, L, L) -> L) {
+    for ((a, &b), &c) in a.iter_mut().zip(b).zip(c) {
+        *a = formula(*a, b, c);
+    }
+}
+
+fn of_floats(formula: Formula, simd: pulp::Arch, a: &mut [f32], b: &[f32], c: &[f32]) {
+    match formula {
+        Formula::Cast => {}
+        Formula::Activate(activation) => activation.apply(simd, a),
+        Formula::Gradient(activation) => activation.chain(simd, b, a),
+        Formula::GradientFromOutput(activation) => activation.chain_from_outputs(simd, b, a),
+        Formula::Select => update(a, b, c, |a, b, c| if c != 0.0 { a } else { b }),
+        Formula::ScaledAdd => simd.dispatch(
+            #[inline(always)]
+            || update(a, b, c, |a, b, c| c.mul_add(b, a)),
+        ),
+        Formula::Unary(op) => simd.dispatch(
+            #[inline(always)]
+            move || {
+                use Unary::*;
+                specialised!(
+                    op,
+                    [Neg, Abs, Square, Sqrt, Rsqrt, Reciprocal, Exp, Erf],
+                    for a in a {
+                        *a = op.of_float(*a);
+                    }
+                )
+            },
+        ),
+        Formula::Binary(op) => simd.dispatch(
+            #[inline(always)]
+            move || {
+                use Binary::*;
+                specialised!(
+                    op,
+                    [Add, Sub, Mul, Div, Min, Max],
+                    for (a, &b) in a.iter_mut().zip(b) {
+                        *a = op.of_floats(*a, b);
+                    }
+                )
+            },
+        ),
+    }
+}
+
+fn of_integers(formula: Formula, a: &mut [i64], b: &[i64], c: &[i64]) {
+    match formula {
+        Formula::Cast => {}
+        Formula::Unary(op) => update(a, b, c, |a, _, _| op.of_integer(a)),
+        Formula::Binary(op) => update(a, b, c, |a, b, _| op.of_integers(a, b)),
+        Formula::Select => update(a, b, c, |a, b, c| if c != 0 { a } else { b }),
+        _ => unreachable!("the kernels refuse {formula:?} of integers"),
+    }
+}
+
+impl Codelet for Map {
+    fn name(&self) -> String {
+        let types: Vec<_> =
+            self.operand_types().chain([self.output]).map(|dtype| dtype.to_string()).collect();
+        format!("{}{}<{}>", self.formula.name(), if self.in_place { "InPlace" } else { "" }, types.join(", "))
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let output =
+            if self.in_place { Field::in_out("a", self.output) } else { Field::output("out", self.output) };
+        let inputs = ["a", "b", "c"]
+            .into_iter()
+            .zip(self.operand_types())
+            .map(|(name, dtype)| Field::input(name, dtype));
+        [output].into_iter().chain(inputs.skip(usize::from(self.in_place))).collect()
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (formula, simd) = (self.formula, worker.simd);
+        match self.operands[0].is_some_and(DType::is_float) {
+            true => self.run_on(fields, worker, |a, b, c| of_floats(formula, simd, a, b, c)),
+            false => self.run_on(fields, worker, |a, b, c| of_integers(formula, a, b, c)),
+        }
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        let (elements, vectors) =
+            (lengths[0] as u64, lengths[0].div_ceil(target.vector_width(self.output)) as u64);
+        match self.formula {
+            Formula::Activate(activation) | Formula::Gradient(activation) => {
+                vectors * (1 + activation.slots())
+            }
+            Formula::Unary(Unary::Exp | Unary::Log | Unary::Sqrt | Unary::Rsqrt | Unary::Reciprocal)
+            | Formula::Binary(Binary::Div) => elements * 2,
+            Formula::Unary(Unary::Erf)
+            | Formula::Binary(Binary::Pow | Binary::Remainder | Binary::Modulo) => elements * 8,
+            // One slot for each vector loaded; the store goes beside one of them.
+            _ => vectors * self.operand_types().count() as u64,
+        }
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,209 @@
+//! The functions of one and two values.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::numeric::{DType, math};
+
+/// A function of one value. Floating results are correctly rounded in f32 unless an error is given, in units
+/// of u = 2^-24 relative to the true value. Integers wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Unary {
+    /// `-x`, of any number.
+    Neg,
+    /// `|x|`, of any number.
+    Abs,
+    /// -1 or 1, of any number; zero and NaN stay.
+    Sign,
+    /// `x * x`, of any number.
+    Square,
+    /// Rounds a float down.
+    Floor,
+    /// Rounds a float up.
+    Ceil,
+    /// The square root of a float.
+    Sqrt,
+    /// `1 / sqrt(x)`, of a float, in two roundings.
+    Rsqrt,
+    /// `1 / x`, of a float.
+    Reciprocal,
+    /// `e^x`, of a float, within 2u.
+    Exp,
+    /// The natural logarithm of a float, within 2u.
+    Log,
+    /// The error function of a float, within 3u.
+    Erf,
+    /// The negation of a bool.
+    Not,
+}
+
+/// A function of two values of one type. Floating results are correctly rounded in f32, except for `Pow`.
+/// Integers wrap, and an integer division by zero gives 0 and leaves 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Binary {
+    /// `a + b`.
+    Add,
+    /// `a - b`.
+    Sub,
+    /// `a * b`.
+    Mul,
+    /// `a / b`; integers round towards zero.
+    Div,
+    /// `a^b`: within 2u for floats, and rounded towards zero for integers.
+    Pow,
+    /// The lesser; NaN if either is.
+    Min,
+    /// The greater; NaN if either is.
+    Max,
+    /// What division leaves, with the sign of `a`.
+    Remainder,
+    /// What division leaves, with the sign of `b`.
+    Modulo,
+    /// `a == b`, as a bool.
+    Equal,
+    /// `a != b`, as a bool.
+    NotEqual,
+    /// `a < b`, as a bool.
+    Less,
+    /// `a <= b`, as a bool.
+    LessOrEqual,
+    /// `a > b`, as a bool.
+    Greater,
+    /// `a >= b`, as a bool.
+    GreaterOrEqual,
+    /// Whether two bools are both true.
+    And,
+    /// Whether at least one of two bools is true.
+    Or,
+    /// Whether two bools differ.
+    Xor,
+}
+
+fn check_domain(op: impl std::fmt::Debug, allowed: bool, dtype: DType) -> Result<()> {
+    if !allowed {
+        return Err(Error::dtype(format!("{op:?}"), format!("it is not defined on {dtype}")));
+    }
+    Ok(())
+}
+
+impl Unary {
+    /// The type of the result, if the function is defined on `dtype`.
+    pub fn output_type(self, dtype: DType) -> Result<DType> {
+        let allowed = match self {
+            Self::Not => dtype == DType::Bool,
+            Self::Neg | Self::Abs | Self::Sign | Self::Square => dtype != DType::Bool,
+            _ => dtype.is_float(),
+        };
+        check_domain(self, allowed, dtype).map(|()| dtype)
+    }
+
+    #[inline(always)]
+    pub(super) fn of_float(self, x: f32) -> f32 {
+        match self {
+            Self::Neg => -x,
+            Self::Abs => x.abs(),
+            Self::Sign if x.abs() > 0.0 => 1f32.copysign(x),
+            Self::Sign => x,
+            Self::Square => x * x,
+            Self::Floor => x.floor(),
+            Self::Ceil => x.ceil(),
+            Self::Sqrt => x.sqrt(),
+            Self::Rsqrt => 1.0 / x.sqrt(),
+            Self::Reciprocal => 1.0 / x,
+            Self::Exp => math::exp(x),
+            Self::Log => math::ln(x),
+            Self::Erf => math::erf(x),
+            Self::Not => f32::from(x == 0.0),
+        }
+    }
+
+    pub(super) fn of_integer(self, x: i64) -> i64 {
+        match self {
+            Self::Neg => x.wrapping_neg(),
+            Self::Abs => x.wrapping_abs(),
+            Self::Sign => x.signum(),
+            Self::Square => x.wrapping_mul(x),
+            Self::Not => i64::from(x == 0),
+            _ => unreachable!("`output_type` refuses {self:?} of integers"),
+        }
+    }
+}
+
+impl Binary {
+    /// The type of the result, if the function is defined on `dtype`.
+    pub fn output_type(self, dtype: DType) -> Result<DType> {
+        use Binary::*;
+        match self {
+            Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual => Ok(DType::Bool),
+            Min | Max => Ok(dtype),
+            And | Or | Xor => check_domain(self, dtype == DType::Bool, dtype).map(|()| dtype),
+            _ => check_domain(self, dtype != DType::Bool, dtype).map(|()| dtype),
+        }
+    }
+
+    /// The comparisons and the logical functions.
+    #[inline(always)]
+    fn holds<T: PartialOrd + Default>(self, a: T, b: T) -> bool {
+        match self {
+            Self::Equal => a == b,
+            Self::Less => a < b,
+            Self::LessOrEqual => a <= b,
+            Self::Greater => a > b,
+            Self::GreaterOrEqual => a >= b,
+            Self::And => a != T::default() && b != T::default(),
+            Self::Or => a != T::default() || b != T::default(),
+            _ => a != b,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn of_floats(self, a: f32, b: f32) -> f32 {
+        match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Mul => a * b,
+            Self::Div => a / b,
+            // Exporters write a square as a power.
+            Self::Pow if b == 2.0 => a * a,
+            Self::Pow => libm::pow(a.into(), b.into()) as f32,
+            Self::Min => math::min(a, b),
+            Self::Max => math::max(a, b),
+            Self::Remainder => libm::fmodf(a, b),
+            Self::Modulo => match libm::fmodf(a, b) {
+                rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
+                rest => rest,
+            },
+            _ => f32::from(self.holds(a, b)),
+        }
+    }
+
+    pub(super) fn of_integers(self, a: i64, b: i64) -> i64 {
+        match self {
+            Self::Add => a.wrapping_add(b),
+            Self::Sub => a.wrapping_sub(b),
+            Self::Mul => a.wrapping_mul(b),
+            Self::Div | Self::Remainder | Self::Modulo if b == 0 => 0,
+            Self::Div => a.wrapping_div(b),
+            Self::Pow if b < 0 && a.unsigned_abs() != 1 => 0,
+            Self::Pow => wrapping_power(a, b.unsigned_abs()),
+            Self::Min => a.min(b),
+            Self::Max => a.max(b),
+            Self::Remainder => a.wrapping_rem(b),
+            Self::Modulo => match a.wrapping_rem(b) {
+                rest if rest != 0 && (rest < 0) != (b < 0) => rest + b,
+                rest => rest,
+            },
+            _ => i64::from(self.holds(a, b)),
+        }
+    }
+}
+
+/// `i64::wrapping_pow` takes only 32 bits of exponent.
+fn wrapping_power(base: i64, exponent: u64) -> i64 {
+    let to_the_2_32 = base.wrapping_pow(1 << 16).wrapping_pow(1 << 16);
+    base.wrapping_pow(exponent as u32).wrapping_mul(to_the_2_32.wrapping_pow((exponent >> 32) as u32))
+}

@@ -1,0 +1,95 @@
+//! The two stages of a gemm: products of blocks, and the sum of partial results.
+
+use super::{Product, Scaling};
+use crate::graph::{Codelet, Fault, Field, Fields, Worker};
+use crate::kernels::lanes::CHUNK;
+use crate::kernels::operands::pieces;
+use crate::numeric::DType;
+use crate::target::Target;
+
+fn result_field(dtype: DType, is_read: bool) -> Field {
+    if is_read { Field::in_out("c", dtype) } else { Field::output("c", dtype) }
+}
+
+/// Multiplies `groups` pairs of blocks.
+pub(super) struct Multiply {
+    pub groups: usize,
+    pub product: Product,
+    pub input: DType,
+    pub output: DType,
+}
+
+impl Codelet for Multiply {
+    fn name(&self) -> String {
+        format!("Multiply<{}, {}, {}>", self.input, self.product.partials, self.output)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let is_read = self.product.resumes || self.product.scaling.beta != 0.0;
+        vec![Field::input("a", self.input), Field::input("b", self.input), result_field(self.output, is_read)]
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (a, b, mut c) = (fields.floats(0)?, fields.floats(1)?, fields.floats_mut(2)?);
+        let (scratch, Product { m, k, n, .. }) = (fields.scratch(), self.product);
+        for group in 0..self.groups {
+            let mut pack_b = self.product.dense(b, group * k * n);
+            self.product.run((a, group * m * k), &mut pack_b, (&mut c, group * m * n), worker, scratch);
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, _: &[usize], target: Target) -> u64 {
+        self.groups as u64 * self.product.cycles(self.input, target)
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+
+    fn code_bytes(&self) -> usize {
+        1536
+    }
+}
+
+/// Adds rows of partial sums in order, in f32, and stores the scaled result.
+pub(crate) struct SumPartials {
+    pub partials: DType,
+    pub output: DType,
+    pub scaling: Scaling,
+}
+
+impl Codelet for SumPartials {
+    fn name(&self) -> String {
+        format!("SumPartials<{}, {}>", self.partials, self.output)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        vec![Field::input("partials", self.partials), result_field(self.output, self.scaling.beta != 0.0)]
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (partials, mut out) = (fields.floats(0)?, fields.floats_mut(1)?);
+        let (sums, buffer) = fields.scratch().split_at_mut(CHUNK);
+        let len = out.current().len();
+        for range in pieces(len, CHUNK) {
+            let sums = &mut sums[..range.len()];
+            partials.read(range.start, sums);
+            for start in (range.start..partials.len()).step_by(len).skip(1) {
+                let terms = partials.load(start..start + range.len(), buffer);
+                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+            }
+            self.scaling.store(sums, &mut out, range.start, worker, buffer);
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        (lengths[0].div_ceil(target.vector_width(self.partials))
+            + lengths[1].div_ceil(target.vector_width(self.output))) as u64
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+}

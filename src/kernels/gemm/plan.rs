@@ -1,0 +1,225 @@
+//! Chooses how a product is cut into blocks, and which tile takes each.
+//!
+//! Each of the four axes (groups, M, K, N) is cut into equal blocks, the last perhaps shorter. One pass takes a
+//! grid of blocks, one to a tile. Where the blocks of a single pass would not fit the memory budget they are made
+//! smaller, and further passes follow.
+
+use std::ops::Range;
+
+use super::{PANEL, Product, Scaling};
+use crate::numeric::DType;
+use crate::target::{
+    EXCHANGE_BYTES_PER_CYCLE, EXCHANGE_SETUP_CYCLES, MATRIX_UNIT_DEPTH, SYNC_CYCLES, Target, TileId,
+    VERTEX_LAUNCH_CYCLES,
+};
+
+pub(super) const GROUPS: usize = 0;
+pub(super) const M: usize = 1;
+pub(super) const K: usize = 2;
+pub(super) const N: usize = 3;
+
+/// Blocks are multiples of these, which suit the matrix unit.
+const GRAINS: [usize; 4] = [1, 1, MATRIX_UNIT_DEPTH, PANEL];
+
+/// All that a plan may depend on.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Problem {
+    pub sizes: [usize; 4],
+    pub input: DType,
+    pub partials: DType,
+    pub target: Target,
+    pub memory_share: f64,
+    pub forced_splits: Option<[usize; 4]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cut {
+    pub size: usize,
+    pub block: usize,
+    /// The blocks that one pass takes.
+    pub split: usize,
+}
+
+impl Cut {
+    /// Cuts `size` so that `passes` passes over at most `split` tiles cover it.
+    fn new(size: usize, passes: usize, split: usize, grain: usize) -> Self {
+        let block = size.div_ceil(passes * split).next_multiple_of(grain).clamp(1, size.max(1));
+        Self { size, block, split: size.div_ceil(block).div_ceil(passes).max(1) }
+    }
+
+    /// An empty axis has one empty block, so that a sum of nothing is still stored.
+    pub fn blocks(&self) -> usize {
+        self.size.div_ceil(self.block).max(1)
+    }
+
+    pub fn passes(&self) -> usize {
+        self.blocks().div_ceil(self.split)
+    }
+
+    pub fn blocks_of(&self, pass: usize) -> Range<usize> {
+        pass * self.split..self.blocks().min((pass + 1) * self.split)
+    }
+
+    pub fn range(&self, block: usize) -> Range<usize> {
+        block * self.block..self.size.min((block + 1) * self.block)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Plan(pub [Cut; 4]);
+
+impl Plan {
+    /// The tile that multiplies the blocks at this grid index. Tiles that share an output block are neighbours.
+    pub fn tile(&self, index: [usize; 4]) -> TileId {
+        TileId::new(
+            [GROUPS, M, N, K]
+                .iter()
+                .fold(0, |tile, &axis| tile * self.0[axis].split + index[axis] % self.0[axis].split),
+        )
+    }
+
+    /// The tiles that share the blocks at `index`, whatever its entry for `axis`.
+    pub fn tiles_along(&self, axis: usize, mut index: [usize; 4]) -> Vec<TileId> {
+        let tile = |position| {
+            index[axis] = position;
+            self.tile(index)
+        };
+        (0..self.0[axis].split).map(tile).collect()
+    }
+
+    /// Whether sums are stored unfinished, and added up in a step of their own.
+    pub fn has_partials(&self) -> bool {
+        self.0[K].blocks() > 1
+    }
+}
+
+impl Problem {
+    pub fn plan(&self) -> Plan {
+        if let Some(splits) = self.forced_splits {
+            let mut tiles = self.target.tiles();
+            let mut cuts = [Cut { size: 0, block: 1, split: 1 }; 4];
+            for axis in [K, M, N, GROUPS] {
+                cuts[axis] = Cut::new(self.sizes[axis], 1, splits[axis].clamp(1, tiles), 1);
+                tiles /= cuts[axis].split;
+            }
+            return Plan(cuts);
+        }
+        let mut passes = [1; 4];
+        let mut best = self.best_with(passes);
+        while self.excess(&best) > 0 {
+            let halved = (0..4).filter(|&axis| passes[axis] * GRAINS[axis] < self.sizes[axis]).map(|axis| {
+                let mut passes = passes;
+                passes[axis] *= 2;
+                (passes, self.best_with(passes))
+            });
+            // If nothing fits, the smallest plan goes ahead and the compiler says what fills the tile.
+            let Some(next) = halved.min_by_key(|(_, plan)| self.rank(plan)) else { break };
+            (passes, best) = next;
+        }
+        best
+    }
+
+    fn best_with(&self, passes: [usize; 4]) -> Plan {
+        let tiles = self.target.tiles();
+        let [groups, rows, depths, columns] = [GROUPS, M, K, N].map(|axis| self.cuts(axis, passes[axis]));
+        let mut best = Plan([groups[0], rows[0], depths[0], columns[0]]);
+        let mut best_rank = self.rank(&best);
+        for &g in &groups {
+            for &n in columns.iter().take_while(|n| g.split * n.split <= tiles) {
+                for &k in depths.iter().take_while(|k| g.split * n.split * k.split <= tiles) {
+                    // More tiles along M only ever make blocks smaller, so the most that are left is best.
+                    let most = rows.partition_point(|m| g.split * n.split * k.split * m.split <= tiles);
+                    let plan = Plan([g, rows[most - 1], k, n]);
+                    let rank = self.rank(&plan);
+                    if rank < best_rank {
+                        (best, best_rank) = (plan, rank);
+                    }
+                }
+            }
+        }
+        best
+    }
+
+    /// Every distinct way to cut one axis, by ascending number of tiles.
+    fn cuts(&self, axis: usize, passes: usize) -> Vec<Cut> {
+        let most = self.sizes[axis].div_ceil(GRAINS[axis] * passes).clamp(1, self.target.tiles());
+        let mut cuts: Vec<_> =
+            (1..=most).map(|split| Cut::new(self.sizes[axis], passes, split, GRAINS[axis])).collect();
+        cuts.dedup_by_key(|cut| cut.block);
+        cuts
+    }
+
+    fn rank(&self, plan: &Plan) -> (u64, u64) {
+        (self.excess(plan), self.cycles(plan))
+    }
+
+    /// The bytes of a tile's blocks of A and B together, and of its partial sums.
+    fn block_bytes(&self, plan: &Plan) -> (u64, u64) {
+        let [g, m, k, n] = plan.0.map(|cut| cut.block as u64);
+        (g * (m + n) * k * self.input.size() as u64, g * m * n * self.partials.size() as u64)
+    }
+
+    /// How far a tile's temporary memory is over the budget.
+    fn excess(&self, plan: &Plan) -> u64 {
+        let [g, m, k, n] = self.sizes.map(|size| size as f64);
+        let operands = g * (m * k + k * n + m * n) * self.input.size() as f64 / self.target.tiles() as f64;
+        // Large operands leave less than the share; a third of what they leave is kept for code and the rest.
+        let capacity = self.target.tile_bytes() as f64;
+        let budget =
+            (self.memory_share * capacity).min(((capacity - operands) * 2.0 / 3.0).max(capacity / 64.0));
+        let (inputs, sums) = self.block_bytes(plan);
+        // The sums stand beside the inputs while they are made, and beside other tiles' sums while added up.
+        (sums + inputs.max(if plan.has_partials() { sums } else { 0 })).saturating_sub(budget as u64)
+    }
+
+    fn cycles(&self, plan: &Plan) -> u64 {
+        const STEP: u64 = SYNC_CYCLES + EXCHANGE_SETUP_CYCLES + VERTEX_LAUNCH_CYCLES;
+        let [g, m, k, n] = plan.0.map(|cut| cut.block);
+        let product = Product { m, k, n, partials: self.partials, resumes: false, scaling: Scaling::NONE };
+        let (inputs, sums) = self.block_bytes(plan);
+        let multiply =
+            STEP + inputs / EXCHANGE_BYTES_PER_CYCLE + g as u64 * product.cycles(self.input, self.target);
+        let add_up = STEP
+            + sums / EXCHANGE_BYTES_PER_CYCLE
+            + (g * m * n / self.target.vector_width(self.partials)) as u64;
+        let [g, m, k, n] = plan.0.map(|cut| cut.passes() as u64);
+        (g * m * n).saturating_mul(k * multiply + if plan.has_partials() { add_up } else { 0 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(sizes: [usize; 4], tiles: usize) -> Plan {
+        let target = Target::mk2().with_tiles(tiles).unwrap();
+        Problem {
+            sizes,
+            input: DType::F32,
+            partials: DType::F32,
+            target,
+            memory_share: 0.4,
+            forced_splits: None,
+        }
+        .plan()
+    }
+
+    #[test]
+    fn a_large_product_is_split_over_all_three_axes_and_most_tiles() {
+        let Plan([_, m, k, n]) = plan([1, 1024, 1024, 1024], 1472);
+        assert!(m.split > 1 && k.split > 1 && n.split > 1);
+        assert!((1300..=1472).contains(&(m.split * k.split * n.split)));
+    }
+
+    #[test]
+    fn a_dot_product_is_split_over_k() {
+        assert!(plan([1, 1, 4096, 1], 16).0[K].split > 4);
+    }
+
+    #[test]
+    fn only_what_does_not_fit_is_serialised() {
+        let passes = |size| plan([1, size, size, size], 4).0.iter().map(Cut::passes).product::<usize>();
+        assert_eq!(passes(128), 1);
+        assert!(passes(400) > 1);
+    }
+}

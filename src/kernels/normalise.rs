@@ -1,0 +1,114 @@
+//! Normalises three-channel images, and pads them to four channels.
+
+use std::sync::Arc;
+
+use super::lanes::{CHUNK, Lane, Numbers};
+use super::operands::{RowSplit, check_operand, pieces, scaled};
+use crate::error::{Error, Result};
+use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Linear, Program, Tensor, Worker};
+use crate::numeric::{DType, element_count};
+use crate::target::Target;
+
+const WHAT: &str = "normalise image";
+
+/// An input for [`normalise_image`], of shape `[..., 3]`, with whole pixels on the tiles that will work on them.
+pub fn add_image_input(graph: &mut Graph, name: &str, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    split_pixels(graph, dtype, shape)?.add_variable(graph, name, dtype, shape, 3)
+}
+
+/// Turns an `image` `[..., 3]` of u8, f16 or f32 into `[..., 4]`, which is f32 for f32 and else f16.
+///
+/// Channel c becomes `fma(x, in_scale, -offsets[c]) * scales[c]`, and the fourth is 0. `offsets` and `scales`
+/// are `[3]`, of the output type.
+pub fn normalise_image(
+    graph: &mut Graph,
+    program: &mut Program,
+    image: &Tensor,
+    in_scale: f32,
+    offsets: &Tensor,
+    scales: &Tensor,
+) -> Result<Tensor> {
+    let split = split_pixels(graph, image.dtype(), image.shape())?;
+    let output = if image.dtype() == DType::F32 { DType::F32 } else { DType::F16 };
+    check_operand(WHAT, "the offsets", offsets, output, &[3])?;
+    check_operand(WHAT, "the scales", scales, output, &[3])?;
+    let shape = [&image.shape()[..image.rank() - 1], &[4]].concat();
+    let result = split.add_variable(graph, "normalised image", output, &shape, 4)?;
+    let (set, codelet) =
+        (graph.add_compute_set(WHAT), Arc::new(Normalise { input: image.dtype(), output, in_scale }));
+    for (tile, pixels) in &split.0 {
+        let (from, to) =
+            (Binding::range(image, &scaled(pixels, 3)), Binding::range(&result, &scaled(pixels, 4)));
+        graph.bind_vertex(
+            set,
+            *tile,
+            &codelet,
+            &[from, Binding::Whole(offsets), Binding::Whole(scales), to],
+        )?;
+    }
+    program.execute(set);
+    Ok(result)
+}
+
+fn split_pixels(graph: &Graph, dtype: DType, shape: &[usize]) -> Result<RowSplit> {
+    if !(dtype.is_float() || dtype == DType::U8) {
+        return Err(Error::dtype(WHAT, format!("it takes u8, f16 or f32, not {dtype}")));
+    }
+    if shape.last() != Some(&3) {
+        return Err(Error::shape(WHAT, format!("the last axis of {shape:?} is not three channels")));
+    }
+    // Four pixels are whole words in every type.
+    let pixels =
+        Linear::default().grain(4).minimum(8).cut(graph.target(), dtype, element_count(dtype, shape)? / 3);
+    Ok(RowSplit(pixels.collect()))
+}
+
+struct Normalise {
+    input: DType,
+    output: DType,
+    in_scale: f32,
+}
+
+impl Codelet for Normalise {
+    fn name(&self) -> String {
+        format!("NormaliseImage<{}>", self.input)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let constants = ["offsets", "scales"].map(|name| Field::input(name, self.output));
+        [&[Field::input("image", self.input)], &constants[..], &[Field::output("out", self.output)]].concat()
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (image, mut out) = (Numbers::of(fields, 0)?, fields.floats_mut(3)?);
+        let (mut offsets, mut scales) = ([0.0; 3], [0.0; 3]);
+        fields.floats(1)?.read(0, &mut offsets);
+        fields.floats(2)?.read(0, &mut scales);
+        let (raw, padded) = fields.scratch().split_at_mut(3 * CHUNK);
+        for pixels in pieces(image.len() / 3, CHUNK) {
+            let raw = f32::load(&image, 3 * pixels.start, &mut raw[..3 * pixels.len()]);
+            let padded = &mut padded[..4 * pixels.len()];
+            worker.simd.dispatch(
+                #[inline(always)]
+                || {
+                    for (pixel, out) in raw.as_chunks::<3>().0.iter().zip(padded.as_chunks_mut::<4>().0) {
+                        for c in 0..3 {
+                            out[c] = pixel[c].mul_add(self.in_scale, -offsets[c]) * scales[c];
+                        }
+                        out[3] = 0.0;
+                    }
+                },
+            );
+            out.write(4 * pixels.start, padded, worker);
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        3 * lengths[3].div_ceil(target.vector_width(self.output)) as u64
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+}

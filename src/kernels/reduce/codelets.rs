@@ -1,0 +1,203 @@
+//! Codelets that reduce a block of terms.
+
+use super::Reduction;
+use crate::graph::{Codelet, Fault, Field, Fields, Worker};
+use crate::kernels::lanes::{Accumulators, CHUNK, Lane, Numbers, NumbersMut, beats};
+use crate::kernels::operands::pieces;
+use crate::numeric::DType;
+use crate::target::Target;
+
+/// Reduces `[outputs, terms]`, or `[terms, outputs]` if `by_columns`.
+#[derive(Clone, Copy)]
+pub(super) struct Reduce {
+    pub reduction: Reduction,
+    pub by_columns: bool,
+    pub input: DType,
+    pub output: DType,
+    /// What a finished mean is divided by.
+    pub divisor: Option<usize>,
+}
+
+impl Reduce {
+    fn run_on<L: Lane>(
+        &self,
+        fields: &mut Fields,
+        worker: &mut Worker,
+        [least, greatest]: [L; 2],
+        divide: impl Fn(L, usize) -> L,
+    ) -> Result<(), Fault> {
+        let (input, mut output) = (Numbers::of(fields, 0)?, NumbersMut::of(fields, 1)?);
+        let (results, buffer) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
+        let outputs = output.current().len();
+        for range in pieces(outputs, CHUNK) {
+            let results = &mut results[..range.len()];
+            let block = Block { input, outputs, first: range.start, by_columns: self.by_columns };
+            match self.reduction {
+                Reduction::Sum | Reduction::Mean => block.fold(results, buffer, L::default(), L::plus),
+                Reduction::Max => block.fold(results, buffer, least, L::greater),
+                Reduction::Min => block.fold(results, buffer, greatest, L::lesser),
+            }
+            if let Some(divisor) = self.divisor {
+                results.iter_mut().for_each(|sum| *sum = divide(*sum, divisor));
+            }
+            L::write(&mut output, range.start, results, worker);
+        }
+        Ok(())
+    }
+}
+
+struct Block<'a> {
+    input: Numbers<'a>,
+    outputs: usize,
+    first: usize,
+    by_columns: bool,
+}
+
+impl Block<'_> {
+    fn fold<L: Lane>(
+        &self,
+        results: &mut [L],
+        buffer: &mut [L],
+        identity: L,
+        join: impl Fn(L, L) -> L + Copy,
+    ) {
+        let terms = self.input.len() / self.outputs;
+        if self.by_columns {
+            results.fill(identity);
+            for row in 0..terms {
+                let row = L::load(&self.input, row * self.outputs + self.first, &mut buffer[..results.len()]);
+                results.iter_mut().zip(row).for_each(|(result, &term)| *result = join(*result, term));
+            }
+            return;
+        }
+        for (result, row) in results.iter_mut().zip(self.first..) {
+            let mut accumulators = Accumulators::new(identity);
+            for part in pieces(terms, CHUNK) {
+                accumulators
+                    .add(L::load(&self.input, row * terms + part.start, &mut buffer[..part.len()]), join);
+            }
+            *result = accumulators.finish(join);
+        }
+    }
+}
+
+fn integer_limits(dtype: DType) -> [i64; 2] {
+    match dtype {
+        DType::Bool => [0, 1],
+        DType::U8 => [0, u8::MAX.into()],
+        DType::I32 => [i32::MIN.into(), i32::MAX.into()],
+        DType::U32 => [0, u32::MAX.into()],
+        _ => [i64::MIN, i64::MAX],
+    }
+}
+
+impl Codelet for Reduce {
+    fn name(&self) -> String {
+        let along = if self.by_columns { "Columns" } else { "Rows" };
+        format!("{:?}Of{along}<{}, {}>", self.reduction, self.input, self.output)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        vec![Field::input("terms", self.input), Field::output("results", self.output)]
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        if self.input.is_float() {
+            return self
+                .run_on(fields, worker, [f32::NEG_INFINITY, f32::INFINITY], |sum, count| sum / count as f32);
+        }
+        self.run_on(fields, worker, integer_limits(self.input), |sum, count| {
+            sum.checked_div(count as i64).unwrap_or(0)
+        })
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        (lengths[0].div_ceil(target.vector_width(self.input)) + 4 * lengths[1]) as u64
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+}
+
+/// Finds the first maximum of each row of `[outputs, terms]`.
+pub(super) struct ArgMax {
+    pub dtype: DType,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    /// Gives each row's position.
+    Whole,
+    /// Gives each row's position, counted from this offset, and its value.
+    Partial(u32),
+    /// Takes the values and positions of partial results, and gives the winner's position.
+    Final,
+}
+
+impl ArgMax {
+    fn run_on<L: Lane>(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (input, positions) = (Numbers::of(fields, 0)?, fields.output::<u32>(1)?);
+        let mut maxima =
+            matches!(self.stage, Stage::Partial(_)).then(|| NumbersMut::of(fields, 2)).transpose()?;
+        let candidates = matches!(self.stage, Stage::Final).then(|| fields.input::<u32>(2)).transpose()?;
+        let buffer = L::buffers(fields.scratch());
+        let terms = input.len() / positions.len();
+        for (row, position) in positions.iter_mut().enumerate() {
+            let mut best: Option<(usize, L)> = None;
+            for part in pieces(terms, CHUNK) {
+                for (&value, at) in
+                    L::load(&input, row * terms + part.start, &mut buffer[..part.len()]).iter().zip(part)
+                {
+                    if best.is_none_or(|(_, best)| beats(value, best)) {
+                        best = Some((at, value));
+                    }
+                }
+            }
+            let (at, value) = best.unwrap_or_default();
+            *position = match self.stage {
+                Stage::Partial(offset) => offset + at as u32,
+                _ => candidates.map_or(at as u32, |candidates| candidates[row * terms + at]),
+            };
+            if let Some(maxima) = &mut maxima {
+                L::write(maxima, row, &[value], worker);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Codelet for ArgMax {
+    fn name(&self) -> String {
+        format!("ArgMax<{}>", self.dtype)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let extra = match self.stage {
+            Stage::Whole => None,
+            Stage::Partial(_) => Some(Field::output("maxima", super::partial_type(self.dtype))),
+            Stage::Final => Some(Field::input("candidates", DType::U32)),
+        };
+        [Field::input("terms", self.dtype), Field::output("positions", DType::U32)]
+            .into_iter()
+            .chain(extra)
+            .collect()
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        if self.dtype.is_float() {
+            self.run_on::<f32>(fields, worker)
+        } else {
+            self.run_on::<i64>(fields, worker)
+        }
+    }
+
+    fn cycles(&self, lengths: &[usize], _: Target) -> u64 {
+        (3 * lengths[0] + 4 * lengths[1]) as u64
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+}
