@@ -1,4 +1,5 @@
 //! The fast outliner on the large families: how its time grows, and how it compares with PopART's.
+//! An argument picks the families that have it in their name.
 
 #[path = "../tests/outline/families.rs"]
 mod families;
@@ -6,7 +7,7 @@ mod families;
 use std::hint::black_box;
 use std::time::Instant;
 
-use families::{FAMILIES, Family};
+use families::{FAMILIES, Family, Plain};
 use tilewright::outline::{self, CALL_COST, Options};
 
 /// The quickest of this many runs counts, since other work on the machine can only add time.
@@ -25,24 +26,33 @@ struct Measurement {
     program_size: f64,
 }
 
-fn measure(family: &Family, size: usize) -> Measurement {
-    let schedule = (family.generate)(size, family.seed);
+/// The sizes take turns, so that a busy spell falls on them all.
+fn measure<const N: usize>(family: &Family, sizes: [usize; N]) -> [Measurement; N] {
     let options = Options::default().threshold(-1.0);
-    let find = || outline::find(black_box(&&schedule), &options).expect("the families are well formed");
-    let ops = schedule.0.ops.len();
-    let repeats = (OPS_PER_RUN as f64 / ops as f64).round().max(1.0);
-    let run = |_| {
-        let start = Instant::now();
-        for _ in 0..repeats as usize {
-            black_box(find());
+    let find =
+        |schedule: &Plain| outline::find(black_box(&schedule), &options).expect("a family is well formed");
+    let schedules = sizes.map(|size| (family.generate)(size, family.seed));
+    let mut measurements = schedules.each_ref().map(find).map(|outline| Measurement {
+        ops: outline.op_count(),
+        seconds: f64::INFINITY,
+        program_size: outline.program_size(CALL_COST),
+    });
+    for _ in 0..RUNS {
+        for (schedule, best) in schedules.iter().zip(&mut measurements) {
+            let repeats = (OPS_PER_RUN as f64 / best.ops as f64).round().max(1.0);
+            let start = Instant::now();
+            for _ in 0..repeats as usize {
+                black_box(find(schedule));
+            }
+            best.seconds = best.seconds.min(start.elapsed().as_secs_f64() / repeats);
         }
-        start.elapsed().as_secs_f64() / repeats
-    };
-    let seconds = (0..RUNS).map(run).fold(f64::INFINITY, f64::min);
-    Measurement { ops, seconds, program_size: find().program_size(CALL_COST) }
+    }
+    measurements
 }
 
 fn main() {
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    let chosen = || FAMILIES.iter().filter(|family| family.name.contains(&filter));
     println!("Against PopART's recorded figures (target: 10x faster wherever it takes 1 s or more)\n");
     let row = |[name, ops, ms, their_ms, faster, size, their_size, share, target]: [&str; 9]| {
         println!(
@@ -50,14 +60,14 @@ fn main() {
         );
     };
     row(["family", "ops", "ms", "theirs", "faster", "size", "theirs", "share", "target"]);
-    for family in &FAMILIES {
+    for family in chosen() {
         for &(size, reference) in family.reference {
-            let ours = measure(family, size);
+            let [ours] = measure(family, [size]);
             let [their_ms, faster] = match reference {
                 None => ["stopped".into(), format!(">{:.0}x", PATIENCE / ours.seconds)],
                 Some((0.0, _)) => ["<10".into(), "-".into()],
                 Some((seconds, _)) => {
-                    [format!("{:.0}", seconds * 1e3), format!("{:.0}x", seconds / ours.seconds)]
+                    [format!("{:.0}", seconds * 1e3), format!("{:.1}x", seconds / ours.seconds)]
                 }
             };
             let [their_size, share, target] = reference.map_or(["-"; 3].map(String::from), |(_, theirs)| {
@@ -75,8 +85,8 @@ fn main() {
 
     println!("\nGrowth (target: 16x the ops in at most 32x the time)\n");
     println!("{:22}{:>6}{:>9}{:>9}{:>9}{:>9}", "family", "ops", "ms", "ops", "ms", "growth");
-    for family in &FAMILIES {
-        let [small, large] = family.scaling.map(|size| measure(family, size));
+    for family in chosen() {
+        let [small, large] = measure(family, family.scaling);
         let (small_ms, large_ms) = (small.seconds * 1e3, large.seconds * 1e3);
         let growth = large_ms / small_ms;
         println!(

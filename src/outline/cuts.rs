@@ -7,7 +7,7 @@ use super::repeat::Repeat;
 
 #[derive(Default)]
 pub(super) struct Cuts {
-    /// Disjoint and ascending.
+    /// For each op up to the last in a range, the range that holds it, or an empty one.
     ranges: Vec<Range<usize>>,
     break_cost: f64,
 }
@@ -25,13 +25,16 @@ impl Cuts {
         if let Some(pair) = ranges.windows(2).find(|pair| pair[0].end > pair[1].start) {
             return Err(Error::KeepTogetherOverlap(pair[0].clone(), pair[1].clone()));
         }
-        Ok(if break_cost == 0.0 { Self::default() } else { Self { ranges, break_cost: break_cost.into() } })
+        Ok(if break_cost == 0.0 { Self::default() } else { Self::priced(&ranges, break_cost.into()) })
     }
 
-    /// Disjoint ranges that are never worth cutting.
-    pub fn forbidden(mut ranges: Vec<Range<usize>>) -> Self {
-        ranges.sort_by_key(|range| range.start);
-        Self { ranges, break_cost: f64::INFINITY }
+    /// The ranges must be disjoint.
+    pub fn priced(disjoint: &[Range<usize>], break_cost: f64) -> Self {
+        let mut ranges = vec![0..0; disjoint.iter().map(|range| range.end).max().unwrap_or(0)];
+        for range in disjoint {
+            ranges[range.clone()].fill(range.clone());
+        }
+        Self { ranges, break_cost }
     }
 
     /// Whether no cut costs anything.
@@ -40,9 +43,7 @@ impl Cuts {
     }
 
     fn range_of(&self, op: usize) -> Option<&Range<usize>> {
-        self.ranges
-            .get(self.ranges.partition_point(|range| range.end <= op))
-            .filter(|range| range.start <= op)
+        self.ranges.get(op).filter(|range| !range.is_empty())
     }
 
     /// Whether `ops` lie in one keep-together range, be it part of it or all.

@@ -5,7 +5,7 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use super::cuts::Cuts;
 use super::prune;
-use super::repeat::{Repeat, sort_by_rank};
+use super::repeat::{Repeat, Starts, sort_by_rank};
 use super::wiring::Wiring;
 
 pub(super) fn search(wiring: &Wiring, threshold: f64) -> Vec<Repeat> {
@@ -35,7 +35,7 @@ fn candidates(wiring: &Wiring) -> Vec<(f64, Repeat)> {
             let groups = disjoint_groups(&starts, length).into_iter().filter(|group| group.len() > 1);
             candidates.extend(groups.map(|starts| (value, Repeat { length, starts })));
 
-            starts.retain(|start| start + length < wiring.len());
+            starts.retain(|start| *start + length < wiring.len());
             let next_op = |start: &usize| wiring.class(start + length);
             starts.sort_by_key(next_op);
             for alike in starts.chunk_by(|a, b| next_op(a) == next_op(b)) {
@@ -48,8 +48,8 @@ fn candidates(wiring: &Wiring) -> Vec<(f64, Repeat)> {
 }
 
 /// Puts each range, by ascending start, in the oldest group that it does not overlap.
-fn disjoint_groups(starts: &[usize], length: usize) -> Vec<Vec<usize>> {
-    let mut groups: Vec<Vec<usize>> = Vec::new();
+fn disjoint_groups(starts: &[usize], length: usize) -> Vec<Starts> {
+    let mut groups: Vec<Starts> = Vec::new();
     let mut free = BinaryHeap::new();
     let mut busy_until = VecDeque::new();
     for &start in starts {
@@ -57,7 +57,7 @@ fn disjoint_groups(starts: &[usize], length: usize) -> Vec<Vec<usize>> {
             free.push(Reverse(group));
         }
         let Reverse(group) = free.pop().unwrap_or_else(|| {
-            groups.push(Vec::new());
+            groups.push(Starts::new());
             Reverse(groups.len() - 1)
         });
         groups[group].push(start);

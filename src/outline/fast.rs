@@ -17,7 +17,7 @@ pub(super) fn search(wiring: &Wiring, cuts: &Cuts, threshold: f64) -> Outline {
 
     // Pairing that heeds the keep-together ranges finds the matches that stop short of them, and pairing
     // that does not finds those that are worth a cut.
-    let (nothing, layers) = (Cuts::default(), Cuts::forbidden(layers(wiring.kinds())));
+    let (nothing, layers) = (Cuts::default(), Cuts::priced(&layers(wiring.kinds()), f64::INFINITY));
     let mut plans = vec![(cuts, Sweep::Forward), (cuts, Sweep::Backward)];
     plans.extend((!cuts.are_free()).then_some((&nothing, Sweep::Forward)));
     plans.extend((!layers.are_free()).then_some((&layers, Sweep::Forward)));

@@ -12,7 +12,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::cuts::Cuts;
-use super::repeat::Repeat;
+use super::repeat::{Repeat, Starts};
 use super::runs;
 use super::wiring::Wiring;
 
@@ -47,8 +47,15 @@ pub(super) fn symbols(wiring: &Wiring, cuts: &Cuts, sweep: Sweep) -> Vec<Repeat>
         queue: BinaryHeap::new(),
     };
     row.enqueue_pairs(0..wiring.len());
+    let mut since_purge = 0;
     while let Some(repeat) = row.best_pairs() {
         row.fuse(repeat);
+        // Most queued classes are broken up before their turn, and one scan is cheaper than popping each.
+        since_purge += 1;
+        if 4 * since_purge > row.queue.len() {
+            row.queue.retain(|entry| row.classes[entry.class].intact > 1);
+            since_purge = 0;
+        }
     }
     row.symbols.retain(|symbol| symbol.starts.len() > 1);
     row.symbols
@@ -64,7 +71,7 @@ struct Piece {
 /// Isomorphic pairs of neighbours, which may overlap.
 struct PairClass {
     /// Ascending. It may list pairs that have since been broken up.
-    starts: Vec<usize>,
+    starts: Starts,
     intact: usize,
 }
 
@@ -111,12 +118,12 @@ impl Row<'_> {
         for alike in pairs.chunk_by(|a, b| a.0 == b.0).filter(|alike| alike.len() > 1) {
             let ((left, right), _) = alike[0];
             let (left, right) = (self.symbols[left].length, self.symbols[right].length);
-            let starts: Vec<_> = alike.iter().map(|&(_, start)| start).collect();
+            let starts: Starts = alike.iter().map(|&(_, start)| start).collect();
             wiring.split_by_seam(&starts, left, right, |class| self.enqueue_class(class, left + right));
         }
     }
 
-    fn enqueue_class(&mut self, starts: Vec<usize>, length: usize) {
+    fn enqueue_class(&mut self, starts: Starts, length: usize) {
         let class = self.classes.len();
         for &start in &starts {
             self.pieces[start].pair = Some(class);
@@ -153,7 +160,7 @@ impl Row<'_> {
     }
 
     fn disjoint_pairs(&mut self, class: usize, length: usize) -> Repeat {
-        self.classes[class].starts.retain(|&start| self.pieces[start].pair == Some(class));
+        self.classes[class].starts.retain(|&mut start| self.pieces[start].pair == Some(class));
         let mut starts = self.classes[class].starts.clone();
         self.sweep.orient(&mut starts);
         starts = runs::disjoint_pairs(&starts, length);

@@ -3,11 +3,16 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
+/// Positions of ops. Most repeats have just two, and a long schedule makes many, so two stay off the heap.
+pub(super) type Starts = SmallVec<[usize; 2]>;
+
 /// Disjoint isomorphic ranges of one length, by ascending start.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Repeat {
     pub length: usize,
-    pub starts: Vec<usize>,
+    pub starts: Starts,
 }
 
 impl Repeat {

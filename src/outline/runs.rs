@@ -5,10 +5,12 @@
 
 use std::collections::HashMap;
 
+use super::repeat::Starts;
+
 const GROUP_SIZES: [usize; 3] = [2, 3, 5];
 
 /// Picks disjoint pairs from those at `starts`, which may ascend or descend. Each pair is `length` ops long.
-pub(super) fn disjoint_pairs(starts: &[usize], length: usize) -> Vec<usize> {
+pub(super) fn disjoint_pairs(starts: &[usize], length: usize) -> Starts {
     let runs = || starts.chunk_by(|a, b| a.abs_diff(*b) < length);
     // Runs of different lengths want different groups, so only one that outweighs the rest has a say.
     let dominant = runs().find(|run| run.len() > 2 && 2 * run.len() >= starts.len());

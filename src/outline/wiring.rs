@@ -11,6 +11,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
+use super::repeat::Starts;
 use super::{Error, Schedule, Slot};
 
 /// Stands for no slot. It is past all of them, which is also where an anchor is read.
@@ -123,8 +126,8 @@ impl Wiring {
 
     /// Numbers the classes of single ops from 0, in order of first appearance.
     fn classify(&self) -> Vec<usize> {
-        let mut classes = HashMap::<Vec<usize>, usize>::new();
-        let mut key = Vec::new();
+        let mut classes = HashMap::new();
+        let mut key = SmallVec::<[usize; 4]>::new();
         let class_of = |op: usize| {
             let slots = self.slots(op..op + 1);
             let (inputs, outputs) = self.links[slots.clone()].split_at(self.first_output[op] - slots.start);
@@ -155,11 +158,11 @@ impl Wiring {
     }
 
     /// The positions of the ops of each class, indexed by class.
-    pub fn ops_by_class(&self) -> Vec<Vec<usize>> {
+    pub fn ops_by_class(&self) -> Vec<Starts> {
         let mut members = Vec::new();
         for (op, &class) in self.classes.iter().enumerate() {
             if class == members.len() {
-                members.push(Vec::new());
+                members.push(Starts::new());
             }
             members[class].push(op);
         }
@@ -179,18 +182,12 @@ impl Wiring {
     ///
     /// The first `left` ops from each of `starts` must be isomorphic, and so must the `right` after them.
     /// Starts keep their order within a class.
-    pub fn split_by_seam(
-        &self,
-        starts: &[usize],
-        left: usize,
-        right: usize,
-        mut found: impl FnMut(Vec<usize>),
-    ) {
+    pub fn split_by_seam(&self, starts: &[usize], left: usize, right: usize, mut found: impl FnMut(Starts)) {
         if starts.len() < 2 {
             return;
         }
         let mut crossings = Vec::new();
-        let mut seams = Vec::with_capacity(starts.len());
+        let mut seams = SmallVec::<[_; 4]>::with_capacity(starts.len());
         for &start in starts {
             let (before, middle) = (crossings.len(), start + left);
             self.list_seam(self.slots(start..middle), self.slots(middle..middle + right), &mut crossings);
