@@ -65,6 +65,7 @@ impl Graph {
 
     /// [`Graph::map_linearly`] with another grain, minimum or first tile.
     pub fn map_linearly_with(&mut self, tensor: &Tensor, linear: Linear) -> Result<()> {
+        self.check_tile(TileId::new(linear.first_tile))?;
         self.map_ranges(tensor, linear.cut(self.target, tensor.dtype(), tensor.len()))
     }
 
