@@ -62,6 +62,7 @@ impl Graph {
                 "not one whole mapped variable",
             )
         })?;
+        self.check_not_constant("initialise", id)?;
         let view = Some(tensor.clone());
         self.variables[id.index()].contents = Contents::Values { values: values.clone(), view, constant };
         Ok(())
