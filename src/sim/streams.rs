@@ -130,12 +130,11 @@ impl Connection {
                 Self::new(stream, replicas, Array::zeros(dtype, &[stream.len])?, Some(take))
             }
             End::Circular(0) => Err(stream.error("the buffer has no room for a transfer")),
-            End::Fixed(transfers) | End::Circular(transfers) => Self::new(
-                stream,
-                replicas,
-                Array::zeros(stream.dtype, &[transfers, replicas, stream.len])?,
-                None,
-            ),
+            End::Fixed(transfers) | End::Circular(transfers) => {
+                let buffer = Array::zeros(stream.dtype, &[transfers, replicas, stream.len])
+                    .map_err(|error| stream.error(format!("its buffer is too large: {error}")))?;
+                Self::new(stream, replicas, buffer, None)
+            }
         }
     }
 
