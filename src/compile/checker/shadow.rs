@@ -29,9 +29,14 @@ impl<'a> Shadow<'a> {
     pub fn apply(&mut self, planned: &Move<Address>) -> Checked {
         let (mut carried, run) = (Vec::new(), planned.run as usize);
         self.runs(planned, &mut |this, from, to| {
+            let (from, to) = (shifted(planned.from, from), shifted(planned.to, to));
+            // The symbols might still come out right, but the engine relies on the two sides being apart.
+            if from.tile == to.tile && from.offset.abs_diff(to.offset) < planned.run {
+                return Err(format!("a move on {} overlaps its own source", to.tile));
+            }
             carried.clear();
-            carried.extend_from_slice(this.bytes(shifted(planned.from, from), run)?);
-            this.bytes(shifted(planned.to, to), run)?.copy_from_slice(&carried);
+            carried.extend_from_slice(this.bytes(from, run)?);
+            this.bytes(to, run)?.copy_from_slice(&carried);
             Ok(())
         })
     }

@@ -59,3 +59,16 @@ fn refuses_an_overlapping_copy_that_is_not_staged() {
 fn refuses_a_variable_declared_dead_too_early() {
     assert!(refuses(|image| image.code.steps[2].born = image.code.steps[1].born.clone()));
 }
+
+#[test]
+fn refuses_a_move_onto_itself_even_though_no_value_changes() -> Result<(), Error> {
+    let mut graph = Graph::new(Target::mk2().with_tiles(1)?);
+    let a = graph.add_spread("a", DType::F32, &[4])?;
+    let mut programs = [Program::new()];
+    programs[0].copy(&a, &a)?;
+    let mut image = Arc::into_inner(compile(&graph, &programs)?.0).unwrap();
+    image.code.moves[0].to = image.code.moves[0].from;
+    image.code.tasks[0].scatter = Default::default();
+    assert!(matches!(super::check(&graph, &programs, &image), Err(Error::BadPlan { .. })));
+    Ok(())
+}
