@@ -140,7 +140,17 @@ pub(crate) struct Run {
 
 /// Several programs with control flow, run in any order.
 pub(super) fn whole_programs() -> impl Strategy<Value = Case> {
-    cases(vec(variable(), 1..9), vec(vec(step(1), 0..4), 0..4), vec(vec(step(2), 0..9), 1..4))
+    let programs = |variables, view: BoxedStrategy<View>| {
+        cases(variables, vec(vec(step(1, &view), 0..4), 0..4), vec(vec(step(2, &view), 0..9), 1..4))
+    };
+    // Liveness only has work to do where variables are overwritten whole, so half of the cases do nothing else.
+    let whole = (0..8u8).prop_map(|variable| View { variable, ops: Vec::new() });
+    let role = select(&[Role::Temporary, Role::Plain][..]);
+    let unpinned = (variable(), role).prop_map(|(variable, role)| Variable { role, ..variable });
+    prop_oneof![
+        programs(vec(variable().boxed(), 1..9), view()),
+        programs(vec(unpinned.boxed(), 1..9), whole.boxed())
+    ]
 }
 
 /// A few steps crowded onto one or two variables, so that their views often meet or nearly do.
@@ -232,7 +242,8 @@ fn vertices(view: BoxedStrategy<View>) -> impl Strategy<Value = Vertices> {
         .prop_map(|(fields, parts, tile, tile_step)| Vertices { fields, parts, tile, tile_step })
 }
 
-fn step(depth: usize) -> BoxedStrategy<Step> {
+fn step(depth: usize, views: &BoxedStrategy<View>) -> BoxedStrategy<Step> {
+    let view = || views.clone();
     let leaf = prop_oneof![
         24 => view().prop_map(Step::Send),
         12 => view().prop_map(Step::Load),
@@ -247,7 +258,7 @@ fn step(depth: usize) -> BoxedStrategy<Step> {
     if depth == 0 {
         return leaf.boxed();
     }
-    let inner = step(depth - 1);
+    let inner = step(depth - 1, views);
     let body = || vec(inner.clone(), 0..4);
     prop_oneof![
         9 => leaf,

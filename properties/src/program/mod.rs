@@ -55,6 +55,10 @@ impl Property for Programs {
         }
     }
 
+    fn default_cases(&self) -> u64 {
+        1200
+    }
+
     fn validate(&self, case: &Case) -> Result<(), String> {
         if case.tiles == 0 || case.replicas == 0 || case.variables.is_empty() || case.programs.is_empty() {
             return Err("it needs a tile, a replica, a variable and a program".into());
