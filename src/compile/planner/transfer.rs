@@ -34,14 +34,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn all_to_all(&mut self, from: &Tensor, to: &Tensor, stride: usize) -> Result<usize> {
-        let members = to.shape().first().copied().unwrap_or(0);
-        if members * stride == 0 || self.graph.replicas() % (members * stride) != 0 {
-            let cause = format!(
-                "groups of {members}, {stride} apart, do not divide {} replicas",
-                self.graph.replicas()
-            );
-            return Err(Error::invalid("collective", cause));
-        }
+        let members = to.shape()[0];
         self.graph.check_writable("collective", to)?;
         let (send, receive) = (self.download(from)?, self.transfer(to.regions(), to.dtype().size(), true));
         let crossing = send.transfer.bytes / members * (members - 1);
