@@ -113,7 +113,7 @@ fn streams_used(code: &Code, entry: Span) -> BTreeSet<usize> {
             match *op {
                 Op::Step(step) => match code.steps[step].action {
                     Action::StreamIn { stream, .. } | Action::StreamOut { stream, .. } => {
-                        drop(streams.insert(stream))
+                        streams.insert(stream);
                     }
                     _ => {}
                 },
