@@ -86,7 +86,8 @@ fn apart_in_columns(cluster: &[Use]) -> bool {
 
 fn sweep(mut runs: Vec<(i64, i64, &Use)>) -> Option<Clash> {
     runs.sort_by_key(|&(start, ..)| start);
-    let (mut written, mut read): (Option<(i64, &Use)>, Option<(i64, &Use)>) = (None, None);
+    let mut written: Option<(i64, &Use)> = None;
+    let mut read: Option<(i64, &Use)> = None;
     for (start, end, used) in runs {
         if let Some((_, writer)) = written.filter(|&(until, _)| start < until) {
             return Some(clash(start, writer, used));
