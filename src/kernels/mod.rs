@@ -27,6 +27,7 @@ pub use elementwise::{
 pub use gemm::{Gemm, add_matmul_left, add_matmul_right, gemm, matmul};
 pub use loss::{Loss, LossOutputs, MASKED_LABEL, loss};
 pub use normalise::{add_image_input, normalise_image};
+pub(crate) use operands::broadcast_shapes;
 pub use random::{
     Distribution, Randomness, add_generator_state, dropout, load_generators, random, save_generators,
     seed_generators,

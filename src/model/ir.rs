@@ -1,0 +1,424 @@
+//! The model: a list of tensors, and a list of ops between them.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::{Anchor, OpKind, Operator, Origin, TensorId, TensorInfo, TensorType, Traits};
+use crate::error::{Error, Result, check_limit};
+use crate::numeric::{Array, DType};
+
+const MAX_TENSORS: usize = 1 << 24;
+
+/// An op of a [`Model`]. It stays valid in the model's clones and plans.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OpId {
+    model: u32,
+    index: u32,
+}
+
+impl OpId {
+    /// The number of ops that were added before it.
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+}
+
+impl fmt::Debug for OpId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "op{}", self.index)
+    }
+}
+
+/// How often an op runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Phase {
+    /// For every micro-batch.
+    #[default]
+    MicroBatch,
+    /// After all micro-batches of a batch. Only gradient accumulation puts ops here.
+    Update,
+}
+
+/// One use of an operator.
+#[derive(Clone, Debug)]
+pub struct Op {
+    pub(super) id: OpId,
+    pub(super) kind: OpKind,
+    pub(super) name: Option<Arc<str>>,
+    pub(super) inputs: Vec<TensorId>,
+    pub(super) outputs: Vec<TensorId>,
+    pub(super) phase: Phase,
+    /// Passes leave a removed op in the list, so that every id keeps its meaning.
+    pub(super) removed: bool,
+    /// The input whose memory the output takes over.
+    pub(super) in_place: Option<usize>,
+}
+
+impl Op {
+    /// Its handle.
+    pub fn id(&self) -> OpId {
+        self.id
+    }
+
+    /// What it does, with its attributes.
+    pub fn kind(&self) -> &OpKind {
+        &self.kind
+    }
+
+    /// The name of the [node](Model::named) that it belongs to.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// The tensors that it reads.
+    pub fn inputs(&self) -> &[TensorId] {
+        &self.inputs
+    }
+
+    /// The tensors that it makes.
+    pub fn outputs(&self) -> &[TensorId] {
+        &self.outputs
+    }
+
+    pub(super) fn operator(&self) -> &dyn Operator {
+        self.kind.operator()
+    }
+
+    pub(super) fn traits(&self) -> Traits {
+        self.operator().traits()
+    }
+
+    /// The weights and state that it changes.
+    pub(super) fn modified(&self) -> impl Iterator<Item = TensorId> {
+        self.traits().modifies.iter().map(|&slot| self.inputs[slot])
+    }
+
+    /// How messages speak of it.
+    pub(super) fn describe(&self) -> String {
+        match &self.name {
+            Some(name) => format!("{} in node '{}'", self.operator().name(), name.escape_debug()),
+            None => format!("{} ({:?})", self.operator().name(), self.id),
+        }
+    }
+}
+
+/// A computation on whole tensors, and its builder.
+///
+/// Each method that adds an op checks the types and shapes at once. Axes count from 0. The
+/// [module's page](super) has a whole example.
+#[derive(Clone)]
+pub struct Model {
+    id: u32,
+    pub(super) tensors: Vec<TensorInfo>,
+    pub(super) ops: Vec<Op>,
+    pub(super) anchors: Vec<(TensorId, Anchor)>,
+    anchored: HashMap<TensorId, Anchor>,
+    pub(super) constraints: Vec<(OpId, OpId)>,
+    /// The names of inputs and weights, by which checkpoints and users tell them apart.
+    source_names: HashSet<String>,
+    /// The name and the phase of the ops that are added next.
+    pub(super) node: Option<Arc<str>>,
+    pub(super) phase: Phase,
+    /// Micro-batches per batch, once the model is trained.
+    pub(super) accumulation: Option<usize>,
+    /// The state that random ops take their seeds from.
+    pub(super) seed: Option<TensorId>,
+    pub(super) random_ops: u32,
+}
+
+impl Default for Model {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Building.
+impl Model {
+    /// A model without tensors. It can hold 2^24 of them.
+    pub fn new() -> Self {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            tensors: Vec::new(),
+            ops: Vec::new(),
+            anchors: Vec::new(),
+            anchored: HashMap::new(),
+            constraints: Vec::new(),
+            source_names: HashSet::new(),
+            node: None,
+            phase: Phase::default(),
+            accumulation: None,
+            seed: None,
+            random_ops: 0,
+        }
+    }
+
+    /// A tensor that the host gives for each micro-batch and each replica. No two inputs or weights may
+    /// share a name.
+    pub fn input(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<TensorId> {
+        self.add_source(name, TensorType::new(dtype, shape), Origin::Input)
+    }
+
+    /// An input that is the same on all replicas.
+    pub fn broadcast_input(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<TensorId> {
+        self.add_source(name, TensorType::new(dtype, shape), Origin::BroadcastInput)
+    }
+
+    /// A tensor that stays on the device, and that [`Model::train`] and the host can change. It is never
+    /// folded.
+    pub fn weight(&mut self, name: &str, values: &Array) -> Result<TensorId> {
+        self.add_source(name, TensorType::of(values), Origin::Weight(values.clone()))
+    }
+
+    /// A tensor that never changes.
+    pub fn constant(&mut self, values: &Array) -> Result<TensorId> {
+        self.add_tensor(TensorType::of(values), Origin::Constant(values.clone()), true)
+    }
+
+    /// A constant of rank 0.
+    pub fn scalar(&mut self, dtype: DType, value: f64) -> Result<TensorId> {
+        self.constant(&Array::from_f64(dtype, &[], &[value])?)
+    }
+
+    /// A constant with one value throughout, which is stored once.
+    pub fn full(&mut self, dtype: DType, shape: &[usize], value: f64) -> Result<TensorId> {
+        let scalar = self.scalar(dtype, value)?;
+        self.stretched(scalar, shape)
+    }
+
+    /// Adds an op, and gives its outputs. This takes the kind of any [`Op`], so it can copy ops from one model
+    /// to another.
+    pub fn add_op(&mut self, kind: impl Into<OpKind>, inputs: &[TensorId]) -> Result<Vec<TensorId>> {
+        let id = OpId { model: self.id, index: self.ops.len() as u32 };
+        let mut op = Op {
+            id,
+            kind: kind.into(),
+            name: self.node.clone(),
+            inputs: inputs.to_vec(),
+            outputs: Vec::new(),
+            phase: self.phase,
+            removed: false,
+            in_place: None,
+        };
+        let types = self.infer(&op)?;
+        check_limit((self.tensors.len() + types.len()) as u128, MAX_TENSORS, tensor_count)?;
+        if let Some(other) = op.modified().find(|&tensor| !self.info(tensor).is_stored()) {
+            let cause = format!("it changes '{}', which is not a weight", self.info(other).label());
+            return Err(Error::invalid(op.describe(), cause));
+        }
+        let fixed = op.traits().pure && inputs.iter().all(|&input| self.info(input).fixed);
+        for ty in types {
+            op.outputs.push(self.add_tensor(ty, Origin::Op(id), fixed)?);
+        }
+        let outputs = op.outputs.clone();
+        self.ops.push(op);
+        Ok(outputs)
+    }
+
+    /// Adds an op of the caller's own, and gives its outputs.
+    pub fn custom(&mut self, operator: impl Operator, inputs: &[TensorId]) -> Result<Vec<TensorId>> {
+        self.add_op(OpKind::Custom(Arc::new(operator)), inputs)
+    }
+
+    /// Runs `build`, and counts the ops that it adds as the node `name`. Errors and profiles show that name.
+    /// Within another node, the two names are joined by `/`.
+    pub fn named<T>(&mut self, name: &str, build: impl FnOnce(&mut Self) -> T) -> T {
+        let name = self.node.as_ref().map_or_else(|| name.into(), |outer| format!("{outer}/{name}").into());
+        let outer = self.node.replace(name);
+        let result = build(self);
+        self.node = outer;
+        result
+    }
+
+    /// Names a tensor, for the text form and for messages. Inputs and weights keep their names.
+    pub fn set_name(&mut self, tensor: TensorId, name: &str) -> Result<()> {
+        let info = self.tensor(tensor)?;
+        if info.is_input() || info.is_stored() {
+            let what = format!("tensor '{}'", info.label());
+            return Err(Error::invalid(what, "an input or a weight cannot be renamed"));
+        }
+        self.tensors[tensor.index()].name = Some(name.into());
+        Ok(())
+    }
+
+    /// Has each step return the tensor to the host. Any tensor can be anchored, in one way.
+    pub fn anchor(&mut self, tensor: TensorId, anchor: Anchor) -> Result<()> {
+        let info = self.tensor(tensor)?;
+        let refuse = |cause: String| Err(Error::invalid(format!("anchor '{}'", info.label()), cause));
+        match (self.anchored.get(&tensor), anchor) {
+            (Some(&earlier), _) if earlier == anchor => return Ok(()),
+            (Some(earlier), _) => return refuse(format!("it is already anchored as {earlier:?}")),
+            (_, Anchor::EveryN(0)) => return refuse("EveryN takes a positive number".into()),
+            (_, Anchor::Sum) if info.dtype() == DType::Bool => return refuse("bool has no sum".into()),
+            _ => {}
+        }
+        self.anchored.insert(tensor, anchor);
+        self.anchors.push((tensor, anchor));
+        Ok(())
+    }
+
+    /// Makes one op run before another. Neither is then folded or simplified away.
+    pub fn order(&mut self, first: OpId, then: OpId) -> Result<()> {
+        self.op(first)?;
+        self.op(then)?;
+        self.constraints.push((first, then));
+        Ok(())
+    }
+}
+
+/// Inspecting.
+impl Model {
+    /// The ops, each after those that make its inputs.
+    pub fn ops(&self) -> impl DoubleEndedIterator<Item = &Op> {
+        self.ops.iter().filter(|op| !op.removed)
+    }
+
+    /// One op.
+    pub fn op(&self, op: OpId) -> Result<&Op> {
+        self.ops.get(op.index()).filter(|_| op.model == self.id).ok_or_else(|| foreign(op))
+    }
+
+    /// The op that makes a tensor.
+    pub fn producer(&self, tensor: TensorId) -> Result<&Op> {
+        let info = self.tensor(tensor)?;
+        let source = || Error::invalid(format!("tensor '{}'", info.label()), "no op makes it");
+        self.op(info.producer().ok_or_else(source)?)
+    }
+
+    /// The tensors, in the order in which they were added.
+    pub fn tensors(&self) -> &[TensorInfo] {
+        &self.tensors
+    }
+
+    /// One tensor.
+    pub fn tensor(&self, tensor: TensorId) -> Result<&TensorInfo> {
+        self.tensors.get(tensor.index()).filter(|info| info.id == tensor).ok_or_else(|| foreign(tensor))
+    }
+
+    /// A tensor's shape.
+    pub fn shape(&self, tensor: TensorId) -> Result<&[usize]> {
+        self.tensor(tensor).map(TensorInfo::shape)
+    }
+
+    /// A tensor's element type.
+    pub fn dtype(&self, tensor: TensorId) -> Result<DType> {
+        self.tensor(tensor).map(TensorInfo::dtype)
+    }
+
+    /// The anchors, in the order in which they were set.
+    pub fn anchors(&self) -> &[(TensorId, Anchor)] {
+        &self.anchors
+    }
+}
+
+impl Model {
+    /// A tensor that is known to be the model's own.
+    pub(super) fn info(&self, tensor: TensorId) -> &TensorInfo {
+        &self.tensors[tensor.index()]
+    }
+
+    pub(super) fn ty(&self, tensor: TensorId) -> Result<TensorType> {
+        self.tensor(tensor).map(|info| info.ty.clone())
+    }
+
+    pub(super) fn types(&self, tensors: &[TensorId]) -> Vec<&TensorType> {
+        tensors.iter().map(|&tensor| &self.info(tensor).ty).collect()
+    }
+
+    /// Adds an op that has one output.
+    pub(super) fn apply(&mut self, kind: impl Into<OpKind>, inputs: &[TensorId]) -> Result<TensorId> {
+        Ok(self.add_op(kind, inputs)?[0])
+    }
+
+    pub(super) fn add_state(
+        &mut self,
+        name: String,
+        ty: TensorType,
+        like: Option<TensorId>,
+    ) -> Result<TensorId> {
+        let state = self.add_tensor(ty, Origin::State, false)?;
+        let info = &mut self.tensors[state.index()];
+        (info.name, info.like) = (Some(name), like);
+        Ok(state)
+    }
+
+    /// Gives an op another kind, with the same outputs and further ones after them, and returns them all.
+    pub(super) fn extend_op(&mut self, id: OpId, kind: impl Into<OpKind>) -> Result<Vec<TensorId>> {
+        let mut op = Op { kind: kind.into(), ..self.ops[id.index()].clone() };
+        let fixed = self.info(op.outputs[0]).fixed;
+        for ty in self.infer(&op)?.split_off(op.outputs.len()) {
+            op.outputs.push(self.add_tensor(ty, Origin::Op(id), fixed)?);
+        }
+        self.ops[id.index()] = op;
+        Ok(self.ops[id.index()].outputs.clone())
+    }
+
+    /// The types of an op's outputs, by its shape rule.
+    pub(super) fn infer(&self, op: &Op) -> Result<Vec<TensorType>> {
+        op.inputs.iter().try_for_each(|&input| self.tensor(input).map(drop))?;
+        let inputs = self.types(&op.inputs);
+        let checked = op.operator().infer(&inputs).and_then(|outputs| {
+            outputs.iter().try_for_each(TensorType::check_size)?;
+            Ok(outputs)
+        });
+        checked.map_err(|error| within(error, &format!("{} of {}", op.describe(), list(&inputs))))
+    }
+
+    /// A shape error of a builder method that adds several ops.
+    pub(super) fn refuse(&self, method: &str, inputs: &[TensorId], cause: impl Into<String>) -> Error {
+        let node = self.node.as_ref().map(|name| format!(" in node '{}'", name.escape_debug()));
+        Error::shape(format!("{method}{} of {}", node.unwrap_or_default(), list(&self.types(inputs))), cause)
+    }
+
+    fn add_source(&mut self, name: &str, ty: TensorType, origin: Origin) -> Result<TensorId> {
+        let what = format!("tensor '{}'", name.escape_debug());
+        ty.check_size().map_err(|error| within(error, &what))?;
+        if self.source_names.contains(name) {
+            return Err(Error::invalid(what, "another input or weight has that name"));
+        }
+        let tensor = self.add_tensor(ty, origin, false)?;
+        self.source_names.insert(name.into());
+        self.tensors[tensor.index()].name = Some(name.into());
+        Ok(tensor)
+    }
+
+    fn add_tensor(&mut self, ty: TensorType, origin: Origin, fixed: bool) -> Result<TensorId> {
+        check_limit(self.tensors.len() as u128 + 1, MAX_TENSORS, tensor_count)?;
+        let id = TensorId { model: self.id, index: self.tensors.len() as u32 };
+        self.tensors.push(TensorInfo { id, name: None, ty, origin, fixed, evaluated: None, like: None });
+        Ok(id)
+    }
+}
+
+fn tensor_count() -> String {
+    "the number of tensors in the model".into()
+}
+
+fn foreign(handle: impl fmt::Debug) -> Error {
+    Error::invalid(format!("{handle:?}"), "it belongs to another model")
+}
+
+fn list(types: &[&TensorType]) -> String {
+    const SHOWN: usize = 8;
+    let shown: Vec<_> = types.iter().take(SHOWN).map(|ty| format!("{ty:?}")).collect();
+    match types.len() {
+        0 => "nothing".into(),
+        count if count > SHOWN => format!("{} and {} more", shown.join(", "), count - SHOWN),
+        _ => shown.join(", "),
+    }
+}
+
+/// Puts the op or tensor that an error arose in before its message.
+pub(super) fn within(mut error: Error, context: &str) -> Error {
+    if let Error::Shape { what, .. }
+    | Error::Type { what, .. }
+    | Error::Invalid { what, .. }
+    | Error::Unsupported { what, .. }
+    | Error::TooLarge { what, .. } = &mut error
+    {
+        *what = if what.is_empty() { context.into() } else { format!("{context}: {what}") };
+    }
+    error
+}

@@ -1,0 +1,178 @@
+//! The trait that every op implements, ours and the user's alike.
+
+use std::any::Any;
+use std::fmt;
+
+use super::{Backward, Model, TensorId, TensorType};
+use crate::error::{Error, Result};
+use crate::graph::{Graph, Program, Tensor};
+use crate::kernels;
+use crate::numeric::DType;
+
+/// Everything about one kind of op. The value that implements it holds the attributes.
+///
+/// Only [`infer`](Self::infer) and [`lower`](Self::lower) are required; `docs/models.md` has an example. The
+/// model puts the op's name and its inputs' types before the message of any error.
+pub trait Operator: Any + fmt::Debug + Send + Sync {
+    /// The shape rule: the types of the outputs, or why these inputs are refused.
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>>;
+
+    /// Adds the op's work to the device's graph and program, and gives the outputs. It must not write its
+    /// inputs. Unless the op is a [view](Traits::view), an output that shares memory with an input is copied.
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
+
+    /// Adds the ops that give the gradient of each input; `None` stands for zeros, or for one not wanted.
+    fn gradient(&self, _model: &mut Model, _op: &Backward) -> Result<Vec<Option<TensorId>>> {
+        Err(Error::unsupported("", "it has no gradient"))
+    }
+
+    /// What the passes may assume. By default, nothing.
+    fn traits(&self) -> Traits {
+        Traits::default()
+    }
+
+    /// Creates an input in the layout that suits the op, or leaves the choice to the compiler. It is asked
+    /// for the model's inputs, weights and constants, and must return a view of one whole new variable.
+    fn create_input(
+        &self,
+        _device: &mut Lowering,
+        _name: &str,
+        _inputs: &[&TensorType],
+        _slot: usize,
+    ) -> Result<Option<Tensor>> {
+        Ok(None)
+    }
+
+    /// For a view that only rearranges its one input: the input, as a view of the output. Layouts reach
+    /// weights through such views.
+    fn invert(&self, _output: &Tensor, _input: &TensorType) -> Option<Result<Tensor>> {
+        None
+    }
+
+    /// Two ops of one Rust type may share code when their tensors' types and these keys are equal. `None`
+    /// shares with no op. The default is the `Debug` form of a [pure](Traits::pure) op, and otherwise `None`.
+    fn equivalence(&self) -> Option<String> {
+        self.traits().pure.then(|| format!("{self:?}"))
+    }
+
+    /// The name in the text form and in messages. The default is the first word of the `Debug` form.
+    fn name(&self) -> String {
+        format!("{self:?}").chars().take_while(|&c| c.is_alphanumeric() || c == '_').collect()
+    }
+
+    /// The attributes in the text form. The default is the fields of the `Debug` form.
+    fn attributes(&self) -> String {
+        let debug = format!("{self:?}");
+        let fields = debug.split_once(" { ").and_then(|(_, fields)| fields.strip_suffix(" }"));
+        fields.unwrap_or_default().into()
+    }
+}
+
+/// How an op's outputs compare between replicas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum AcrossReplicas {
+    LikeInputs,
+    Equal,
+    Differing,
+}
+
+/// What the passes may assume about an op.
+///
+/// The default is an op that may draw from the workers' generators, has an outlining value of 0.1, and gives
+/// replicas equal outputs if their inputs and generators are equal.
+#[derive(Clone, Copy, Debug)]
+pub struct Traits {
+    pub(super) pure: bool,
+    pub(super) draws: bool,
+    pub(super) view: bool,
+    pub(super) value: f32,
+    pub(super) replicas: AcrossReplicas,
+    /// The inputs that it changes. Its one output is the first of them, afterwards.
+    pub(super) modifies: &'static [usize],
+    /// The inputs that its lowering can overwrite with an output of the same type.
+    pub(super) overwrites: &'static [usize],
+}
+
+impl Default for Traits {
+    fn default() -> Self {
+        Self {
+            pure: false,
+            draws: true,
+            view: false,
+            value: 0.1,
+            replicas: AcrossReplicas::LikeInputs,
+            modifies: &[],
+            overwrites: &[],
+        }
+    }
+}
+
+impl Traits {
+    /// An op whose outputs follow from its inputs and attributes alone, so that it can be folded.
+    pub fn pure() -> Self {
+        Self { pure: true, draws: false, ..Self::default() }
+    }
+
+    /// A pure op whose outputs are views of its inputs.
+    pub fn view() -> Self {
+        Self { view: true, ..Self::pure() }
+    }
+
+    /// Sets the outlining value: an estimate of the code size, on a scale where an elementwise op is 0.1 and a
+    /// convolution 1000.
+    #[must_use]
+    pub fn value(self, value: f32) -> Self {
+        Self { value, ..self }
+    }
+
+    /// Declares that replicas may get different outputs from equal inputs, as when the op reads the replica's
+    /// index. Such an op is never folded.
+    #[must_use]
+    pub fn differs_between_replicas(self) -> Self {
+        Self { pure: false, replicas: AcrossReplicas::Differing, ..self }
+    }
+
+    pub(super) fn overwriting(overwrites: &'static [usize]) -> Self {
+        Self { overwrites, ..Self::pure() }
+    }
+
+    pub(super) fn modifying(modifies: &'static [usize]) -> Self {
+        Self { draws: false, modifies, ..Self::default() }
+    }
+}
+
+/// What an op is lowered into.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Lowering<'a> {
+    /// The graph, whose scope is the op's name.
+    pub graph: &'a mut Graph,
+    /// The program to add the op's steps to.
+    pub program: &'a mut Program,
+    pub(super) half_partials: DType,
+    /// The input that the op may overwrite with its output.
+    pub(super) in_place: Option<usize>,
+}
+
+impl Lowering<'_> {
+    /// The type of partial sums that the session asks for, in a product of this type.
+    pub fn partials(&self, operands: DType) -> DType {
+        if operands == DType::F16 { self.half_partials } else { DType::F32 }
+    }
+
+    /// A copy in new memory, laid out like the original.
+    pub(super) fn duplicate(&mut self, name: &str, tensor: &Tensor) -> Result<Tensor> {
+        let copy = self.graph.add_like(name, tensor.dtype(), tensor)?;
+        self.program.copy(tensor, &copy)?;
+        Ok(copy)
+    }
+
+    /// The tensor in this type: itself, or a cast.
+    pub(super) fn converted(&mut self, tensor: Tensor, dtype: DType) -> Result<Tensor> {
+        if tensor.dtype() == dtype {
+            Ok(tensor)
+        } else {
+            kernels::cast(self.graph, self.program, &tensor, dtype)
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The primitive ops, with their attributes.
+//!
+//! [`Model`](super::Model) has a method that adds each of them; these types are for reading a model. Each
+//! file here holds all there is to its ops: shape rule, lowering, gradient and builder method.
+
+mod activation;
+mod conv;
+mod elementwise;
+mod gather;
+pub(super) mod loss;
+pub(super) mod lstm;
+mod matmul;
+mod norm;
+pub(super) mod pad;
+mod pool;
+mod reduce;
+mod rules;
+mod view;
+
+use std::sync::Arc;
+
+pub use activation::{ActivationGrad, Softmax, SoftmaxGrad};
+pub use conv::{Conv, ConvDataGrad, ConvWeightGrad, FlipWeights};
+pub use elementwise::{Cast, Duplicate, Select};
+pub use gather::{Gather, GatherGrad};
+pub use loss::{L1, L1Grad, OneHot};
+pub use lstm::Lstm;
+pub use matmul::MatMul;
+pub use norm::{BatchNorm, LayerNorm, LayerNormGrad};
+pub use pool::{AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad};
+pub use reduce::{ArgMax, Reduce};
+pub use view::{Concat, Expand, Identity, Reshape, Slice, SliceGrad, Transpose};
+
+use super::Operator;
+use crate::kernels::{Activation, Binary, Unary};
+
+/// The outlining value of a kernel whose operands are exchanged by a plan: a product or a convolution.
+const PLANNED_KERNEL_VALUE: f32 = 1000.0;
+
+/// The outlining value of a kernel that has to bring whole rows or windows together. It is too small to be
+/// worth a call on its own.
+const ROW_KERNEL_VALUE: f32 = 0.5;
+
+macro_rules! op_kinds {
+    ($($operator:ident),* $(,)?) => {
+        /// What an [`Op`](crate::model::Op) does, with its attributes.
+        #[derive(Clone, Debug)]
+        #[non_exhaustive]
+        pub enum OpKind {
+            $(#[doc = concat!("See [`", stringify!($operator), "`].")] $operator($operator),)*
+            /// An op from [`Model::custom`](crate::model::Model::custom).
+            Custom(Arc<dyn Operator>),
+        }
+
+        impl OpKind {
+            /// The op's rules, and its [name](Operator::name).
+            pub fn operator(&self) -> &dyn Operator {
+                match self {
+                    $(Self::$operator(operator) => operator,)*
+                    Self::Custom(operator) => operator.as_ref(),
+                }
+            }
+        }
+
+        $(impl From<$operator> for OpKind {
+            fn from(operator: $operator) -> Self {
+                Self::$operator(operator)
+            }
+        })*
+    };
+}
+
+op_kinds! {
+    Identity, Reshape, Transpose, Expand, Slice, SliceGrad, Concat,
+    Unary, Binary, Select, Cast, Duplicate,
+    Activation, ActivationGrad, Softmax, SoftmaxGrad,
+    Reduce, ArgMax, MatMul,
+    Conv, FlipWeights, ConvDataGrad, ConvWeightGrad,
+    MaxPool, MaxPoolGrad, AveragePool, AveragePoolGrad,
+    LayerNorm, LayerNormGrad, BatchNorm,
+    Gather, GatherGrad, Lstm,
+    L1, L1Grad, OneHot,
+}

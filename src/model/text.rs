@@ -1,0 +1,81 @@
+//! The text form of a model.
+
+use std::fmt;
+
+use super::{Model, Op, Origin, TensorId};
+
+/// Constants of up to this many elements are written out.
+const SHOWN_ELEMENTS: usize = 8;
+
+impl Model {
+    fn labels(&self, tensors: &[TensorId]) -> String {
+        tensors.iter().map(|&tensor| self.info(tensor).label()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// An op without its types and attributes: `y = Relu(x)`.
+    pub(super) fn brief(&self, op: &Op) -> String {
+        format!("{} = {}({})", self.labels(&op.outputs), op.operator().name(), self.labels(&op.inputs))
+    }
+
+    /// Writes the sources that are used, then the ops in the given order, then the anchors.
+    pub(super) fn write_text(&self, f: &mut fmt::Formatter<'_>, ops: &[&Op]) -> fmt::Result {
+        let mut used = vec![false; self.tensors.len()];
+        let anchored = self.anchors.iter().map(|(tensor, _)| tensor);
+        ops.iter().flat_map(|op| &op.inputs).chain(anchored).for_each(|tensor| used[tensor.index()] = true);
+        for tensor in &self.tensors {
+            let (role, values) = match &tensor.origin {
+                Origin::Input => ("input", None),
+                Origin::BroadcastInput => ("broadcast input", None),
+                Origin::Weight(_) => ("weight", None),
+                Origin::State => ("state", None),
+                Origin::Constant(values) if used[tensor.id.index()] => ("constant", Some(values)),
+                Origin::Constant(_) | Origin::Op(_) => continue,
+            };
+            write!(f, "{role} {}: {:?}", tensor.label(), tensor.ty)?;
+            if let Some(values) = values.filter(|values| values.len() <= SHOWN_ELEMENTS) {
+                let show =
+                    |&x: &f64| if values.dtype().is_float() { (x as f32).to_string() } else { x.to_string() };
+                write!(f, " = {}", values.to_f64().iter().map(show).collect::<Vec<_>>().join(", "))?;
+            }
+            writeln!(f)?;
+        }
+        ops.iter().try_for_each(|op| self.write_op(f, op))?;
+        for &(tensor, anchor) in &self.anchors {
+            writeln!(f, "anchor {}: {anchor:?}", self.info(tensor).label())?;
+        }
+        Ok(())
+    }
+
+    fn write_op(&self, f: &mut fmt::Formatter<'_>, op: &Op) -> fmt::Result {
+        let typed = |&tensor: &TensorId| format!("{}: {:?}", self.info(tensor).label(), self.info(tensor).ty);
+        let outputs: Vec<_> = op.outputs.iter().map(typed).collect();
+        write!(f, "{} = {}({})", outputs.join(", "), op.operator().name(), self.labels(&op.inputs))?;
+        let attributes = op.operator().attributes();
+        if !attributes.is_empty() {
+            write!(f, " {{{attributes}}}")?;
+        }
+        if let Some(slot) = op.in_place {
+            write!(f, " over {}", self.info(op.inputs[slot]).label())?;
+        }
+        if let Some(name) = &op.name {
+            write!(f, "  # {}", name.escape_debug())?;
+        }
+        writeln!(f)
+    }
+}
+
+/// One line for each source, op and anchor.
+impl fmt::Display for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_text(f, &self.ops().collect::<Vec<_>>())
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("tensors", &self.tensors.len())
+            .field("ops", &self.ops().count())
+            .finish_non_exhaustive()
+    }
+}
