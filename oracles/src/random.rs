@@ -28,6 +28,32 @@ impl Generator {
     }
 }
 
+/// A float in `[low, high]` from one output: its top 24 bits count steps from one end to the other.
+pub fn uniform(bits: u64, low: f64, high: f64) -> f64 {
+    let along = (bits >> 40) as f64 / f64::from((1 << 24) - 1);
+    along * high + (1.0 - along) * low
+}
+
+/// A whole number in `low..=high` from one output, read as a fraction of 2^64.
+pub fn uniform_integer(bits: u64, low: i64, high: i64) -> i64 {
+    low + (i128::from(bits) * i128::from(high - low + 1) / (1 << 64)) as i64
+}
+
+/// A nearly standard normal value from one output: the sum of twelve 5-bit fields, centred and scaled.
+pub fn normal(mut bits: u64) -> f64 {
+    let mut sum = 0;
+    for _ in 0..12 {
+        sum += bits % 32;
+        bits /= 32;
+    }
+    (sum as f64 - 186.0) / 32.0
+}
+
+/// Whether one output is a success: its top half, as a fraction, is under the probability to 32 bits.
+pub fn bernoulli(bits: u64, probability: f64) -> bool {
+    ((bits >> 32) as f64) < (probability * 2f64.powi(32)).round()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -46,6 +46,9 @@ macro_rules! register {
 register! {
     bounds => bound::soundness::Soundness,
     views_and_copies => kernels::views::Views,
+    random => kernels::random::Random,
+    rounding_stochastic => kernels::rounding::Neighbours,
+    collective => kernels::collective::Collectives,
     outline_exhaustive => outline::Outlining::Exhaustive,
     outline_fast => outline::Outlining::Fast,
     outline_keep_together => outline::Outlining::KeepTogether,

@@ -7,7 +7,7 @@ use crate::data::{Data, Kind};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Layout {
+pub(crate) enum Layout {
     #[default]
     Linear,
     /// All on the last tile.
@@ -27,13 +27,13 @@ pub(super) enum Layout {
 }
 
 /// A mapped operand, and any elements of its variables that are outside it.
-pub(super) struct Placed {
-    pub(super) tensor: Tensor,
+pub(crate) struct Placed {
+    pub(crate) tensor: Tensor,
     pub(super) gaps: Option<Tensor>,
 }
 
 impl Layout {
-    pub(super) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Linear,
         Self::OneTile,
         Self::Scattered,
@@ -48,7 +48,7 @@ impl Layout {
         Self::ALL[(self as usize + 3) % Self::ALL.len()]
     }
 
-    pub(super) fn place(
+    pub(crate) fn place(
         self,
         graph: &mut Graph,
         name: &str,

@@ -5,7 +5,7 @@ mod layout;
 pub(crate) mod values;
 
 pub(crate) use bench::{Bench, Outputs};
-use layout::Layout;
+pub(crate) use layout::Layout;
 use proptest::option::weighted;
 use proptest::prelude::{Just, Strategy, prop_oneof};
 use proptest::sample::select;
@@ -109,6 +109,11 @@ impl Device {
     /// How this device rounds a result to `float`.
     pub(crate) fn rounding(&self, float: Float) -> Rounding {
         Rounding::new(float, self.stochastic_rounding, self.overflow)
+    }
+
+    /// How it rounds the results that are exempt from stochastic rounding.
+    pub(crate) fn rounding_to_nearest(&self, float: Float) -> Rounding {
+        Rounding::new(float, false, self.overflow)
     }
 
     /// Runs the program that `build` puts on the bench, with poison and the plan checker, and gives its outputs.
