@@ -6,7 +6,7 @@ use super::microkernel::{PANEL, PanelRow, ROWS, accumulate};
 use crate::graph::{Floats, FloatsMut, Worker};
 use crate::kernels::operands::pieces;
 use crate::numeric::DType;
-use crate::target::{MATRIX_UNIT_DEPTH, Target};
+use crate::target::{MATRIX_UNIT_DEPTH, Target, VERTEX_LAUNCH_CYCLES};
 
 // Blocks for the host's caches; they change no result under nearest rounding.
 const BLOCK_ROWS: usize = 24 * ROWS;
@@ -181,16 +181,15 @@ impl Product {
     /// The device's cycles. The matrix unit loads a block of one operand, 16 wide and 32 bytes deep, and streams
     /// the other past it; the codelet holds whichever operand makes that cheaper.
     pub fn cycles(&self, input: DType, target: Target) -> u64 {
-        /// Loading 512 bytes of weights at 16 a cycle, and filling the pipeline.
-        const BLOCK_LOAD_CYCLES: u64 = 32 + 24;
-        /// Setting up the unit and its workers' loops.
-        const SETUP_CYCLES: u64 = 236;
+        /// Loading a block, restarting the workers and filling the pipeline. On the hardware, a vertex with one
+        /// block takes 332 cycles besides its rows, launch included.
+        const BLOCK_LOAD_CYCLES: u64 = 332 - VERTEX_LAUNCH_CYCLES;
         let depth = 32 / input.size();
         let per_row = (PANEL * depth) as u64 / target.matrix_rate(input, self.partials);
         let streaming = |held: usize, streamed: usize| {
             (held.div_ceil(PANEL) * self.k.div_ceil(depth).max(1)) as u64
                 * (BLOCK_LOAD_CYCLES + streamed as u64 * per_row)
         };
-        SETUP_CYCLES + streaming(self.n, self.m).min(streaming(self.m, self.n))
+        streaming(self.n, self.m).min(streaming(self.m, self.n))
     }
 }
