@@ -33,8 +33,8 @@ impl Codelet for Multiply {
         let (a, b, mut c) = (fields.floats(0)?, fields.floats(1)?, fields.floats_mut(2)?);
         let (scratch, Product { m, k, n, .. }) = (fields.scratch(), self.product);
         for group in 0..self.groups {
-            let mut pack_b = self.product.dense(b, group * k * n);
-            self.product.run((a, group * m * k), &mut pack_b, (&mut c, group * m * n), worker, scratch);
+            let c = (&mut c, group * m * n);
+            self.product.run_dense((a, group * m * k), (b, group * k * n), c, worker, scratch);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod microkernel;
 mod passes;
 mod plan;
 mod product;
+mod thin;
 
 pub(crate) use microkernel::PANEL;
 use plan::{GROUPS, K, M, N, Plan, Problem};

@@ -35,9 +35,14 @@ impl Scaling {
         let Self { alpha, beta } = self;
         if beta != 0.0 {
             let old = out.current().load(start..start + sums.len(), buffer);
+            let sums = &mut *sums;
             worker.simd.dispatch(
                 #[inline(always)]
-                || sums.iter_mut().zip(old).for_each(|(sum, &old)| *sum = beta.mul_add(old, alpha * *sum)),
+                move || {
+                    for (sum, &old) in sums.iter_mut().zip(old) {
+                        *sum = beta.mul_add(old, alpha * *sum);
+                    }
+                },
             );
         } else if alpha != 1.0 {
             sums.iter_mut().for_each(|sum| *sum *= alpha);
@@ -115,7 +120,7 @@ impl Product {
     }
 
     /// A block of A as f32, with the distance between its rows.
-    fn rows_of_a<'b>(
+    pub(super) fn rows_of_a<'b>(
         &self,
         a: Floats<'b>,
         first: usize,
@@ -170,7 +175,6 @@ impl Product {
                 (Some(b), PANEL) => {
                     panel.iter_mut().zip(starts).for_each(|(row, at)| row.copy_from_slice(&b[at..at + PANEL]))
                 }
-                (_, 1) => panel.iter_mut().zip(starts).for_each(|(row, at)| row[0] = b.get(at)),
                 (_, width) => {
                     panel.iter_mut().zip(starts).for_each(|(row, at)| b.read(at, &mut row[..width]))
                 }

@@ -1,0 +1,104 @@
+//! Products with one very short side, for which packing panels would cost more than the arithmetic.
+//!
+//! Each sum is still one chain of fused multiply-adds in the order of k, so the bits are those of the general path.
+
+use super::Product;
+use crate::graph::{Floats, FloatsMut, Worker};
+use crate::kernels::lanes::CHUNK;
+use crate::kernels::operands::pieces;
+use crate::numeric::DType;
+
+/// Independent sums enough to hide the latency of a fused multiply-add.
+const CHAINS: usize = 10;
+
+impl Product {
+    /// [`Product::run`] for a row-major B that starts at an offset in its field.
+    pub fn run_dense(
+        &self,
+        a: (Floats, usize),
+        b: (Floats, usize),
+        out: (&mut FloatsMut, usize),
+        worker: &mut Worker,
+        scratch: &mut [f32],
+    ) {
+        let plain = self.partials == DType::F32 && !self.resumes;
+        if plain && self.n == 1 {
+            self.by_column(a, b, out, worker, scratch);
+        } else if plain && (self.m == 1 || self.k <= 2) {
+            self.by_rows(a, b, out, worker, scratch);
+        } else {
+            self.run(a, &mut self.dense(b.0, b.1), out, worker, scratch);
+        }
+    }
+
+    /// B is one column: a few rows of A at a time are dotted with it.
+    fn by_column(
+        &self,
+        (a, a_start): (Floats, usize),
+        (b, b_start): (Floats, usize),
+        (out, out_start): (&mut FloatsMut, usize),
+        worker: &mut Worker,
+        scratch: &mut [f32],
+    ) {
+        let (b_buffer, a_buffer) = scratch.split_at_mut(CHUNK);
+        for rows in pieces(self.m, CHAINS) {
+            let mut sums = [0.0; CHAINS];
+            for depths in pieces(self.k, CHUNK) {
+                let column = b.load(b_start + depths.start..b_start + depths.end, b_buffer);
+                let first = a_start + rows.start * self.k + depths.start;
+                let (block, stride) = self.rows_of_a(a, first, rows.len(), depths.len(), a_buffer);
+                sums = worker.simd.dispatch(
+                    #[inline(always)]
+                    || {
+                        // Spare chains repeat the last row, and are not stored.
+                        let row = |chain: usize| &block[chain.min(rows.len() - 1) * stride..][..column.len()];
+                        let (mut a_rows, mut sums) = ([column; CHAINS], sums);
+                        (0..CHAINS).for_each(|chain| a_rows[chain] = row(chain));
+                        for (k, &b) in column.iter().enumerate() {
+                            for (sum, a_row) in sums.iter_mut().zip(a_rows) {
+                                *sum = a_row[k].mul_add(b, *sum);
+                            }
+                        }
+                        sums
+                    },
+                );
+            }
+            self.scaling.store(&mut sums[..rows.len()], out, out_start + rows.start, worker, a_buffer);
+        }
+    }
+
+    /// Each row of the result is a sum of multiples of B's rows.
+    fn by_rows(
+        &self,
+        (a, a_start): (Floats, usize),
+        (b, b_start): (Floats, usize),
+        (out, out_start): (&mut FloatsMut, usize),
+        worker: &mut Worker,
+        scratch: &mut [f32],
+    ) {
+        let (line, buffer) = scratch.split_at_mut(CHUNK);
+        for row in 0..self.m {
+            for columns in pieces(self.n, CHUNK) {
+                let sums = &mut line[..columns.len()];
+                sums.fill(0.0);
+                for k in 0..self.k {
+                    let (factor, first) =
+                        (a.get(a_start + row * self.k + k), b_start + k * self.n + columns.start);
+                    let terms = b.load(first..first + sums.len(), buffer);
+                    worker.simd.dispatch(
+                        #[inline(always)]
+                        || add_multiple(sums, factor, terms),
+                    );
+                }
+                self.scaling.store(sums, out, out_start + row * self.n + columns.start, worker, buffer);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn add_multiple(sums: &mut [f32], factor: f32, terms: &[f32]) {
+    for (sum, &term) in sums.iter_mut().zip(terms) {
+        *sum = factor.mul_add(term, *sum);
+    }
+}
