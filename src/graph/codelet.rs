@@ -3,7 +3,7 @@
 use half::f16;
 
 use super::Fields;
-use crate::numeric::{DType, Generator, Overflow, Rounding, narrow};
+use crate::numeric::{DType, Generator, Overflow, Rounding, Simd, narrow};
 use crate::target::{Target, TileId};
 
 /// How a vertex uses a field.
@@ -128,7 +128,7 @@ pub struct Worker {
     /// Set when a finite value was too large for f16.
     pub(crate) overflowed: bool,
     /// The host's vector unit: `worker.simd.dispatch(#[inline(always)] || ...)` compiles a loop for it.
-    pub(crate) simd: pulp::Arch,
+    pub(crate) simd: Simd,
 }
 
 impl Worker {

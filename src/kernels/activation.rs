@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lanes::specialised;
+use crate::numeric::Simd;
 use crate::numeric::math::{clamp, erf, exp, max, sigmoid, tanh};
 
 /// An activation function. Each is computed in f32 by the formula given, where exp is within 2u of the true
@@ -163,7 +164,7 @@ impl Activation {
     }
 
     /// Replaces each value by its activation.
-    pub(super) fn apply(self, simd: pulp::Arch, values: &mut [f32]) {
+    pub(super) fn apply(self, simd: Simd, values: &mut [f32]) {
         simd.dispatch(
             #[inline(always)]
             move || {
@@ -178,7 +179,7 @@ impl Activation {
     }
 
     /// Multiplies each gradient by the derivative at the matching input.
-    pub(super) fn chain(self, simd: pulp::Arch, inputs: &[f32], gradients: &mut [f32]) {
+    pub(super) fn chain(self, simd: Simd, inputs: &[f32], gradients: &mut [f32]) {
         simd.dispatch(
             #[inline(always)]
             move || {
@@ -193,7 +194,7 @@ impl Activation {
     }
 
     /// Multiplies each gradient by the derivative where the activation has the matching value.
-    pub(super) fn chain_from_outputs(self, simd: pulp::Arch, outputs: &[f32], gradients: &mut [f32]) {
+    pub(super) fn chain_from_outputs(self, simd: Simd, outputs: &[f32], gradients: &mut [f32]) {
         simd.dispatch(
             #[inline(always)]
             move || {

@@ -10,7 +10,7 @@ use super::operands::{RowSplit, check_float, check_operand, scaled};
 use super::{Binary, Reduction, Unary, binary, binary_in_place, cast, reduce, unary, unary_in_place};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, SCRATCH_FLOATS, Tensor, Worker};
-use crate::numeric::{DType, math};
+use crate::numeric::{DType, Simd, math};
 use crate::target::Target;
 
 /// `e / sum(e)` for `e = exp(x - max(x))`.
@@ -131,7 +131,7 @@ impl Kind {
 
     /// Replaces one row `x` by its result. For a gradient, `x` is the saved output and `other` the gradient
     /// there; otherwise `other` is only room, of the same length. Either way it is overwritten.
-    pub(super) fn of_row(self, simd: pulp::Arch, x: &mut [f32], other: &mut [f32]) {
+    pub(super) fn of_row(self, simd: Simd, x: &mut [f32], other: &mut [f32]) {
         #[inline(always)]
         fn update(x: &mut [f32], other: &[f32], formula: impl Fn(f32, f32) -> f32) {
             for (x, &other) in x.iter_mut().zip(other) {

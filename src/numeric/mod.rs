@@ -5,6 +5,7 @@ mod dtype;
 mod generator;
 pub(crate) mod math;
 mod rounding;
+mod simd;
 
 pub use array::Array;
 pub(crate) use array::element_count;
@@ -13,3 +14,4 @@ pub use dtype::{DType, Element};
 pub use generator::Generator;
 pub(crate) use rounding::narrow;
 pub use rounding::{Overflow, Rounding};
+pub(crate) use simd::Simd;

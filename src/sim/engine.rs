@@ -9,7 +9,7 @@ use super::{EngineOptions, Profile, Sink, Source};
 use crate::compile::{Action, Executable};
 use crate::error::{Error, Result, check_limit};
 use crate::graph::check_array;
-use crate::numeric::Array;
+use crate::numeric::{Array, Simd};
 
 const MAX_THREADS: usize = 1024;
 
@@ -42,7 +42,7 @@ impl Engine {
             .then(|| rayon::ThreadPoolBuilder::new().num_threads(options.threads).build())
             .transpose()
             .map_err(|cause| Error::invalid(format!("{} threads", options.threads), cause.to_string()))?;
-        let simd = if options.portable { pulp::Arch::Scalar } else { pulp::Arch::new() };
+        let simd = Simd::new(options.portable);
         let machine = Machine { image: image.clone(), options, simd, pool };
         Ok(Self {
             replicas: (0..image.replicas)

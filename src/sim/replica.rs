@@ -8,7 +8,7 @@ use super::{EngineOptions, traps};
 use crate::compile::{Image, Span, Step};
 use crate::error::{Error, Result};
 use crate::graph::{Fields, SCRATCH_FLOATS, Worker};
-use crate::numeric::Generator;
+use crate::numeric::{Generator, Simd};
 use crate::target::{TileId, WORKERS};
 
 /// Below this many host cycles, waking other threads costs more than it saves.
@@ -22,7 +22,7 @@ thread_local! {
 pub(super) struct Machine {
     pub image: Arc<Image>,
     pub options: EngineOptions,
-    pub simd: pulp::Arch,
+    pub simd: Simd,
     pub pool: Option<rayon::ThreadPool>,
 }
 

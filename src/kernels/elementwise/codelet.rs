@@ -7,7 +7,7 @@ use crate::graph::{Codelet, Fault, Field, Fields, Worker};
 use crate::kernels::Activation;
 use crate::kernels::lanes::{CHUNK, Lane, Numbers, NumbersMut, specialised};
 use crate::kernels::operands::pieces;
-use crate::numeric::DType;
+use crate::numeric::{DType, Simd};
 use crate::target::Target;
 
 /// A function of up to three operands, `a`, `b` and `c`.
@@ -107,7 +107,7 @@ fn update<L: Copy>(a: &mut [L], b: &[L], c: &[L], formula: impl Fn(L, L, L) -> L
     }
 }
 
-fn of_floats(formula: Formula, simd: pulp::Arch, a: &mut [f32], b: &[f32], c: &[f32]) {
+fn of_floats(formula: Formula, simd: Simd, a: &mut [f32], b: &[f32], c: &[f32]) {
     match formula {
         Formula::Cast => {}
         Formula::Activate(activation) => activation.apply(simd, a),

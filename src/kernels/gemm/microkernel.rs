@@ -3,6 +3,8 @@
 //! Every sum is one chain of fused multiply-adds in the order of k. Vectors only run across different sums, so
 //! each path gives the same bits.
 
+use crate::numeric::Simd;
+
 /// The columns of a panel.
 pub(crate) const PANEL: usize = 16;
 /// Six rows of two 8-lane vectors, with two for B and one for A, fill 15 of 16 registers.
@@ -13,14 +15,14 @@ pub(crate) type PanelRow = [f32; PANEL];
 /// `sums[r] += sum over k of a[r * stride + k] * panel[k]`, for any number of rows. If `fresh`, the sums start
 /// at zero.
 pub(super) fn accumulate(
-    simd: pulp::Arch,
+    simd: Simd,
     a: &[f32],
     stride: usize,
     panel: &[PanelRow],
     sums: &mut [PanelRow],
     fresh: bool,
 ) {
-    match simd {
+    match simd.0 {
         #[cfg(target_arch = "x86_64")]
         pulp::Arch::V3(simd) => simd.vectorize(
             #[inline(always)]
