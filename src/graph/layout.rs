@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::region::Axis;
 use super::{Contents, Graph, Region, Tensor, Use, VariableId, find_clash};
 use crate::error::{Error, Result};
 use crate::numeric::{Array, DType};
@@ -171,6 +172,16 @@ fn uses(regions: Vec<(VariableId, Region)>, writes: bool) -> impl Iterator<Item 
 }
 
 impl Share {
+    /// With the tensor viewed as three axes of these lengths: regions that give each element's index along the
+    /// middle one (`here`), and its place in the share (`there`).
+    pub fn coordinates(&self, [outer, middle, inner]: [usize; 3]) -> Vec<Region> {
+        let axes =
+            [(outer, 0), (middle, 1), (inner, 0)].map(|(len, stride)| Axis { len: len as i64, stride });
+        let mut regions = Vec::new();
+        self.regions.iter().for_each(|region| region.clone().through(0, &axes, &mut regions));
+        regions
+    }
+
     /// Adds a region of storage (`here`) with its tensor indices (`there`), packed densely in storage order.
     fn append(&mut self, stored: &Region) {
         self.regions.push(stored.clone().flipped().packed(self.len).normalised());

@@ -6,31 +6,47 @@
 //! the operands lie.
 
 mod activation;
+mod blocks;
 mod collective;
+mod conv;
 mod elementwise;
+mod gather;
 mod gemm;
 mod lanes;
 mod loss;
+mod norm;
 mod normalise;
 mod operands;
+mod pool;
 mod random;
 mod reduce;
 mod softmax;
+mod window;
 
 pub use activation::Activation;
 pub use collective::{Collective, Groups, all_gather, all_reduce, reduce_scatter};
+pub use conv::{Conv, add_conv_input, add_conv_weights, conv, conv_data_gradient, conv_weight_gradient};
 pub use elementwise::{
     Binary, Scale, Unary, activate, activate_in_place, activation_gradient, activation_gradient_from_output,
     binary, binary_in_place, cast, cast_into, fill, scaled_add, select, select_in_place, unary,
     unary_in_place,
 };
+pub use gather::{add_gather_table, gather, gather_gradient};
 pub use gemm::{Gemm, add_matmul_left, add_matmul_right, gemm, matmul};
 pub use loss::{Loss, LossOutputs, MASKED_LABEL, loss};
+pub use norm::{
+    NormGradients, Statistics, batch_norm, batch_norm_gradient, batch_norm_training_gradient,
+    batch_statistics, layer_norm, layer_norm_gradient,
+};
 pub use normalise::{add_image_input, normalise_image};
 pub(crate) use operands::broadcast_shapes;
+pub use pool::{
+    Pool, average_pool, average_pool_gradient, max_pool, max_pool_gradient, max_pool_with_indices,
+};
 pub use random::{
     Distribution, Randomness, add_generator_state, dropout, load_generators, random, save_generators,
     seed_generators,
 };
 pub use reduce::{Reduction, argmax, reduce};
 pub use softmax::{log_softmax, log_softmax_gradient, softmax, softmax_gradient};
+pub use window::Window;

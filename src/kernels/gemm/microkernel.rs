@@ -8,7 +8,7 @@ use crate::numeric::Simd;
 /// The columns of a panel.
 pub(crate) const PANEL: usize = 16;
 /// Six rows of two 8-lane vectors, with two for B and one for A, fill 15 of 16 registers.
-pub(super) const ROWS: usize = 6;
+pub(crate) const ROWS: usize = 6;
 
 pub(crate) type PanelRow = [f32; PANEL];
 
@@ -84,14 +84,14 @@ fn rows<const R: usize, U: Unit>(
 }
 
 /// A way to hold and update one row of a panel in registers.
-trait Unit: Copy {
+pub(crate) trait Unit: Copy {
     type Row: bytemuck::Pod;
 
     fn multiply_add(self, a: f32, b: Self::Row, sum: Self::Row) -> Self::Row;
 }
 
 #[derive(Clone, Copy)]
-struct Portable;
+pub(crate) struct Portable;
 
 impl Unit for Portable {
     type Row = PanelRow;

@@ -7,7 +7,8 @@ mod plan;
 mod product;
 mod thin;
 
-pub(crate) use microkernel::PANEL;
+pub(crate) use codelets::SumPartials;
+pub(crate) use microkernel::{PANEL, PanelRow, Portable, ROWS, Unit};
 use plan::{GROUPS, K, M, N, Plan, Problem};
 pub(crate) use product::{Product, Scaling};
 

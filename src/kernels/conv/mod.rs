@@ -1,0 +1,263 @@
+//! Convolution and its gradients.
+//!
+//! All three are one operation on rearranged views. The data gradient convolves the incoming gradient, spaced out
+//! by the stride, with the mirrored weights. The weight gradient convolves the input with the incoming gradient,
+//! the batch and the channels having changed places.
+
+mod codelet;
+mod geometry;
+mod microkernel;
+mod passes;
+mod plan;
+
+use geometry::{Geometry, Slide};
+use plan::{Plan, Problem};
+
+use super::operands::{check_float, check_operand, check_same_type};
+use super::window::{SPATIAL, channels_last, check_spatial, in_three};
+use super::{Window, fill};
+use crate::error::{Error, Result};
+use crate::graph::{Graph, Program, Tensor};
+use crate::numeric::{DType, element_count};
+
+/// The settings of a convolution of `[batch, channels, spatial...]` with weights
+/// `[filters, channels / groups, window sizes...]`, as ONNX defines it.
+///
+/// The terms of a sum are cut into shares, and are summed as [`Gemm`](super::Gemm) describes. Padding is zeros,
+/// which are multiplied like any other input.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Conv {
+    windows: Vec<Window>,
+    input_dilation: Vec<usize>,
+    groups: usize,
+    partials: DType,
+    memory_share: f64,
+}
+
+impl Conv {
+    /// A convolution with one window for each of one to three spatial axes.
+    pub fn new(windows: &[Window]) -> Self {
+        let input_dilation = vec![1; windows.len()];
+        Self { windows: windows.to_vec(), input_dilation, groups: 1, partials: DType::F32, memory_share: 0.4 }
+    }
+
+    /// Cuts channels and filters into this many runs, and lets a filter see only its own run's channels.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// Sets the inputs this far apart along each spatial axis, with zeros between them, before padding. That
+    /// makes a transposed convolution.
+    pub fn input_dilation(self, distances: &[usize]) -> Self {
+        Self { input_dilation: distances.to_vec(), ..self }
+    }
+
+    /// The type of the partial sums: f32, the default, or f16.
+    pub fn partials(self, partials: DType) -> Self {
+        Self { partials, ..self }
+    }
+
+    /// The share of a tile's memory that temporary blocks may take before the work is done in several passes.
+    /// The default is 0.4.
+    pub fn memory_share(self, memory_share: f64) -> Self {
+        Self { memory_share, ..self }
+    }
+
+    /// Checks the settings against the operands' shapes. Gives the geometry, and the shape of the result.
+    fn geometry(&self, dtype: DType, x: &[usize], weights: &[usize]) -> Result<(Geometry, Vec<usize>)> {
+        let Self { windows, input_dilation, groups, memory_share, .. } = self;
+        check_float("Conv", dtype)?;
+        check_float("Conv's partial sums", self.partials)?;
+        if !(*memory_share > 0.0 && *memory_share <= 1.0) {
+            return Err(Error::invalid("Conv", format!("a memory share of {memory_share} is not in (0, 1]")));
+        }
+        for shape in [x, weights] {
+            check_spatial("Conv", shape, windows)?;
+            element_count(dtype, shape)?;
+        }
+        if input_dilation.len() != windows.len() || input_dilation.contains(&0) {
+            let cause =
+                format!("the input dilation {input_dilation:?} is not a positive number for each window");
+            return Err(Error::shape("Conv", cause));
+        }
+        let (channels, filters) = (x[1], weights[0]);
+        if *groups == 0 || channels % groups != 0 || filters % groups != 0 {
+            let cause = format!("{groups} groups do not divide {channels} channels and {filters} filters");
+            return Err(Error::shape("Conv", cause));
+        }
+        let expected: Vec<_> = [filters, channels / groups]
+            .into_iter()
+            .chain(windows.iter().map(|window| window.size))
+            .collect();
+        if weights != expected {
+            return Err(Error::shape("Conv", format!("the weights must be {expected:?}, not {weights:?}")));
+        }
+        let slides = (0..windows.len())
+            .map(|axis| Slide::new(windows[axis], x[2 + axis], input_dilation[axis]))
+            .collect::<Result<Vec<_>>>()?;
+        let result: Vec<_> = [x[0], filters].into_iter().chain(slides.iter().map(|s| s.outputs)).collect();
+        element_count(dtype, &result)?;
+        let geometry = Geometry {
+            batch: x[0],
+            groups: *groups,
+            channels: channels / groups,
+            filters: filters / groups,
+            slides: in_three(&slides, Slide::POINT),
+        };
+        Ok((geometry, result))
+    }
+
+    /// `None` if there is no product to take.
+    fn plan(&self, graph: &Graph, input: DType, geometry: Geometry) -> Option<Plan> {
+        let Self { partials, memory_share, .. } = *self;
+        Problem { geometry, input, partials, target: graph.target(), memory_share }.plan()
+    }
+
+    /// Convolves operands in the axis order of [`Geometry`].
+    fn run(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        name: &str,
+        geometry: Geometry,
+        [x, weights]: [&Tensor; 2],
+    ) -> Result<Tensor> {
+        [x, weights].into_iter().try_for_each(|operand| graph.check_tensor(operand))?;
+        let (geometry, x) = geometry.skipping_unread(x)?;
+        if let Some(plan) = self.plan(graph, x.dtype(), geometry) {
+            return plan.add_passes(graph, program, name, &x, weights);
+        }
+        let zeros = graph.add_spread(name, x.dtype(), &geometry.output_shape())?;
+        fill(graph, program, &zeros, 0.0)?;
+        Ok(zeros)
+    }
+}
+
+/// Convolves `x` with `weights`, of the same floating type. Any size but a window's may be 0.
+///
+/// ```
+/// use tilewright::kernels::{Conv, Window, add_conv_weights, conv};
+/// use tilewright::{Array, DType, Engine, Graph, Program, Target, compile};
+///
+/// let mut graph = Graph::new(Target::mk2().with_tiles(4)?);
+/// let settings = Conv::new(&[Window::new(2).with_padding(1, 0)]);
+/// let x = graph.add_spread("x", DType::F32, &[1, 1, 4])?;
+/// let weights = add_conv_weights(&mut graph, "weights", DType::F32, x.shape(), &[1, 1, 2], &settings)?;
+/// graph.initialise(&weights, &Array::new(&[1, 1, 2], &[-1.0f32, 1.0])?, true)?;
+/// let mut program = Program::new();
+/// let differences = conv(&mut graph, &mut program, &x, &weights, &settings)?;
+/// graph.add_host_write("x", &x)?;
+/// graph.add_host_read("differences", &differences)?;
+///
+/// let mut engine = Engine::new(&compile(&graph, &[program])?)?;
+/// engine.write("x", &Array::new(&[1, 1, 4], &[1.0f32, 4.0, 9.0, 16.0])?)?;
+/// engine.run(0)?;
+/// assert_eq!(engine.read("differences")?.as_slice::<f32>()?, [1.0, 3.0, 5.0, 7.0]);
+/// # Ok::<(), tilewright::Error>(())
+/// ```
+pub fn conv(
+    graph: &mut Graph,
+    program: &mut Program,
+    x: &Tensor,
+    weights: &Tensor,
+    settings: &Conv,
+) -> Result<Tensor> {
+    check_same_type("Conv", x, weights)?;
+    let (geometry, shape) = settings.geometry(x.dtype(), x.shape(), weights.shape())?;
+    let (x, weights) = (grouped(x, settings)?, grouped_weights(weights, settings)?);
+    ungrouped(&settings.run(graph, program, "Conv", geometry, [&x, &weights])?, &shape)
+}
+
+/// The gradient of a [`conv`]'s input, of shape `x`, from the `gradient` at its output.
+///
+/// It is a convolution of the padded gradient, so a weight that is not finite also gives NaN at inputs that it
+/// never met.
+pub fn conv_data_gradient(
+    graph: &mut Graph,
+    program: &mut Program,
+    gradient: &Tensor,
+    weights: &Tensor,
+    x: &[usize],
+    settings: &Conv,
+) -> Result<Tensor> {
+    let name = "ConvDataGradient";
+    let (geometry, shape) = settings.geometry(weights.dtype(), x, weights.shape())?;
+    check_operand(name, "the gradient", gradient, weights.dtype(), &shape)?;
+    let swapped = grouped_weights(weights, settings)?.transpose()?;
+    let flipped = (1..=SPATIAL).try_fold(swapped, |view, axis| view.reverse(axis))?;
+    let operands = [&grouped(gradient, settings)?, &flipped];
+    ungrouped(&settings.run(graph, program, name, geometry.of_data_gradient(), operands)?, x)
+}
+
+/// The gradient of a [`conv`]'s weights, from the `gradient` at its output and from its input.
+pub fn conv_weight_gradient(
+    graph: &mut Graph,
+    program: &mut Program,
+    gradient: &Tensor,
+    x: &Tensor,
+    settings: &Conv,
+) -> Result<Tensor> {
+    let name = "ConvWeightGradient";
+    [gradient, x]
+        .into_iter()
+        .try_for_each(|operand| check_spatial(name, operand.shape(), &settings.windows))?;
+    let front = [gradient.shape()[1], x.shape()[1] / settings.groups.max(1)];
+    let weights: Vec<_> =
+        front.into_iter().chain(settings.windows.iter().map(|window| window.size)).collect();
+    let (geometry, shape) = settings.geometry(x.dtype(), x.shape(), &weights)?;
+    check_operand(name, "the gradient", gradient, x.dtype(), &shape)?;
+    let x = grouped(x, settings)?.permute(&[5, 1, 2, 3, 4, 0])?;
+    let gradient = grouped(gradient, settings)?.permute(&[4, 1, 2, 3, 0, 5])?;
+    let result = settings.run(graph, program, name, geometry.of_weight_gradient(), [&x, &gradient])?;
+    result.permute(&[4, 5, 0, 1, 2, 3])?.reshape(&weights)
+}
+
+/// A variable of shape `x`, laid out to be the input of a [`conv`] with weights of the shape given.
+pub fn add_conv_input(
+    graph: &mut Graph,
+    name: &str,
+    dtype: DType,
+    x: &[usize],
+    weights: &[usize],
+    settings: &Conv,
+) -> Result<Tensor> {
+    let (geometry, _) = settings.geometry(dtype, x, weights)?;
+    match settings.plan(graph, dtype, geometry.dense()) {
+        Some(plan) if !x.contains(&0) => ungrouped(&plan.add_input(graph, name, &geometry)?, x),
+        _ => graph.add_spread(name, dtype, x),
+    }
+}
+
+/// A variable of shape `weights`, laid out to be the weights of a [`conv`] of an input of shape `x`.
+pub fn add_conv_weights(
+    graph: &mut Graph,
+    name: &str,
+    dtype: DType,
+    x: &[usize],
+    weights: &[usize],
+    settings: &Conv,
+) -> Result<Tensor> {
+    let (geometry, _) = settings.geometry(dtype, x, weights)?;
+    match settings.plan(graph, dtype, geometry.dense()) {
+        Some(plan) => plan.add_weights(graph, name)?.permute(&[0, 5, 4, 1, 2, 3])?.reshape(weights),
+        None => graph.add_spread(name, dtype, weights),
+    }
+}
+
+/// Activations as `[batch, depth, height, width, groups, channels]`.
+fn grouped(x: &Tensor, settings: &Conv) -> Result<Tensor> {
+    let view = channels_last(x)?;
+    view.reshape(&[&view.shape()[..=SPATIAL], &[settings.groups, x.shape()[1] / settings.groups]].concat())
+}
+
+/// The inverse of [`grouped`].
+fn ungrouped(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    x.permute(&[0, 4, 5, 1, 2, 3])?.reshape(shape)
+}
+
+/// Weights as `[groups, depth, height, width, channels, filters]`.
+fn grouped_weights(weights: &Tensor, settings: &Conv) -> Result<Tensor> {
+    let view = channels_last(weights)?;
+    let front = [settings.groups, weights.shape()[0] / settings.groups];
+    view.reshape(&[&front, &view.shape()[1..]].concat())?.move_axis(1, 5)
+}

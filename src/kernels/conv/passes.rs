@@ -1,0 +1,245 @@
+//! Turns a plan into variables and compute sets.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::codelet::{Convolve, Extent};
+use super::plan::{CHANNELS, FILTERS, GROUPS};
+use super::{Geometry, Plan};
+use crate::error::Result;
+use crate::graph::{Binding, Graph, Program, Tensor};
+use crate::kernels::blocks::Blocks;
+use crate::kernels::gemm::{Scaling, SumPartials};
+use crate::kernels::operands::pieces;
+use crate::target::TileId;
+
+/// A shared block is kept in pieces of at least this share of a tile, so that its users fetch few of them.
+const PIECES_PER_TILE: usize = 64;
+
+/// A block of the output.
+struct OutputBlock {
+    number: usize,
+    ranges: [Range<usize>; 6],
+    y: Tensor,
+    /// One row for each sharer, if the plan has partial sums.
+    partials: Option<Tensor>,
+}
+
+impl Plan {
+    /// A variable for the input, with each block on tiles that read it. `geometry` still has the unread inputs.
+    pub(super) fn add_input(&self, graph: &mut Graph, name: &str, geometry: &Geometry) -> Result<Tensor> {
+        let (shape, mut block) = (geometry.input_shape(), self.outputs.block);
+        for (axis, slide) in (1..).zip(&geometry.slides) {
+            block[axis] = (block[axis] * slide.stride).div_ceil(slide.spacing).min(shape[axis]);
+        }
+        block[FILTERS] = self.terms.block[CHANNELS];
+        let readers = self.outputs.counts()[FILTERS];
+        graph.add_blocked(name, self.problem.input, &shape, &block, |at| {
+            self.holders(block.iter().product(), readers, at.iter().sum(), |filters| {
+                let output = self.outputs.number([at[0], at[1], at[2], at[3], at[GROUPS], filters]);
+                self.tile(output, at[FILTERS])
+            })
+        })
+    }
+
+    /// A variable for the weights, with each block on tiles that read it.
+    pub(super) fn add_weights(&self, graph: &mut Graph, name: &str) -> Result<Tensor> {
+        let Blocks { sizes, block } = self.weight_blocks();
+        let [.., groups, filters] = self.outputs.counts();
+        let turn = graph.take_tiles(1);
+        graph.add_blocked(name, self.problem.input, &sizes, &block, |at| {
+            let terms = self.terms.number([at[1], at[2], at[3], at[4]]);
+            self.holders(block.iter().product(), self.weight_readers(), turn + terms + at[5], |positions| {
+                self.tile((positions * groups + at[0]) * filters + at[5], terms)
+            })
+        })
+    }
+
+    fn weight_blocks(&self) -> Blocks<6> {
+        let join = |[.., groups, filters]: [usize; 6], [depth, height, width, channels]: [usize; 4]| {
+            [groups, depth, height, width, channels, filters]
+        };
+        Blocks {
+            sizes: join(self.outputs.sizes, self.terms.sizes),
+            block: join(self.outputs.block, self.terms.block),
+        }
+    }
+
+    /// The vertices that read each block of the weights.
+    fn weight_readers(&self) -> usize {
+        self.outputs.counts()[..GROUPS].iter().product()
+    }
+
+    fn holder_count(&self, len: usize, readers: usize) -> usize {
+        let piece = (self.problem.target.tile_bytes() / PIECES_PER_TILE).max(1);
+        (len * self.problem.input.size()).div_ceil(piece).min(readers)
+    }
+
+    /// The tiles that hold a block of `len` elements: some of its readers', evenly spaced from `turn` on.
+    fn holders(
+        &self,
+        len: usize,
+        readers: usize,
+        turn: usize,
+        tile: impl Fn(usize) -> TileId,
+    ) -> Vec<TileId> {
+        let count = self.holder_count(len, readers);
+        (0..count).map(|holder| tile((turn * count + holder) % readers)).collect()
+    }
+
+    /// The tiles that finish and hold the parts of an output block.
+    fn parts(&self, block: &OutputBlock) -> impl Iterator<Item = (TileId, Range<usize>)> {
+        let (len, row) = (block.y.len(), block.ranges[GROUPS].len() * block.ranges[FILTERS].len());
+        pieces(len, self.part(len, row))
+            .enumerate()
+            .map(|(share, part)| (self.tile(block.number, share), part))
+    }
+
+    /// Weights that many tiles would each collect from many others are put in order once.
+    fn arranged(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        name: &str,
+        weights: &Tensor,
+    ) -> Result<Tensor> {
+        let (first, readers) = (weights.block(&self.weight_blocks().ranges(0))?, self.weight_readers());
+        if readers < 4
+            || self.passes() > 1
+            || graph.shares(&first)?.len() < 4 * self.holder_count(first.len(), readers)
+        {
+            return Ok(weights.clone());
+        }
+        let copy = self.add_weights(graph, &format!("{name} weights"))?;
+        program.copy(weights, &copy)?;
+        Ok(copy)
+    }
+
+    pub(super) fn add_passes(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        name: &str,
+        x: &Tensor,
+        weights: &Tensor,
+    ) -> Result<Tensor> {
+        let weights = self.arranged(graph, program, name, weights)?;
+        let y = graph.add_blocked(name, x.dtype(), &self.outputs.sizes, &self.outputs.block, |at| {
+            vec![self.tile(self.outputs.number(std::array::from_fn(|axis| at[axis])), 0)]
+        })?;
+        if self.outputs.count() > self.blocks_per_pass() {
+            program.discard(&y);
+        }
+        for numbers in pieces(self.outputs.count(), self.blocks_per_pass()) {
+            let block = |number| {
+                let ranges = self.outputs.ranges(number);
+                Ok(OutputBlock { number, y: y.block(&ranges)?, ranges, partials: None })
+            };
+            let mut blocks = numbers.map(block).collect::<Result<Vec<_>>>()?;
+            if self.has_partials() {
+                self.add_partials(graph, name, &mut blocks)?;
+            }
+            for terms in pieces(self.terms.count(), self.sharers) {
+                self.convolve(graph, program, name, [x, &weights], &blocks, terms)?;
+            }
+            if self.has_partials() {
+                self.add_up(graph, program, name, &blocks)?;
+            }
+        }
+        Ok(y)
+    }
+
+    fn add_partials(&self, graph: &mut Graph, name: &str, blocks: &mut [OutputBlock]) -> Result<()> {
+        let total = self.sharers * blocks.iter().map(|block| block.y.len()).sum::<usize>();
+        let all = graph.add_variable(&format!("{name} partials"), self.problem.partials, &[total])?;
+        let mut start = 0;
+        for block in blocks {
+            let len = self.sharers * block.y.len();
+            let rows = all.slice(0, start..start + len)?.reshape(&[self.sharers, block.y.len()])?;
+            let tiles = (0..).map(|share| self.tile(block.number, share));
+            graph.map_ranges(&rows, tiles.zip(pieces(len, block.y.len())))?;
+            block.partials = Some(rows);
+            start += len;
+        }
+        Ok(())
+    }
+
+    /// One pass over some blocks of the terms.
+    fn convolve(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        name: &str,
+        [x, weights]: [&Tensor; 2],
+        blocks: &[OutputBlock],
+        numbers: Range<usize>,
+    ) -> Result<()> {
+        let set = graph.add_compute_set(name);
+        let mut codelets = HashMap::new();
+        for (block, number) in blocks.iter().flat_map(|block| numbers.clone().map(move |n| (block, n))) {
+            let [batch, outputs @ .., groups, filters] = block.ranges.clone();
+            let [taps @ .., channels] = self.terms.ranges(number);
+            let mut patch = [batch.clone(), 0..0, 0..0, 0..0, groups.clone(), channels.clone()];
+            let extents = std::array::from_fn(|axis| {
+                let slide = &self.problem.geometry.slides[axis];
+                let (inputs, lead) = slide.reads(&outputs[axis], &taps[axis]);
+                let extent = Extent::new(slide, outputs[axis].len(), taps[axis].len(), inputs.len(), lead);
+                patch[1 + axis] = inputs;
+                extent
+            });
+            let out = match &block.partials {
+                Some(rows) => rows.index(0, number % self.sharers)?,
+                None => block.y.clone(),
+            };
+            let codelet = Convolve {
+                sizes: [&batch, &groups, &channels, &filters].map(|range| range.len() as u32),
+                extents,
+                input: x.dtype(),
+                partials: self.problem.partials,
+                output: out.dtype(),
+                resumes: numbers.start > 0,
+            };
+            let [depth, height, width] = taps;
+            graph.add_vertex(
+                set,
+                self.tile(block.number, number),
+                codelets.entry(codelet).or_insert_with(|| Arc::new(codelet)),
+                &[
+                    &x.block(&patch)?,
+                    &weights.block(&[groups, depth, height, width, channels, filters])?,
+                    &out,
+                ],
+            )?;
+        }
+        program.execute(set);
+        Ok(())
+    }
+
+    /// Some of the tiles that made a block's partial sums each finish a part of it, and keep that.
+    fn add_up(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        name: &str,
+        blocks: &[OutputBlock],
+    ) -> Result<()> {
+        let set = graph.add_compute_set(&format!("{name} sum"));
+        let (partials, output) = (self.problem.partials, self.problem.input);
+        let codelet = Arc::new(SumPartials { partials, output, scaling: Scaling::NONE });
+        for (block, rows) in blocks.iter().filter_map(|block| Some((block, block.partials.as_ref()?))) {
+            graph.map_ranges(&block.y, self.parts(block).skip(1))?;
+            for (tile, part) in self.parts(block) {
+                let terms = rows.slice(1, part.clone())?;
+                graph.bind_vertex(
+                    set,
+                    tile,
+                    &codelet,
+                    &[Binding::Whole(&terms), Binding::range(&block.y, &part)],
+                )?;
+            }
+        }
+        program.execute(set);
+        Ok(())
+    }
+}

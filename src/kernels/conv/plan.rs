@@ -1,0 +1,187 @@
+//! Chooses how a convolution is cut into blocks, and which tile takes each.
+//!
+//! A vertex takes a block of the output and a block of the terms. Tiles that the output's blocks leave idle share
+//! the terms, and blocks beyond the number of tiles wait for a later pass. The planner prices each combination of
+//! a cut of the positions, of the groups, of the filters and of the terms, and takes the fastest that fits.
+
+use super::Geometry;
+use super::codelet::{MOST_PATCH, MOST_TERMS};
+use crate::kernels::blocks::Blocks;
+use crate::kernels::gemm::{PANEL, Product, Scaling};
+use crate::numeric::DType;
+use crate::target::{
+    EXCHANGE_BYTES_PER_CYCLE, EXCHANGE_SETUP_CYCLES, SYNC_CYCLES, Target, TileId, VERTEX_LAUNCH_CYCLES,
+};
+
+pub(super) const GROUPS: usize = 4;
+pub(super) const FILTERS: usize = 5;
+pub(super) const CHANNELS: usize = 3;
+
+/// About what a vertex's state and descriptors take, for every pass.
+const PASS_BYTES: usize = 256;
+/// Each further tile has to save this many cycles, as it adds messages and code here and in the next layer.
+const TILE_CYCLES: u64 = 4;
+/// The fewest results that a tile finishes, memory permitting. Smaller parts only multiply the messages.
+const LEAST_PART: usize = 256;
+
+/// All that a plan may depend on.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Problem {
+    pub geometry: Geometry,
+    pub input: DType,
+    pub partials: DType,
+    pub target: Target,
+    pub memory_share: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Plan {
+    pub problem: Problem,
+    /// `[batch, outputs..., groups, filters]`.
+    pub outputs: Blocks<6>,
+    /// `[taps..., channels]`.
+    pub terms: Blocks<4>,
+    /// The tiles that work on one block of the output.
+    pub sharers: usize,
+}
+
+impl Problem {
+    /// `None` if there are no outputs or no terms.
+    pub fn plan(self) -> Option<Plan> {
+        let (outputs, terms) = (self.geometry.output_shape(), self.geometry.terms_shape());
+        if outputs.contains(&0) || terms.contains(&0) {
+            return None;
+        }
+        let whole = Blocks::whole(outputs);
+        let positions = whole.refinements(&[(0..1, 1), (1..GROUPS, 1)]);
+        let features = whole.refinements(&[(GROUPS..FILTERS, 1), (FILTERS..6, PANEL)]);
+        let channels = CHANNELS..4;
+        let terms =
+            Blocks::whole(terms).refinements(&[(channels.clone(), 8), (channels, 1), (0..CHANNELS, 1)]);
+        let (tiles, budget) = (self.target.tiles(), self.budget());
+        let mut best: Option<(_, Plan)> = None;
+        for (features, &terms) in features.iter().flat_map(|cut| terms.iter().map(move |terms| (cut, terms)))
+        {
+            for mut outputs in positions.iter().copied() {
+                outputs.block[GROUPS..].copy_from_slice(&features.block[GROUPS..]);
+                let sharers = (tiles / outputs.count()).clamp(1, terms.count());
+                let plan = Plan { problem: self, outputs, terms, sharers };
+                if plan.patch() > MOST_PATCH || terms.volume() > MOST_TERMS {
+                    continue;
+                }
+                // If nothing fits, the smallest plan goes ahead and the compiler says what fills the tile.
+                let rank = (plan.bytes().saturating_sub(budget), plan.cycles());
+                if best.is_none_or(|(best, _)| rank < best) {
+                    best = Some((rank, plan));
+                }
+                if rank.0 == 0 && plan.passes() > 1 {
+                    break;
+                }
+            }
+        }
+        best.map(|(_, plan)| plan)
+    }
+
+    /// The temporary bytes that a tile may use. Large operands leave less than the share.
+    fn budget(&self) -> usize {
+        let geometry = &self.geometry;
+        let weights = geometry.terms_shape().iter().product::<usize>() * geometry.groups * geometry.filters;
+        let activations =
+            [geometry.input_shape(), geometry.output_shape()].map(|s| s.iter().product::<usize>());
+        let held = (weights + activations[0] + activations[1]) * self.input.size() / self.target.tiles();
+        let capacity = self.target.tile_bytes();
+        ((self.memory_share * capacity as f64) as usize)
+            .min((capacity.saturating_sub(held) / 2).max(capacity / 64))
+    }
+}
+
+impl Plan {
+    /// The blocks of the output that one pass takes.
+    pub fn blocks_per_pass(&self) -> usize {
+        self.problem.target.tiles() / self.sharers
+    }
+
+    /// The tile that takes a block of the output and a block of the terms, by their numbers.
+    pub fn tile(&self, output: usize, terms: usize) -> TileId {
+        TileId::new(output % self.blocks_per_pass() * self.sharers + terms % self.sharers)
+    }
+
+    /// Whether sums are stored unfinished, and added up in a step of their own.
+    pub fn has_partials(&self) -> bool {
+        self.terms.count() > 1
+    }
+
+    /// How many results of a block each of its tiles finishes and then holds: whole rows of `row`, if they fit.
+    pub fn part(&self, len: usize, row: usize) -> usize {
+        let even = len.div_ceil(self.sharers);
+        let room = self.problem.target.tile_bytes() / 64 / self.sharers;
+        let part = even.max(LEAST_PART.min(room));
+        let rows = len.div_ceil(len.div_ceil(part)).next_multiple_of(row);
+        (if rows <= 2 * part { rows } else { part }).min(len)
+    }
+
+    fn output_passes(&self) -> usize {
+        self.outputs.count().div_ceil(self.blocks_per_pass())
+    }
+
+    pub fn passes(&self) -> usize {
+        self.output_passes().saturating_mul(self.terms.count().div_ceil(self.sharers))
+    }
+
+    /// The elements of a vertex's input patch, from its extent along each spatial axis.
+    fn patch_with(&self, extent: impl Fn(&super::Slide, usize) -> usize) -> usize {
+        let (outputs, terms) = (self.outputs.block, self.terms.block);
+        let slides = self.problem.geometry.slides.iter().enumerate();
+        slides.fold(outputs[0] * outputs[GROUPS] * terms[CHANNELS], |len, (axis, slide)| {
+            len.saturating_mul(extent(slide, slide.span(outputs[1 + axis], terms[axis])))
+        })
+    }
+
+    /// The elements of the patch with its zeros.
+    fn patch(&self) -> usize {
+        self.patch_with(|_, span| span)
+    }
+
+    /// The bytes of the inputs and weights that a vertex receives.
+    fn operand_bytes(&self) -> usize {
+        let patch = self.patch_with(|slide, span| span.div_ceil(slide.spacing).min(slide.inputs));
+        (patch + self.terms.volume() * self.features()) * self.problem.input.size()
+    }
+
+    fn features(&self) -> usize {
+        self.outputs.block[GROUPS] * self.outputs.block[FILTERS]
+    }
+
+    /// The partial sums that a tile receives to finish its part.
+    fn summands(&self) -> usize {
+        self.sharers * self.part(self.outputs.volume(), self.features())
+    }
+
+    fn bytes(&self) -> usize {
+        let size = self.problem.partials.size();
+        let temporary = match self.has_partials() {
+            true => self.outputs.volume() * size + self.operand_bytes().max(self.summands() * size),
+            false => self.operand_bytes(),
+        };
+        temporary.saturating_add(self.passes().saturating_mul(PASS_BYTES))
+    }
+
+    fn cycles(&self) -> u64 {
+        const STEP: u64 = SYNC_CYCLES + EXCHANGE_SETUP_CYCLES + VERTEX_LAUNCH_CYCLES;
+        let Problem { input, partials, target, .. } = self.problem;
+        let [.., groups, n] = self.outputs.block;
+        let (m, k) = (self.outputs.volume() / self.features(), self.terms.volume());
+        let product = Product { m, k, n, partials, resumes: false, scaling: Scaling::NONE };
+        let convolve = STEP
+            + self.operand_bytes() as u64 / EXCHANGE_BYTES_PER_CYCLE
+            + groups as u64 * product.cycles(input, target);
+        let summands = self.summands();
+        let add_up = STEP
+            + (summands * partials.size()) as u64 / EXCHANGE_BYTES_PER_CYCLE
+            + (summands / target.vector_width(partials)) as u64;
+        let tiles = self.outputs.count().min(self.blocks_per_pass()) * self.sharers;
+        let rest = self.output_passes() as u64 * add_up * u64::from(self.has_partials())
+            + TILE_CYCLES * tiles as u64;
+        convolve.saturating_mul(self.passes() as u64).saturating_add(rest)
+    }
+}

@@ -1,0 +1,210 @@
+//! Codelets that check indices, copy the rows that they name, and add to those rows.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::f16;
+
+use super::plan::MOST_COLUMNS;
+use crate::graph::{Codelet, Fault, Field, Fields, Worker};
+use crate::kernels::lanes::Numbers;
+use crate::kernels::operands::pieces;
+use crate::numeric::DType;
+use crate::target::Target;
+
+/// Loading an index, comparing it and working out an address.
+const INDEX_SLOTS: usize = 4;
+
+/// The rows (field 1) and the output (field 2) as bytes, since a copy need not know their type.
+fn bytes<'a>(fields: &mut Fields<'a>) -> Result<(&'a [u8], &'a mut [u8]), Fault> {
+    fn of<'a, T: crate::numeric::Element + bytemuck::Pod>(
+        fields: &mut Fields<'a>,
+    ) -> Result<(&'a [u8], &'a mut [u8]), Fault> {
+        Ok((cast_slice(fields.input::<T>(1)?), cast_slice_mut(fields.output::<T>(2)?)))
+    }
+    match fields.dtype(1)? {
+        DType::F32 => of::<f32>(fields),
+        DType::F16 => of::<f16>(fields),
+        DType::U8 | DType::Bool => of::<u8>(fields),
+        DType::I32 => of::<i32>(fields),
+        DType::U32 => of::<u32>(fields),
+        DType::I64 => of::<i64>(fields),
+    }
+}
+
+fn row_fields(input: DType, output: DType, resumes: bool) -> Vec<Field> {
+    let out = if resumes { Field::in_out } else { Field::output };
+    vec![Field::input("entries", DType::U32), Field::input("rows", input), out("out", output)]
+}
+
+fn row_cycles(indices: usize, elements: usize, dtype: DType, target: Target) -> u64 {
+    (INDEX_SLOTS * indices + elements.div_ceil(target.vector_width(dtype))) as u64
+}
+
+/// Turns indices into entries of an axis of `size`.
+pub(super) struct Resolve {
+    pub dtype: DType,
+    pub size: usize,
+    /// The position of the first index among all.
+    pub first: usize,
+}
+
+impl Codelet for Resolve {
+    fn name(&self) -> String {
+        format!("ResolveIndices<{}>", self.dtype)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        vec![Field::input("indices", self.dtype), Field::output("entries", DType::U32)]
+    }
+
+    fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
+        let (indices, size) = (Numbers::of(fields, 0)?, self.size as i64);
+        for (at, entry) in fields.output::<u32>(1)?.iter_mut().enumerate() {
+            let index = indices.get::<i64>(at);
+            if !(-size..size).contains(&index) {
+                let position = self.first + at;
+                return Err(Fault::new(format!(
+                    "index {index}, at position {position}, is out of range for an axis of {size}"
+                )));
+            }
+            *entry = index.rem_euclid(size) as u32;
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, lengths: &[usize], _: Target) -> u64 {
+        (INDEX_SLOTS * lengths[0]) as u64
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+}
+
+/// Copies the row of each entry that it has, which are those from `first` on.
+pub(super) struct LookUp {
+    pub first: u32,
+    pub dtype: DType,
+    /// Whether the output's other rows are left alone, instead of cleared.
+    pub resumes: bool,
+}
+
+impl Codelet for LookUp {
+    fn name(&self) -> String {
+        format!("LookUp<{} bytes>", self.dtype.size())
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        row_fields(self.dtype, self.dtype, self.resumes)
+    }
+
+    fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
+        let (entries, (rows, out)) = (fields.input::<u32>(0)?, bytes(fields)?);
+        let width = out.len() / entries.len();
+        if !self.resumes {
+            out.fill(0);
+        }
+        for (entry, out) in entries.iter().zip(out.chunks_exact_mut(width)) {
+            let start = entry.wrapping_sub(self.first) as usize * width;
+            if let Some(row) = rows.get(start..start + width) {
+                out.copy_from_slice(row);
+            }
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        row_cycles(lengths[0], lengths[2], self.dtype, target)
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+}
+
+/// From `[sharers, indices, columns]`, keeps for each index the candidate of the tile that holds its entry.
+pub(super) struct Pick {
+    /// The entries that each sharer holds.
+    pub share: u32,
+    pub dtype: DType,
+}
+
+impl Codelet for Pick {
+    fn name(&self) -> String {
+        format!("Pick<{} bytes>", self.dtype.size())
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        row_fields(self.dtype, self.dtype, false)
+    }
+
+    fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
+        let (entries, (candidates, out)) = (fields.input::<u32>(0)?, bytes(fields)?);
+        let width = out.len() / entries.len();
+        for (at, (entry, out)) in entries.iter().zip(out.chunks_exact_mut(width)).enumerate() {
+            let row = (entry / self.share) as usize * entries.len() + at;
+            out.copy_from_slice(&candidates[row * width..][..width]);
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        row_cycles(lengths[0], lengths[2], self.dtype, target)
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+}
+
+/// Adds each row to the sums of its entry, if it has that one: it has those from `first` on.
+pub(super) struct AddRows {
+    pub first: u32,
+    pub input: DType,
+    pub output: DType,
+    /// Whether the sums go on from what the output holds, instead of from zero.
+    pub resumes: bool,
+}
+
+impl Codelet for AddRows {
+    fn name(&self) -> String {
+        format!("AddRows<{}, {}>", self.input, self.output)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        row_fields(self.input, self.output, self.resumes)
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (entries, rows, mut out) = (fields.input::<u32>(0)?, fields.floats(1)?, fields.floats_mut(2)?);
+        let (buffer, room) = fields.scratch().split_at_mut(MOST_COLUMNS);
+        let width = rows.len() / entries.len();
+        for held in pieces(out.current().len() / width, room.len() / width) {
+            let sums = &mut room[..held.len() * width];
+            if self.resumes {
+                out.current().read(held.start * width, sums);
+            } else {
+                sums.fill(0.0);
+            }
+            for (at, entry) in entries.iter().enumerate() {
+                let entry = entry.wrapping_sub(self.first) as usize;
+                if held.contains(&entry) {
+                    let terms = rows.load(at * width..(at + 1) * width, buffer);
+                    sums[(entry - held.start) * width..]
+                        .iter_mut()
+                        .zip(terms)
+                        .for_each(|(sum, term)| *sum += term);
+                }
+            }
+            out.write(held.start * width, sums, worker);
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        row_cycles(lengths[0], 2 * lengths[1] + lengths[2], self.input, target)
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,304 @@
+//! Batch normalisation of `[batch, channels, ...]`. Each tile normalises the elements that it holds, and receives
+//! three numbers for each of their channels.
+
+use std::sync::Arc;
+
+use super::composed::Steps;
+use super::{NormGradients, check_parameters};
+use crate::error::{Error, Result};
+use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Region, Tensor, Worker};
+use crate::kernels::Binary;
+use crate::kernels::lanes::CHUNK;
+use crate::kernels::operands::{RowSplit, check_float, check_operand, pieces, scaled};
+use crate::numeric::DType;
+use crate::target::Target;
+
+/// A channel's mean, `scale / sqrt(variance + epsilon)` and bias.
+const COEFFICIENTS: usize = 3;
+
+/// The mean and the variance of each channel: `[channels]`, of either floating type.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// The mean.
+    pub mean: Tensor,
+    /// The mean of the squared distances from it.
+    pub variance: Tensor,
+}
+
+impl Statistics {
+    /// Statistics that are given, such as the running ones of a trained model.
+    pub fn new(mean: &Tensor, variance: &Tensor) -> Self {
+        Self { mean: mean.clone(), variance: variance.clone() }
+    }
+
+    /// Updates running statistics in place, to `momentum * self + (1 - momentum) * batch`.
+    pub fn update(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        batch: &Self,
+        momentum: f32,
+    ) -> Result<()> {
+        let name = "RunningStatistics";
+        check_parameters(graph, name, 0.0, self.mean.shape(), &[self.named(), batch.named()].concat())?;
+        if !(0.0..=1.0).contains(&momentum) {
+            return Err(Error::invalid(name, format!("a momentum of {momentum} is not in [0, 1]")));
+        }
+        graph.scoped(name, |graph| {
+            let kept = graph.add_scalar(DType::F32, momentum.into())?;
+            let taken = graph.add_scalar(DType::F32, 1.0 - f64::from(momentum))?;
+            let mut steps = Steps { graph, program, axes: Vec::new() };
+            for (running, batch) in [(&self.mean, &batch.mean), (&self.variance, &batch.variance)] {
+                let (old, new) = (steps.copy(running)?, steps.copy(batch)?);
+                steps.update(Binary::Mul, &old, &kept)?;
+                steps.update(Binary::Mul, &new, &taken)?;
+                steps.update(Binary::Add, &old, &new)?;
+                crate::kernels::cast_into(steps.graph, steps.program, &old, running)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn named(&self) -> [(&str, &Tensor); 2] {
+        [("the mean", &self.mean), ("the variance", &self.variance)]
+    }
+}
+
+/// The f32 statistics of each channel of `x`, by which a training step normalises. Those of nothing are NaN.
+pub fn batch_statistics(graph: &mut Graph, program: &mut Program, x: &Tensor) -> Result<Statistics> {
+    channels(graph, "BatchStatistics", x)?;
+    let [_, mean, variance] =
+        graph.scoped("BatchStatistics", |graph| Steps { graph, program, axes: other_axes(x) }.centre(x))?;
+    Ok(Statistics { mean: mean.flatten(), variance: variance.flatten() })
+}
+
+/// `(x - mean) * (scale / sqrt(variance + epsilon)) + bias`, for `x` of `[batch, channels, ...]` and the others of
+/// `[channels]` and either floating type. The result is laid out like `x`.
+pub fn batch_norm(
+    graph: &mut Graph,
+    program: &mut Program,
+    x: &Tensor,
+    scale: &Tensor,
+    bias: &Tensor,
+    statistics: &Statistics,
+    epsilon: f32,
+) -> Result<Tensor> {
+    let name = "BatchNorm";
+    let (channels, [mean, variance]) = (channels(graph, name, x)?, statistics.named());
+    let parameters = [mean, variance, ("the scale", scale), ("the bias", bias)];
+    check_parameters(graph, name, epsilon, &[channels], &parameters)?;
+    let y = graph.add_like(name, x.dtype(), x)?;
+    if y.is_empty() {
+        return Ok(y);
+    }
+
+    let (folding, split) = (format!("{name} coefficients"), RowSplit::new(graph, channels, COEFFICIENTS));
+    let table = split.add_variable(graph, &folding, DType::F32, &[channels, COEFFICIENTS], COEFFICIENTS)?;
+    let set = graph.add_compute_set(&folding);
+    let codelet = Arc::new(Coefficients { epsilon, types: parameters.map(|(_, tensor)| tensor.dtype()) });
+    for (tile, range) in &split.0 {
+        let [a, b, c, d] = parameters.map(|(_, tensor)| Binding::range(tensor, range));
+        graph.bind_vertex(
+            set,
+            *tile,
+            &codelet,
+            &[a, b, c, d, Binding::range(&table, &scaled(range, COEFFICIENTS))],
+        )?;
+    }
+    program.execute(set);
+
+    let (set, area) = (graph.add_compute_set(name), x.shape()[2..].iter().product());
+    for share in graph.shares(&y)? {
+        let mut regions = share.coordinates([x.shape()[0], channels, area]);
+        let first = regions.iter().map(|region| region.here).min().unwrap_or(0);
+        let last = regions.iter().map(Region::last).max().unwrap_or(0);
+        regions.iter_mut().for_each(|region| region.here -= first);
+        let codelet =
+            Arc::new(Normalise { dtype: x.dtype(), runs: regions.iter().flat_map(Runs::of).collect() });
+        let rows = scaled(&(first as usize..last as usize + 1), COEFFICIENTS);
+        let fields = [Binding::Share(x, &share), Binding::range(&table, &rows), Binding::Share(&y, &share)];
+        graph.bind_vertex(set, share.tile, &codelet, &fields)?;
+    }
+    program.execute(set);
+    Ok(y)
+}
+
+/// The gradients of a [`batch_norm`] whose statistics do not depend on `x`, from the `gradient` at its output.
+pub fn batch_norm_gradient(
+    graph: &mut Graph,
+    program: &mut Program,
+    gradient: &Tensor,
+    x: &Tensor,
+    scale: &Tensor,
+    statistics: &Statistics,
+    epsilon: f32,
+) -> Result<NormGradients> {
+    backward(graph, program, [gradient, x, scale], statistics, epsilon, false)
+}
+
+/// The gradients of a [`batch_norm`] by the [`batch_statistics`] of its own `x`, which are passed in again. The
+/// formula is that of [`layer_norm_gradient`](super::layer_norm_gradient).
+pub fn batch_norm_training_gradient(
+    graph: &mut Graph,
+    program: &mut Program,
+    gradient: &Tensor,
+    x: &Tensor,
+    scale: &Tensor,
+    statistics: &Statistics,
+    epsilon: f32,
+) -> Result<NormGradients> {
+    backward(graph, program, [gradient, x, scale], statistics, epsilon, true)
+}
+
+fn backward(
+    graph: &mut Graph,
+    program: &mut Program,
+    [gradient, x, scale]: [&Tensor; 3],
+    statistics: &Statistics,
+    epsilon: f32,
+    own: bool,
+) -> Result<NormGradients> {
+    let name = "BatchNormGradient";
+    let (channels, [mean, variance]) = (channels(graph, name, x)?, statistics.named());
+    check_parameters(graph, name, epsilon, &[channels], &[mean, variance, ("the scale", scale)])?;
+    check_operand(name, "the gradient", gradient, x.dtype(), x.shape())?;
+    let column = [vec![channels], vec![1; x.rank() - 2]].concat();
+    graph.scoped(name, |graph| {
+        let mut steps = Steps { graph, program, axes: other_axes(x) };
+        let (z, deviation) = (steps.copy(x)?, steps.deviation(&variance.1.reshape(&column)?, epsilon)?);
+        steps.update(Binary::Sub, &z, &mean.1.reshape(&column)?)?;
+        steps.update(Binary::Div, &z, &deviation)?;
+        steps.gradients(gradient, &[z, deviation], &scale.reshape(&column)?, &other_axes(x), own)
+    })
+}
+
+fn channels(graph: &Graph, what: &str, x: &Tensor) -> Result<usize> {
+    graph.check_tensor(x)?;
+    check_float(what, x.dtype())?;
+    x.shape()
+        .get(1)
+        .copied()
+        .ok_or_else(|| Error::shape(what, format!("{:?} has no axis of channels", x.shape())))
+}
+
+fn other_axes(x: &Tensor) -> Vec<usize> {
+    (0..x.rank()).filter(|&axis| axis != 1).collect()
+}
+
+struct Coefficients {
+    epsilon: f32,
+    types: [DType; 4],
+}
+
+impl Codelet for Coefficients {
+    fn name(&self) -> String {
+        format!("BatchNormCoefficients<{}>", self.types.map(|dtype| dtype.to_string()).join(", "))
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let inputs = ["mean", "variance", "scale", "bias"].into_iter().zip(self.types);
+        inputs
+            .map(|(name, dtype)| Field::input(name, dtype))
+            .chain([Field::output("out", DType::F32)])
+            .collect()
+    }
+
+    fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
+        let (mean, variance, scale, bias) =
+            (fields.floats(0)?, fields.floats(1)?, fields.floats(2)?, fields.floats(3)?);
+        for (at, out) in fields.output::<f32>(4)?.as_chunks_mut().0.iter_mut().enumerate() {
+            *out = [mean.get(at), scale.get(at) / (variance.get(at) + self.epsilon).sqrt(), bias.get(at)];
+        }
+        Ok(())
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+}
+
+/// Evenly spaced runs of neighbouring elements in a tile's share. Each pair is a place and a channel.
+struct Runs {
+    first: [i32; 2],
+    count: i32,
+    between: [i32; 2],
+    len: i32,
+    /// From one element's channel to the next one's.
+    channel_step: i32,
+}
+
+impl Runs {
+    /// The runs of a region that has channels `here` and places `there`.
+    fn of(region: &Region) -> Vec<Self> {
+        let mut dims: Vec<_> =
+            region.dims.iter().map(|dim| [dim.len, dim.there, dim.here].map(|n| n as i32)).collect();
+        dims.sort_by_key(|&[len, place, _]| (place == 1, len));
+        let [len, _, channel_step] = dims.pop_if(|dim| dim[1] == 1).unwrap_or([1, 1, 0]);
+        let [count, between @ ..] = dims.pop().unwrap_or([1, 0, 0]);
+        let starts = dims.iter().fold(
+            vec![[region.there as i32, region.here as i32]],
+            |starts, &[len, place, channel]| {
+                starts
+                    .iter()
+                    .flat_map(|start| (0..len).map(move |i| [start[0] + i * place, start[1] + i * channel]))
+                    .collect()
+            },
+        );
+        starts.into_iter().map(|first| Self { first, count, between, len, channel_step }).collect()
+    }
+}
+
+struct Normalise {
+    dtype: DType,
+    runs: Vec<Runs>,
+}
+
+impl Codelet for Normalise {
+    fn name(&self) -> String {
+        format!("BatchNorm<{}>", self.dtype)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        vec![
+            Field::input("x", self.dtype),
+            Field::input("coefficients", DType::F32),
+            Field::output("out", self.dtype),
+        ]
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (x, table, mut out) =
+            (fields.floats(0)?, fields.input::<f32>(1)?.as_chunks().0, fields.floats_mut(2)?);
+        let buffer = fields.scratch();
+        let normalise =
+            |x: &mut f32, [mean, factor, bias]: [f32; COEFFICIENTS]| *x = (*x - mean) * factor + bias;
+        for (runs, run) in self.runs.iter().flat_map(|runs| (0..runs.count).map(move |run| (runs, run))) {
+            let [place, channel] = [0, 1].map(|side| (runs.first[side] + run * runs.between[side]) as usize);
+            let step = runs.channel_step as usize;
+            for part in pieces(runs.len as usize, CHUNK) {
+                let (values, rows) = (&mut buffer[..part.len()], &table[channel + part.start * step..]);
+                x.read(place + part.start, values);
+                match step {
+                    0 => values.iter_mut().for_each(|x| normalise(x, rows[0])),
+                    1 => values.iter_mut().zip(rows).for_each(|(x, &row)| normalise(x, row)),
+                    _ => values
+                        .iter_mut()
+                        .zip(rows.iter().step_by(step))
+                        .for_each(|(x, &row)| normalise(x, row)),
+                }
+                out.write(place + part.start, values, worker);
+            }
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        let runs: usize = self.runs.iter().map(|runs| runs.count as usize).sum();
+        (2 * lengths[0].div_ceil(target.vector_width(self.dtype)) + 4 * runs) as u64
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+}

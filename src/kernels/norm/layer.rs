@@ -1,0 +1,213 @@
+//! Layer normalisation. A tile takes whole rows; rows too long for that are composed by the same formulas.
+
+use std::sync::Arc;
+
+use super::composed::Steps;
+use super::{NormGradients, check_parameters};
+use crate::error::{Error, Result};
+use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, SCRATCH_FLOATS, Tensor, Worker};
+use crate::kernels::Binary;
+use crate::kernels::lanes::fold;
+use crate::kernels::operands::{RowSplit, check_float, check_operand, scaled};
+use crate::numeric::DType;
+use crate::target::Target;
+
+/// `(x - mean) / sqrt(variance + epsilon) * scale + bias`, with statistics over `axis` and all axes after it. The
+/// scale and the bias have the shape of those axes, and either floating type.
+pub fn layer_norm(
+    graph: &mut Graph,
+    program: &mut Program,
+    x: &Tensor,
+    scale: &Tensor,
+    bias: &Tensor,
+    axis: usize,
+    epsilon: f32,
+) -> Result<Tensor> {
+    let name = "LayerNorm";
+    let len = row_len(graph, name, x, axis)?;
+    check_parameters(graph, name, epsilon, &x.shape()[axis..], &[("the scale", scale), ("the bias", bias)])?;
+    if !fits(graph, x, len) {
+        return graph.scoped(name, |graph| {
+            let mut steps = Steps { graph, program, axes: (axis..x.rank()).collect() };
+            let [y, _] = steps.standardise(x, epsilon)?;
+            steps.update(Binary::Mul, &y, scale)?;
+            steps.update(Binary::Add, &y, bias)?;
+            steps.as_type(&y, x.dtype())
+        });
+    }
+    let split = RowSplit::new(graph, x.len() / len, len);
+    let y = split.add_variable(graph, name, x.dtype(), x.shape(), len)?;
+    let codelet = Rows { epsilon, dtype: x.dtype(), scale: scale.dtype(), bias: Some(bias.dtype()) };
+    add_rows(graph, program, name, &split, codelet, &[x, &y], &[scale, bias])?;
+    Ok(y)
+}
+
+/// The gradients of a [`layer_norm`]'s operands, from the `gradient` at its output. With `z` the standardised input
+/// and `g = gradient * scale`, that of `x` is `(g - mean(g) - z * mean(g * z)) / sqrt(variance + epsilon)`.
+pub fn layer_norm_gradient(
+    graph: &mut Graph,
+    program: &mut Program,
+    gradient: &Tensor,
+    x: &Tensor,
+    scale: &Tensor,
+    axis: usize,
+    epsilon: f32,
+) -> Result<NormGradients> {
+    let name = "LayerNormGradient";
+    let len = row_len(graph, name, x, axis)?;
+    check_parameters(graph, name, epsilon, &x.shape()[axis..], &[("the scale", scale)])?;
+    check_operand(name, "the gradient", gradient, x.dtype(), x.shape())?;
+    let (repeated, axes): (Vec<_>, Vec<_>) = (0..x.rank()).partition(|&other| other < axis);
+    if !fits(graph, x, len) {
+        return graph.scoped(name, |graph| {
+            let mut steps = Steps { graph, program, axes };
+            let standardised = steps.standardise(x, epsilon)?;
+            steps.gradients(gradient, &standardised, scale, &repeated, true)
+        });
+    }
+    let split = RowSplit::new(graph, x.len() / len, len);
+    let input = split.add_variable(graph, name, x.dtype(), x.shape(), len)?;
+    let products = split.add_variable(graph, &format!("{name} products"), DType::F32, x.shape(), len)?;
+    let codelet = Rows { epsilon, dtype: x.dtype(), scale: scale.dtype(), bias: None };
+    add_rows(graph, program, name, &split, codelet, &[x, &input, gradient, &products], &[scale])?;
+    let [scale, bias] = graph.scoped(name, |graph| {
+        Steps { graph, program, axes }.sums([&products, gradient], &repeated, scale.dtype())
+    })?;
+    Ok(NormGradients { input, scale, bias })
+}
+
+fn row_len(graph: &Graph, what: &str, x: &Tensor, axis: usize) -> Result<usize> {
+    graph.check_tensor(x)?;
+    check_float(what, x.dtype())?;
+    if axis >= x.rank() {
+        return Err(Error::shape(what, format!("{:?} has no axis {axis}", x.shape())));
+    }
+    Ok(x.shape()[axis..].iter().product())
+}
+
+/// Whether a tile has room for whole rows, and there are some.
+fn fits(graph: &Graph, x: &Tensor, len: usize) -> bool {
+    !x.is_empty() && len <= SCRATCH_FLOATS / 4 && 16 * len * DType::F32.size() <= graph.target().tile_bytes()
+}
+
+/// Binds each tile's rows of `by_row` after all of `parameters`.
+fn add_rows(
+    graph: &mut Graph,
+    program: &mut Program,
+    name: &str,
+    split: &RowSplit,
+    codelet: Rows,
+    by_row: &[&Tensor],
+    parameters: &[&Tensor],
+) -> Result<()> {
+    let (set, codelet, len) = (graph.add_compute_set(name), Arc::new(codelet), parameters[0].len());
+    for (tile, rows) in &split.0 {
+        let rows = by_row.iter().map(|all| Binding::range(all, &scaled(rows, len)));
+        let bindings: Vec<_> = parameters.iter().map(|all| Binding::Whole(all)).chain(rows).collect();
+        graph.bind_vertex(set, *tile, &codelet, &bindings)?;
+    }
+    program.execute(set);
+    Ok(())
+}
+
+/// Normalises rows. Without a bias it is the backward pass, and also gives the terms of the scale's gradient.
+struct Rows {
+    epsilon: f32,
+    dtype: DType,
+    scale: DType,
+    bias: Option<DType>,
+}
+
+fn mean(terms: &[f32]) -> f32 {
+    fold(terms, 0.0, |a, b| a + b) / terms.len() as f32
+}
+
+#[inline(always)]
+fn combine(out: &mut [f32], a: &[f32], b: &[f32], formula: impl Fn(f32, f32, f32) -> f32) {
+    for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+        *out = formula(*out, a, b);
+    }
+}
+
+impl Rows {
+    /// Replaces a row by `(x - mean) / deviation`, and gives the deviation.
+    fn standardise(&self, row: &mut [f32], room: &mut [f32]) -> f32 {
+        let centre = mean(row);
+        row.iter_mut().for_each(|x| *x -= centre);
+        combine(room, row, row, |_, a, b| a * b);
+        let deviation = (mean(room) + self.epsilon).sqrt();
+        row.iter_mut().for_each(|x| *x /= deviation);
+        deviation
+    }
+}
+
+impl Codelet for Rows {
+    fn name(&self) -> String {
+        match self.bias {
+            Some(bias) => format!("LayerNorm<{}, {}, {bias}>", self.dtype, self.scale),
+            None => format!("LayerNormGradient<{}, {}>", self.dtype, self.scale),
+        }
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let (scale, x, out) = (
+            Field::input("scale", self.scale),
+            Field::input("x", self.dtype),
+            Field::output("out", self.dtype),
+        );
+        match self.bias {
+            Some(bias) => vec![scale, Field::input("bias", bias), x, out],
+            None => vec![
+                scale,
+                x,
+                out,
+                Field::input("gradient", self.dtype),
+                Field::output("products", DType::F32),
+            ],
+        }
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (scale, first) = (fields.floats(0)?, 1 + usize::from(self.bias.is_some()));
+        let (x, mut out, len) = (fields.floats(first)?, fields.floats_mut(first + 1)?, scale.len());
+        let (front, back) = fields.scratch()[..4 * len].split_at_mut(2 * len);
+        let ((z, room), (wide, other)) = (front.split_at_mut(len), back.split_at_mut(len));
+        let scale = scale.load(0..len, wide);
+        if self.bias.is_some() {
+            let bias = fields.floats(1)?.load(0..len, other);
+            for start in (0..x.len()).step_by(len) {
+                x.read(start, z);
+                self.standardise(z, room);
+                combine(z, scale, bias, |z, scale, bias| z * scale + bias);
+                out.write(start, z, worker);
+            }
+            return Ok(());
+        }
+        let (gradients, products, g) = (fields.floats(3)?, fields.output::<f32>(4)?, other);
+        for start in (0..x.len()).step_by(len) {
+            x.read(start, z);
+            let deviation = self.standardise(z, room);
+            gradients.read(start, g);
+            combine(&mut products[start..], g, z, |_, g, z| g * z);
+            g.iter_mut().zip(scale).for_each(|(g, scale)| *g *= scale);
+            combine(room, g, z, |_, g, z| g * z);
+            let (shift, slope) = (mean(g), mean(room));
+            combine(room, g, z, |_, g, z| (g - shift - z * slope) / deviation);
+            out.write(start, room, worker);
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        let passes = if self.bias.is_some() { 6 } else { 12 };
+        (passes * lengths[2].div_ceil(target.vector_width(DType::F32)) + 30 * lengths[2] / lengths[0]) as u64
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+
+    fn code_bytes(&self) -> usize {
+        768
+    }
+}

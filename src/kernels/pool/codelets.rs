@@ -1,0 +1,157 @@
+//! Codelets that pool a block, and that hand its gradient back. Vectors run across the channels.
+
+use super::Block;
+use crate::graph::{Codelet, Fault, Field, Fields, SCRATCH_FLOATS, Worker};
+use crate::kernels::lanes::{Lane, Numbers, NumbersMut, beats};
+use crate::numeric::DType;
+use crate::target::Target;
+
+/// Finding a window's taps and its count.
+const WINDOW_SLOTS: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    Max,
+    MaxWithIndices,
+    Average,
+}
+
+fn cycles(block: &Block, dtype: DType, target: Target) -> u64 {
+    let windows: usize = block.outputs()[..4].iter().map(|range| range.len()).product();
+    (windows * (WINDOW_SLOTS + block.most_taps() * block.channels().div_ceil(target.vector_width(dtype))))
+        as u64
+}
+
+pub(super) struct PoolWindows {
+    pub kind: Kind,
+    pub dtype: DType,
+    pub block: Block,
+}
+
+impl Codelet for PoolWindows {
+    fn name(&self) -> String {
+        format!("Pool{:?}<{}>", self.kind, self.dtype)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let indices = (self.kind == Kind::MaxWithIndices).then(|| Field::output("indices", DType::I64));
+        [Field::input("patch", self.dtype), Field::output("out", self.dtype)]
+            .into_iter()
+            .chain(indices)
+            .collect()
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (x, mut out) = (Numbers::of(fields, 0)?, NumbersMut::of(fields, 1)?);
+        let all_indices = if self.kind == Kind::MaxWithIndices { fields.output::<i64>(2)? } else { &mut [] };
+        let (channels, area) = (self.block.channels(), self.block.area());
+        let (all_results, buffer) = fields.scratch().split_at_mut(SCRATCH_FLOATS / 2);
+        let (all_results, buffer) = (&mut all_results[..out.current().len()], &mut buffer[..channels]);
+        all_results.fill(if self.kind == Kind::Average { 0.0 } else { f32::NEG_INFINITY });
+        all_indices.fill(-1);
+        self.block.for_each_window(|place, taps| {
+            let results = &mut all_results[place..place + channels];
+            match self.kind {
+                Kind::Average => {
+                    taps.for_each(|at, _| {
+                        results.iter_mut().zip(f32::load(&x, at, buffer)).for_each(|(sum, x)| *sum += x);
+                    });
+                    results.iter_mut().for_each(|sum| *sum /= taps.count);
+                }
+                Kind::Max => taps.for_each(|at, _| {
+                    for (best, &x) in results.iter_mut().zip(f32::load(&x, at, buffer)) {
+                        *best = if x > *best || x.is_nan() { x } else { *best };
+                    }
+                }),
+                Kind::MaxWithIndices => taps.for_each(|at, index| {
+                    let (values, indices) =
+                        (f32::load(&x, at, buffer), &mut all_indices[place..place + channels]);
+                    for channel in 0..channels {
+                        if indices[channel] < 0 || beats(values[channel], results[channel]) {
+                            (results[channel], indices[channel]) =
+                                (values[channel], (index + channel * area) as i64);
+                        }
+                    }
+                }),
+            }
+        });
+        f32::write(&mut out, 0, all_results, worker);
+        Ok(())
+    }
+
+    fn cycles(&self, _: &[usize], target: Target) -> u64 {
+        cycles(&self.block, self.dtype, target) * if self.kind == Kind::MaxWithIndices { 3 } else { 1 }
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+
+    fn code_bytes(&self) -> usize {
+        512
+    }
+}
+
+/// Sums, for each input of a block, what the windows over it hand back.
+pub(super) struct PoolGradient {
+    /// Whether a window's gradient goes to the input that its index names, instead of evenly to all.
+    pub by_index: bool,
+    pub dtype: DType,
+    pub block: Block,
+}
+
+impl Codelet for PoolGradient {
+    fn name(&self) -> String {
+        format!("Pool{}Gradient<{}>", if self.by_index { "Max" } else { "Average" }, self.dtype)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let indices = self.by_index.then(|| Field::input("indices", DType::I64));
+        [Field::output("out", self.dtype), Field::input("gradient", self.dtype)]
+            .into_iter()
+            .chain(indices)
+            .collect()
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (mut out, gradients) = (fields.floats_mut(0)?, fields.floats(1)?);
+        let indices = self.by_index.then(|| fields.input::<i64>(2)).transpose()?;
+        let (channels, area) = (self.block.channels(), self.block.area());
+        let (sums, shares) = fields.scratch().split_at_mut(SCRATCH_FLOATS / 2);
+        let (sums, shares) = (&mut sums[..out.current().len()], &mut shares[..channels]);
+        sums.fill(0.0);
+        self.block.for_each_window(|place, taps| {
+            gradients.read(place, shares);
+            match indices {
+                Some(indices) => taps.for_each(|at, index| {
+                    for (channel, &chosen) in indices[place..place + channels].iter().enumerate() {
+                        if chosen == (index + channel * area) as i64 {
+                            sums[at + channel] += shares[channel];
+                        }
+                    }
+                }),
+                None => {
+                    shares.iter_mut().for_each(|share| *share /= taps.count);
+                    taps.for_each(|at, _| {
+                        sums[at..].iter_mut().zip(&*shares).for_each(|(sum, share)| *sum += share)
+                    });
+                }
+            }
+        });
+        out.write(0, sums, worker);
+        Ok(())
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        2 * cycles(&self.block, self.dtype, target)
+            + lengths[0].div_ceil(target.vector_width(self.dtype)) as u64
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+
+    fn code_bytes(&self) -> usize {
+        512
+    }
+}
