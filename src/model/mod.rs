@@ -15,5 +15,7 @@ pub use ops::OpKind;
 pub use ops::loss::{ClassLoss, LossReduction};
 pub use ops::lstm::{LstmInputs, LstmOutputs};
 pub use ops::pad::Padding;
-pub use settings::{Gate, LstmCell, Window};
+pub use settings::{Gate, LstmCell};
+
+pub use crate::kernels::Window;
 pub use tensor::{Anchor, Origin, TensorId, TensorInfo, TensorType};
