@@ -3,6 +3,7 @@
 //! As in a gemm, every sum is one chain of fused multiply-adds, and vectors only run across different sums.
 
 use crate::kernels::gemm::{PANEL, PanelRow, Portable, ROWS, Unit};
+use crate::numeric::Simd;
 
 /// A matrix whose element in row `r` and column `k` is `values[positions[r] + terms[k]]`.
 #[derive(Clone, Copy)]
@@ -15,8 +16,8 @@ pub(super) struct Patch<'a> {
 
 impl Patch<'_> {
     /// Adds the product of this matrix and `panel` to `sums`.
-    pub fn accumulate(self, simd: pulp::Arch, panel: &[PanelRow], sums: &mut [PanelRow]) {
-        match simd {
+    pub fn accumulate(self, simd: Simd, panel: &[PanelRow], sums: &mut [PanelRow]) {
+        match simd.0 {
             #[cfg(target_arch = "x86_64")]
             pulp::Arch::V3(simd) => simd.vectorize(
                 #[inline(always)]
