@@ -9,7 +9,7 @@ pub mod data;
 mod device;
 mod float;
 mod harness;
-mod kernels;
+pub mod kernels;
 mod outline;
 mod program;
 pub mod strategy;
@@ -49,6 +49,20 @@ register! {
     random => kernels::random::Random,
     rounding_stochastic => kernels::rounding::Neighbours,
     collective => kernels::collective::Collectives,
+    gemm => kernels::Gemm::default(),
+    elementwise_unary => kernels::elementwise::Elementwise::Unary,
+    elementwise_binary => kernels::elementwise::Elementwise::Binary,
+    elementwise_select => kernels::elementwise::Elementwise::Select,
+    elementwise_cast => kernels::elementwise::Elementwise::Cast,
+    scaled_add => kernels::elementwise::Elementwise::ScaledAdd,
+    reduce => kernels::reduce::Reduce::Values,
+    reduce_argmax => kernels::reduce::Reduce::Argmax,
+    nonlinearity => kernels::nonlinearity::Nonlinearities::Forward,
+    nonlinearity_gradient => kernels::nonlinearity::Nonlinearities::Gradient,
+    softmax => kernels::softmax::Softmax::Forward,
+    softmax_gradient => kernels::softmax::Softmax::Gradient,
+    loss => kernels::Loss::default(),
+    normalise => kernels::Normalise::default(),
     outline_exhaustive => outline::Outlining::Exhaustive,
     outline_fast => outline::Outlining::Fast,
     outline_keep_together => outline::Outlining::KeepTogether,

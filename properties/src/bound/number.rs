@@ -44,6 +44,11 @@ impl Bounded {
         Self::exact(value).round(Rounding::F32)
     }
 
+    /// A library function's result, with `units` as in [`monotone`](Self::monotone).
+    pub fn approximated(value: f64, units: f64) -> Self {
+        Self::exact(value).off_by(units)
+    }
+
     /// The ideal value.
     pub fn value(self) -> f64 {
         self.value
@@ -82,6 +87,22 @@ impl Bounded {
     pub fn lipschitz(self, f: impl Fn(f64) -> f64, slope: f64, units: f64) -> Self {
         let x = self.operand();
         if x.is_unbounded() { x } else { Self::new(f(x.value), slope * x.error).off_by(units) }
+    }
+
+    /// `above` where this exceeds `threshold`, and else `otherwise`; NaN if this is. Within its bound of the
+    /// threshold the kernel may take either branch, so the bound reaches to the far side of the other one.
+    pub fn if_above(self, threshold: f64, above: Self, otherwise: Self) -> Self {
+        let x = self.operand();
+        let (taken, other) = if x.value > threshold { (above, otherwise) } else { (otherwise, above) };
+        if x.value.is_nan() || x.is_unbounded() {
+            return x;
+        }
+        if x.error == 0.0 || (x.value - threshold).abs() > x.error {
+            return taken;
+        }
+        let (taken, other) = (taken.operand(), other.operand());
+        let reach = (other.value - taken.value).abs() + other.error;
+        if reach.is_finite() { Self::new(taken.value, taken.error.max(reach)) } else { Self::UNBOUNDED }
     }
 
     /// The larger of the two, or NaN if either is. It moves no farther than the operand that moves most.

@@ -24,6 +24,7 @@ pub(crate) struct Bench {
     inputs: Vec<(String, Array)>,
     outputs: Vec<(String, Tensor)>,
     gaps: Vec<String>,
+    changing: Vec<String>,
 }
 
 impl Bench {
@@ -66,6 +67,7 @@ impl Bench {
             inputs: Vec::new(),
             outputs: Vec::new(),
             gaps: Vec::new(),
+            changing: Vec::new(),
         })
     }
 
@@ -115,8 +117,14 @@ impl Bench {
         Ok(tensor)
     }
 
-    /// Reads `tensor` after the run. An input that the kernel may change must be an output of the same name.
+    /// Lets the kernel write to an input. All others must come through the run unchanged.
+    pub(crate) fn may_change(&mut self, input: &str) {
+        self.changing.push(input.to_owned());
+    }
+
+    /// Reads `tensor` after the run. An input of the same name [may change](Self::may_change).
     pub(crate) fn output(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
+        self.may_change(name);
         self.outputs.push((name.to_owned(), tensor.clone()));
         self.graph.add_host_read(name, tensor)
     }
@@ -153,7 +161,7 @@ impl Bench {
         }
         for (name, values) in &self.inputs {
             engine.write(name, values)?;
-            if !self.outputs.iter().any(|(output, _)| output == name) {
+            if !self.changing.contains(name) {
                 untouched.push((format!("input {name}"), values.clone()));
             }
         }

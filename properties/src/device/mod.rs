@@ -74,6 +74,18 @@ impl Device {
         Self { tiles, target, layouts: Vec::new(), stochastic_rounding: false, overflow, law: None }
     }
 
+    /// [`plain`](Self::plain), but with the layouts that the kernel prefers.
+    #[cfg(test)]
+    pub(crate) fn preferred(tiles: usize) -> Self {
+        Self { layouts: vec![Layout::Preferred], ..Self::plain(tiles) }
+    }
+
+    /// For operands too large for one tile: Mk1 tiles, enough of them, and no layout that crowds one, even under a law.
+    pub(crate) fn spread_over_small_tiles(mut self) -> Self {
+        self.layouts.retain(|layout| ![*layout, layout.another()].contains(&Layout::OneTile));
+        Self { tiles: self.tiles.max(24), target: Chip::Mk1, ..self }
+    }
+
     /// Any device, with a layout for each of so many inputs.
     pub(crate) fn any(inputs: usize) -> impl Strategy<Value = Self> {
         let target = select(&[Chip::Mk2, Chip::Mk1, Chip::Bow][..]);

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use ndarray::{ArrayD, ArrayRef, Dimension};
+use ndarray::{ArrayD, ArrayRef, Axis, Dimension, Slice};
 use proptest::prelude::{Strategy, prop_oneof};
 use proptest::sample::select;
 use tilewright::{Array, DType};
+use tilewright_oracles::integer::Integer;
 
 use crate::Float;
 use crate::data::Data;
@@ -71,16 +72,42 @@ pub(crate) fn generate(data: Data, name: &str, shape: &[usize], dtype: DType) ->
     if let Some(float) = float(dtype) {
         return from_floats(&data.floats(name, shape, float), float);
     }
-    let (least, greatest) = match dtype {
+    let (least, greatest) = limits(dtype);
+    from_integers(&data.of_integer_type(name, shape, least, greatest), dtype)
+}
+
+fn from_integers(values: &ArrayD<i64>, dtype: DType) -> Array {
+    match dtype {
+        DType::I64 => Array::from_ndarray(values).expect("a valid case is within the size limits"),
+        _ => convert(&values.mapv(|x| x as f64), dtype),
+    }
+}
+
+pub(crate) fn reversed(array: &Array, axis: Axis) -> Array {
+    let backwards = Slice::new(0, None, -1);
+    match float(array.dtype()) {
+        Some(float) => from_floats(&array.to_f64().slice_axis(axis, backwards), float),
+        None => from_integers(&integers(array).slice_axis_move(axis, backwards), array.dtype()),
+    }
+}
+
+/// The least and the greatest value of an integer type, or of bool.
+pub(crate) fn limits(dtype: DType) -> (i64, i64) {
+    match dtype {
         DType::I64 => (i64::MIN, i64::MAX),
         DType::I32 => (i32::MIN.into(), i32::MAX.into()),
         DType::U32 => (0, u32::MAX.into()),
         DType::U8 => (0, 255),
         _ => (0, 1),
-    };
-    let values = data.of_integer_type(name, shape, least, greatest);
+    }
+}
+
+/// The oracle's arithmetic for an integer type. Bools are bytes to it.
+pub(crate) fn integer_type(dtype: DType) -> Integer {
     match dtype {
-        DType::I64 => Array::from_ndarray(&values).expect("a valid case is within the size limits"),
-        _ => convert(&values.mapv(|x| x as f64), dtype),
+        DType::I64 => Integer::I64,
+        DType::I32 => Integer::I32,
+        DType::U32 => Integer::U32,
+        _ => Integer::U8,
     }
 }

@@ -106,12 +106,16 @@ impl Check {
                 stats.bound_over_value += u64::from(limit > want.abs());
             }
             let close = want.is_finite() && abs_diff_eq!(got, want, epsilon = limit);
+            // A foreseen overflow stands only if the oracle agrees on the size of the value.
+            let foreseen = |result| {
+                equal(got, result) && (equal(want, bound.value()) || (want - bound.value()).abs() <= limit)
+            };
             let passes = match bound.range {
                 _ if limit == f64::INFINITY => {
                     stats.unchecked += 1;
                     continue;
                 }
-                Range::MayOverflow(result) | Range::Overflows(result) if equal(got, result) => continue,
+                Range::MayOverflow(result) | Range::Overflows(result) if foreseen(result) => continue,
                 Range::Overflows(_) => false,
                 Range::Inside | Range::MayOverflow(_) => close || equal(got, want),
             };

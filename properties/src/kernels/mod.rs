@@ -1,6 +1,39 @@
 //! A property for each of the device's kernels.
+//!
+//! The public ones take the kernel under test: tilewright's by default, another written on the graph API, or a
+//! function on the host with a stated precision. All get the same cases, bounds, shrinking and reports.
+//!
+//! ```
+//! use ndarray::linalg::general_mat_mul;
+//! use tilewright_properties::kernels::Gemm;
+//! use tilewright_properties::{Float, assert_holds};
+//!
+//! assert_holds(Gemm::on_host(Float::F32, Float::F32, |alpha, a, b, beta, mut c| {
+//!     general_mat_mul(alpha, &a, &b, beta, &mut c)
+//! }));
+//! ```
 
+mod broadcast;
 pub(crate) mod collective;
+pub(crate) mod elementwise;
+mod gemm;
+mod loss;
+pub(crate) mod nonlinearity;
+mod normalise;
 pub(crate) mod random;
+pub(crate) mod reduce;
 pub(crate) mod rounding;
+pub(crate) mod softmax;
 pub(crate) mod views;
+
+pub use gemm::{Gemm, GemmSettings};
+pub use loss::Loss;
+pub use normalise::Normalise;
+use proptest::prelude::Strategy;
+
+use crate::device::Device;
+
+/// A device for the case, unless the kernel runs on the host.
+fn device_unless(on_host: bool, inputs: usize) -> impl Strategy<Value = Option<Device>> {
+    Device::any(inputs).prop_map(move |device| (!on_host).then_some(device))
+}

@@ -1,0 +1,393 @@
+//! Unary and binary functions, select, cast and scaled add, on every element type.
+
+use ndarray::{ArrayD, Axis};
+use proptest::prelude::{Just, Strategy, prop_oneof};
+use proptest::sample::select;
+use serde::{Deserialize, Serialize};
+use tilewright::kernels::{self, Binary, Scale, Unary};
+use tilewright::{Array, DType, Result, Tensor};
+use tilewright_oracles::elementwise::{self as oracle, zip};
+use tilewright_oracles::rounding::Precision;
+
+use super::broadcast::Broadcast;
+use crate::bound::{Bounded, Rounding};
+use crate::data::Data;
+use crate::device::values::{self, integer_type, integers, numbers};
+use crate::device::{Bench, Device};
+use crate::{Check, Failure, Float, Property, strategy};
+
+/// Lists the device's functions, and gives the oracle's function of the same name.
+macro_rules! namesakes {
+    ($all:ident, $oracle:ident, $type:ident: $($name:ident)*) => {
+        const $all: &[$type] = &[$($type::$name),*];
+
+        fn $oracle(op: $type) -> oracle::$type {
+            match op {
+                $($type::$name => oracle::$type::$name,)*
+                _ => panic!("{op:?} has no oracle"),
+            }
+        }
+    };
+}
+namesakes!(UNARY, unary_oracle, Unary: Neg Abs Sign Square Floor Ceil Sqrt Rsqrt Reciprocal Exp Log Erf Not);
+namesakes!(BINARY, binary_oracle, Binary: Add Sub Mul Div Pow Min Max Remainder Modulo
+    Equal NotEqual Less LessOrEqual Greater GreaterOrEqual And Or Xor);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+enum Op {
+    Unary(Unary),
+    Binary(Binary),
+    Select,
+    Cast(DType),
+    /// `a += scale * b`, which is always in place.
+    ScaledAdd {
+        b: Float,
+        scale: Factor,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Factor {
+    /// The case's c, which is then an f32 scalar, as a constant.
+    Constant,
+    Tensor(Float),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Destination {
+    New,
+    /// Into a; for a cast, into an existing tensor.
+    InPlace,
+    /// Likewise, while b is a view of a, backwards along its first axis.
+    Aliased,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Case {
+    op: Op,
+    /// Of a.
+    dtype: DType,
+    shape: Vec<usize>,
+    destination: Destination,
+    /// For a, b, and c, which is the condition or the scale.
+    broadcast: [Option<Broadcast>; 3],
+    data: Data,
+    device: Device,
+}
+
+/// What the oracle says the result is.
+enum Expected {
+    /// Correctly rounded in f32, then stored.
+    Rounded(ArrayD<f64>),
+    Bounded(ArrayD<f64>, ArrayD<Bounded>),
+    Integers(ArrayD<i64>),
+}
+
+impl Case {
+    fn name(&self) -> String {
+        match self.op {
+            Op::Unary(op) => format!("{op:?}"),
+            Op::Binary(op) => format!("{op:?}"),
+            Op::Select => "Select".to_owned(),
+            Op::Cast(to) => format!("Cast to {to}"),
+            Op::ScaledAdd { .. } => "ScaledAdd".to_owned(),
+        }
+    }
+
+    fn in_place(&self) -> bool {
+        self.destination != Destination::New || matches!(self.op, Op::ScaledAdd { .. })
+    }
+
+    fn b_type(&self) -> Option<DType> {
+        match self.op {
+            Op::Unary(_) | Op::Cast(_) => None,
+            Op::Binary(_) | Op::Select => Some(self.dtype),
+            Op::ScaledAdd { b, .. } => Some(values::dtype(b)),
+        }
+    }
+
+    fn aliased(&self) -> bool {
+        self.destination == Destination::Aliased
+            && self.b_type() == Some(self.dtype)
+            && !self.shape.is_empty()
+    }
+
+    fn result_type(&self) -> Result<DType> {
+        match self.op {
+            Op::Unary(op) => op.output_type(self.dtype),
+            Op::Binary(op) => {
+                op.output_type(self.dtype).map(|new| if self.in_place() { self.dtype } else { new })
+            }
+            Op::Cast(to) => Ok(to),
+            Op::ScaledAdd { .. } if !self.dtype.is_float() => {
+                Err(tilewright::Error::dtype("ScaledAdd", format!("it is not defined on {}", self.dtype)))
+            }
+            Op::Select | Op::ScaledAdd { .. } => Ok(self.dtype),
+        }
+    }
+
+    /// a, b and c. One that the op does not take is never put on the device.
+    fn operands(&self) -> [Array; 3] {
+        let [mut a, b, mut c] =
+            self.broadcast.each_ref().map(|broadcast| Broadcast::shape(broadcast, &self.shape));
+        if self.in_place() && !matches!(self.op, Op::Cast(_)) {
+            a.clone_from(&self.shape);
+        }
+        let c_type = match self.op {
+            Op::ScaledAdd { scale: Factor::Tensor(float), .. } => values::dtype(float),
+            Op::ScaledAdd { scale: Factor::Constant, .. } => {
+                c.clear();
+                DType::F32
+            }
+            _ => DType::Bool,
+        };
+        let a = values::generate(self.data, "a", &a, self.dtype);
+        let b = match self.aliased() {
+            true => values::reversed(&a, Axis(0)),
+            false => values::generate(self.data, "b", &b, self.b_type().unwrap_or(DType::Bool)),
+        };
+        [a, b, values::generate(self.data, "c", &c, c_type)]
+    }
+
+    fn build(&self, [a, b, c]: &[Array; 3], bench: &mut Bench) -> Result<()> {
+        bench.no_sum_is_rounded = true;
+        let name = self.name();
+        let writes_a = self.in_place() && !matches!(self.op, Op::Cast(_));
+        let a = bench.input("a", a)?;
+        let b = match self.b_type() {
+            _ if self.aliased() => a.reverse(0)?,
+            Some(_) => bench.input("b", b)?,
+            None => a.clone(),
+        };
+        let third = match self.op {
+            Op::Select | Op::ScaledAdd { scale: Factor::Tensor(_), .. } => Some(bench.input("c", c)?),
+            Op::Cast(to) if self.in_place() => {
+                Some(bench.input("out", &values::generate(self.data, "out", &self.shape, to))?)
+            }
+            _ => None,
+        };
+        let (graph, program) = (&mut bench.graph, &mut bench.program);
+        let into = |done: Result<()>, tensor: &Tensor| done.map(|()| tensor.clone());
+        let result = match (self.op, &third) {
+            (Op::Unary(op), _) if writes_a => into(kernels::unary_in_place(graph, program, op, &a), &a),
+            (Op::Unary(op), _) => kernels::unary(graph, program, op, &a),
+            (Op::Binary(op), _) if writes_a => into(kernels::binary_in_place(graph, program, op, &a, &b), &a),
+            (Op::Binary(op), _) => kernels::binary(graph, program, op, &a, &b),
+            (Op::Select, Some(c)) if writes_a => {
+                into(kernels::select_in_place(graph, program, c, &a, &b), &a)
+            }
+            (Op::Select, c) => kernels::select(graph, program, c.as_ref().expect("a select has a c"), &a, &b),
+            (Op::Cast(_), Some(out)) => into(kernels::cast_into(graph, program, &a, out), out),
+            (Op::Cast(to), None) => kernels::cast(graph, program, &a, to),
+            (Op::ScaledAdd { .. }, tensor) => {
+                let constant = || Scale::Constant(c.to_f64()[[]] as f32);
+                into(
+                    kernels::scaled_add(
+                        graph,
+                        program,
+                        &a,
+                        tensor.as_ref().map_or_else(constant, Scale::Tensor),
+                        &b,
+                    ),
+                    &a,
+                )
+            }
+        }?;
+        if self.in_place() {
+            bench.may_change(if writes_a { "a" } else { "out" });
+        }
+        bench.output(&name, &result)
+    }
+
+    fn of_floats(&self, [a, b, c]: &[Array; 3]) -> Expected {
+        let [a, b, c] = [a, b, c].map(Array::to_f64);
+        // The documented errors, in units of 2^-24.
+        let approximated = |values: ArrayD<f64>, units| {
+            let bounds = values.mapv(|value| Bounded::approximated(value, units));
+            Expected::Bounded(values, bounds)
+        };
+        match self.op {
+            Op::Unary(op) => {
+                let values = a.mapv(|a| unary_oracle(op).apply(a));
+                match op {
+                    Unary::Exp | Unary::Log => approximated(values, 2.0),
+                    Unary::Erf => approximated(values, 3.0),
+                    Unary::Rsqrt => {
+                        let inverse = |root: f64| match root == 0.0 {
+                            true => Bounded::exact(1.0 / root),
+                            false => Bounded::exact(1.0) / Bounded::rounded(root),
+                        };
+                        Expected::Bounded(values, a.mapv(|a| inverse(a.sqrt())))
+                    }
+                    _ => Expected::Rounded(values),
+                }
+            }
+            Op::Binary(op) => {
+                let values = zip(&a, &b, |a, b| binary_oracle(op).apply(a, b));
+                if op == Binary::Pow { approximated(values, 2.0) } else { Expected::Rounded(values) }
+            }
+            Op::Select => Expected::Rounded(oracle::select(&c.mapv(oracle::to_bool), &a, &b)),
+            Op::Cast(to) => match (self.stretched(a), to) {
+                (a, DType::F32 | DType::F16) => Expected::Rounded(a),
+                (a, DType::Bool) => Expected::Integers(a.mapv(|a| oracle::to_bool(a).into())),
+                (a, _) => Expected::Integers(a.mapv(|a| integer_type(to).truncate(a) as i64)),
+            },
+            Op::ScaledAdd { .. } => {
+                // A product of two f32s is exact in f64, so the oracle may take it ready scaled.
+                let values = oracle::scaled_add(&a, 1.0, &zip(&c, &b, |c, b| c * b));
+                let products = zip(&c, &b, |c, b| Bounded::exact(c) * Bounded::exact(b));
+                Expected::Bounded(values, zip(&a, &products, |a, product| Bounded::exact(a) + product))
+            }
+        }
+    }
+
+    fn of_integers(&self, [a, b, c]: &[Array; 3]) -> Expected {
+        let ([a, b, c], of) = ([a, b, c].map(integers), integer_type(self.dtype));
+        Expected::Integers(match self.op {
+            Op::Unary(op) => a.mapv(|a| of.unary(unary_oracle(op), a.into()) as i64),
+            Op::Binary(op) => zip(&a, &b, |a, b| of.binary(binary_oracle(op), a.into(), b.into()) as i64),
+            Op::Select => oracle::select(&c.mapv(|c| c != 0), &a, &b),
+            Op::Cast(DType::F32 | DType::F16) => {
+                // An i64 is rounded on its way to the oracle too, so the last bit cannot be predicted.
+                let values = self.stretched(a).mapv(|a| a as f64);
+                let bounds = values.mapv(Bounded::rounded);
+                return Expected::Bounded(values, bounds);
+            }
+            Op::Cast(DType::Bool) => self.stretched(a).mapv(|a| (a != 0).into()),
+            Op::Cast(to) => self.stretched(a).mapv(|a| integer_type(to).wrap(a.into()) as i64),
+            Op::ScaledAdd { .. } => unreachable!("a valid scaled add is of floats"),
+        })
+    }
+
+    /// The input of a cast, in the shape of its result.
+    fn stretched<T: Clone>(&self, a: ArrayD<T>) -> ArrayD<T> {
+        if self.in_place() {
+            a.broadcast(&*self.shape).expect("a stretches to the shape").to_owned()
+        } else {
+            a
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Elementwise {
+    Unary,
+    Binary,
+    Select,
+    Cast,
+    ScaledAdd,
+}
+
+impl Elementwise {
+    /// An op with a type that it is defined on.
+    fn ops(self) -> impl Strategy<Value = (Op, DType)> {
+        use DType::*;
+        let types = [F32, F16, U8, I32, U32, I64, Bool];
+        let ops: Vec<Op> = match self {
+            Self::Unary => UNARY.iter().copied().map(Op::Unary).collect(),
+            Self::Binary => BINARY.iter().copied().map(Op::Binary).collect(),
+            Self::Select => vec![Op::Select],
+            Self::Cast => types.map(Op::Cast).to_vec(),
+            Self::ScaledAdd => {
+                let scales = [Factor::Constant, Factor::Tensor(Float::F32), Factor::Tensor(Float::F16)];
+                [Float::F32, Float::F16]
+                    .iter()
+                    .flat_map(|&b| scales.map(|scale| Op::ScaledAdd { b, scale }))
+                    .collect()
+            }
+        };
+        let defined = |&(op, dtype): &(Op, DType)| match op {
+            Op::Unary(op) => op.output_type(dtype).is_ok(),
+            Op::Binary(op) => op.output_type(dtype).is_ok(),
+            Op::ScaledAdd { .. } => dtype.is_float(),
+            Op::Select | Op::Cast(_) => true,
+        };
+        let pairs = ops.into_iter().flat_map(|op| types.map(|dtype| (op, dtype))).filter(defined);
+        // Floats have more that can go wrong, so they come up three times as often.
+        let weighted =
+            pairs.flat_map(|pair| std::iter::repeat_n(pair, if pair.1.is_float() { 3 } else { 1 }));
+        select(weighted.collect::<Vec<_>>())
+    }
+}
+
+impl Property for Elementwise {
+    type Case = Case;
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Unary => "elementwise_unary",
+            Self::Binary => "elementwise_binary",
+            Self::Select => "elementwise_select",
+            Self::Cast => "elementwise_cast",
+            Self::ScaledAdd => "scaled_add",
+        }
+    }
+
+    fn strategy(&self) -> impl Strategy<Value = Case> {
+        let destination = prop_oneof![3 => Just(Destination::New), 2 => Just(Destination::InPlace), 1 => Just(Destination::Aliased)];
+        let broadcast = [(); 3].map(|()| Broadcast::sometimes());
+        (self.ops(), strategy::shape(4, 1100), destination, broadcast, Data::any(), Device::any(3)).prop_map(
+            |((op, dtype), shape, destination, broadcast, data, device)| Case {
+                op,
+                dtype,
+                shape,
+                destination,
+                broadcast,
+                data,
+                device,
+            },
+        )
+    }
+
+    fn validate(&self, case: &Case) -> Result<(), String> {
+        case.result_type().map_err(|error| error.to_string())?;
+        case.device.validate(&case.shape)
+    }
+
+    fn default_cases(&self) -> u64 {
+        match self {
+            Self::Binary => 1500,
+            Self::Unary | Self::Cast => 700,
+            Self::Select | Self::ScaledAdd => 300,
+        }
+    }
+
+    fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
+        check.classify(case.dtype, case.data.is_well_scaled());
+        let (name, operands) = (case.name(), case.operands());
+        if let Op::ScaledAdd { scale: Factor::Constant, .. } = case.op {
+            check.input("scale", &numbers(&operands[2]));
+        }
+        let outputs = case.device.run(check, |bench| case.build(&operands, bench))?;
+        let got = outputs.typed(&name, case.result_type()?)?;
+        let expected =
+            if case.dtype.is_float() { case.of_floats(&operands) } else { case.of_integers(&operands) };
+
+        let Some(float) = values::float(got.dtype()) else {
+            let expected = match expected {
+                Expected::Integers(values) => values,
+                Expected::Rounded(truths) | Expected::Bounded(truths, _) => truths.mapv(|truth| truth as i64),
+            };
+            return check.equal(&name, &integers(got), &expected);
+        };
+        let (got, rounding) = (got.to_f64(), case.device.rounding(float));
+        let stored = |bound: Bounded| bound.stored(rounding);
+        match expected {
+            Expected::Bounded(values, bounds) => check.within(&name, &got, &values, &bounds.mapv(stored)),
+            Expected::Rounded(values) => {
+                check.within(&name, &got, &values, &values.mapv(Bounded::rounded).mapv(stored))?;
+                if rounding != Rounding::nearest(float) {
+                    return Ok(());
+                }
+                // IEEE arithmetic leaves no choice, not even at a tie.
+                let last = if float == Float::F16 { Precision::F16 } else { Precision::F32 };
+                check.equal(&name, &got, &values.mapv(|value| last.round(Precision::F32.round(value))))
+            }
+            Expected::Integers(_) => unreachable!("the result is a float"),
+        }
+    }
+}

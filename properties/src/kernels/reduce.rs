@@ -1,0 +1,155 @@
+//! Sum, mean, max, min and argmax over any set of axes.
+
+use ndarray::ArrayD;
+use proptest::prelude::Strategy;
+use proptest::sample::select;
+use serde::{Deserialize, Serialize};
+use tilewright::kernels::{self, Reduction};
+use tilewright::{Array, DType};
+use tilewright_oracles::reduce as oracle;
+
+use crate::bound::{Accumulator, Bounded};
+use crate::data::Data;
+use crate::device::Device;
+use crate::device::values::{self, integer_type, integers};
+use crate::{Check, Failure, Property, strategy};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Op {
+    Sum,
+    Mean,
+    Max,
+    Min,
+    Argmax,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Case {
+    op: Op,
+    dtype: DType,
+    shape: Vec<usize>,
+    /// In any order.
+    axes: Vec<usize>,
+    data: Data,
+    device: Device,
+}
+
+impl Case {
+    fn of_floats(&self, x: &ArrayD<f64>) -> (ArrayD<f64>, ArrayD<Bounded>) {
+        let sum = |terms: &[f64]| Accumulator::F32.sum(terms.iter().copied().map(Bounded::exact));
+        let chosen = |values: ArrayD<f64>| (values.clone(), values.mapv(Bounded::exact));
+        let axes = &self.axes;
+        match self.op {
+            Op::Sum => (oracle::sum(x, axes), oracle::with(x, axes, sum)),
+            Op::Mean => {
+                (oracle::mean(x, axes), oracle::with(x, axes, |terms| sum(terms) / terms.len() as f64))
+            }
+            Op::Max => chosen(oracle::max(x, axes)),
+            Op::Min => chosen(oracle::min(x, axes)),
+            Op::Argmax => chosen(oracle::argmax(x, axes).mapv(|position| position as f64)),
+        }
+    }
+
+    /// Integers are summed in i64, which wraps, and the result keeps its low bits.
+    fn of_integers(&self, x: &Array) -> ArrayD<i64> {
+        let (least, greatest) = values::limits(self.dtype);
+        let wrap = |x: i64| integer_type(self.dtype).wrap(x.into()) as i64;
+        oracle::with(&integers(x), &self.axes, |terms| {
+            let sum = terms.iter().map(|&term| i128::from(term)).sum::<i128>() as i64;
+            let max = terms.iter().max();
+            match self.op {
+                Op::Sum => wrap(sum),
+                Op::Mean => wrap(sum.checked_div(terms.len() as i64).unwrap_or(0)),
+                Op::Max => *max.unwrap_or(&least),
+                Op::Min => *terms.iter().min().unwrap_or(&greatest),
+                Op::Argmax => terms.iter().position(|term| Some(term) == max).unwrap_or(0) as i64,
+            }
+        })
+    }
+}
+
+pub(crate) enum Reduce {
+    Values,
+    Argmax,
+}
+
+impl Property for Reduce {
+    type Case = Case;
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Values => "reduce",
+            Self::Argmax => "reduce_argmax",
+        }
+    }
+
+    fn strategy(&self) -> impl Strategy<Value = Case> {
+        let ops: &'static [Op] = match self {
+            Self::Values => &[Op::Sum, Op::Sum, Op::Mean, Op::Mean, Op::Max, Op::Min],
+            Self::Argmax => &[Op::Argmax],
+        };
+        let picks = proptest::collection::vec(0..12usize, 0..6);
+        (select(ops), values::any_dtype(), strategy::shape(4, 4099), picks, Data::any(), Device::any(1))
+            .prop_map(|(op, dtype, shape, picks, data, device)| {
+                let mut axes = Vec::new();
+                for axis in picks.into_iter().filter_map(|pick| pick.checked_rem(shape.len())) {
+                    if !axes.contains(&axis) {
+                        axes.push(axis);
+                    }
+                }
+                let dtype =
+                    if dtype == DType::Bool && matches!(op, Op::Sum | Op::Mean) { DType::U8 } else { dtype };
+                Case { op, dtype, shape, axes, data, device }
+            })
+    }
+
+    fn validate(&self, case: &Case) -> Result<(), String> {
+        if (0..case.shape.len()).filter(|axis| case.axes.contains(axis)).count() != case.axes.len() {
+            return Err(format!("{:?} are not distinct axes of {:?}", case.axes, case.shape));
+        }
+        if case.dtype == DType::Bool && matches!(case.op, Op::Sum | Op::Mean) {
+            return Err("bools have no sum".into());
+        }
+        case.device.validate(&case.shape)
+    }
+
+    fn default_cases(&self) -> u64 {
+        match self {
+            Self::Values => 900,
+            Self::Argmax => 400,
+        }
+    }
+
+    fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
+        check.classify(case.dtype, case.data.is_well_scaled());
+        let name = format!("{:?}", case.op);
+        let x = values::generate(case.data, "x", &case.shape, case.dtype);
+        let floats = case.dtype.is_float().then(|| case.of_floats(&x.to_f64()));
+        let outputs = case.device.run(check, |bench| {
+            bench.no_sum_is_rounded =
+                floats.iter().flat_map(|(_, bounds)| bounds).all(|bound| bound.error() == 0.0);
+            let x = bench.input("x", &x)?;
+            let (graph, program) = (&mut bench.graph, &mut bench.program);
+            let result = match case.op {
+                Op::Sum => kernels::reduce(graph, program, Reduction::Sum, &x, &case.axes),
+                Op::Mean => kernels::reduce(graph, program, Reduction::Mean, &x, &case.axes),
+                Op::Max => kernels::reduce(graph, program, Reduction::Max, &x, &case.axes),
+                Op::Min => kernels::reduce(graph, program, Reduction::Min, &x, &case.axes),
+                Op::Argmax => kernels::argmax(graph, program, &x, &case.axes),
+            }?;
+            bench.output(&name, &result)
+        })?;
+
+        let got = outputs.typed(&name, if case.op == Op::Argmax { DType::U32 } else { case.dtype })?;
+        match (floats, values::float(got.dtype())) {
+            (Some((expected, bounds)), Some(float)) => {
+                let bounds = bounds.mapv(|bound| bound.stored(case.device.rounding(float)));
+                check.within(&name, &got.to_f64(), &expected, &bounds)
+            }
+            (Some((positions, _)), None) => check.equal(&name, &got.to_f64(), &positions),
+            (None, _) => check.equal(&name, &integers(got), &case.of_integers(&x)),
+        }
+    }
+}

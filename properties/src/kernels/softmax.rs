@@ -1,0 +1,144 @@
+//! Softmax and log-softmax, with their gradients.
+
+use ndarray::{Array1, ArrayD, Axis, Zip};
+use proptest::option::weighted;
+use proptest::prelude::{Strategy, any};
+use serde::{Deserialize, Serialize};
+use tilewright::kernels;
+use tilewright_oracles::softmax as oracle;
+
+use super::nonlinearity::{exp, ln};
+use crate::bound::{Accumulator, Bounded};
+use crate::data::Data;
+use crate::device::{Device, values};
+use crate::{Check, Failure, Float, Property, strategy};
+
+/// A row of this many bytes is too long for one Mk1 tile to take whole.
+const LONG_ROW_BYTES: usize = 32 << 10;
+
+/// The softmax of one row, or its logarithm, in f32 by the kernel's formula. The maximum is one of the row's
+/// values, and whichever is subtracted cancels in the result.
+pub(crate) fn row(x: &[Bounded], log: bool) -> Vec<Bounded> {
+    let max = x.iter().copied().fold(Bounded::exact(f64::NEG_INFINITY), Bounded::max);
+    let powers: Vec<Bounded> = x.iter().map(|&x| exp(x - max)).collect();
+    let total = Accumulator::F32.sum(powers.iter().copied());
+    if log {
+        let logarithm = ln(total);
+        x.iter().map(|&x| x - max - logarithm).collect()
+    } else {
+        powers.into_iter().map(|power| power / total).collect()
+    }
+}
+
+/// Likewise the gradient at the row's input, from its output `y` and the gradient `g` there.
+pub(crate) fn row_gradient(y: &[Bounded], g: &[Bounded], log: bool) -> Vec<Bounded> {
+    let pairs = y.iter().copied().zip(g.iter().copied());
+    if log {
+        let total = Accumulator::F32.sum(g.iter().copied());
+        pairs.map(|(y, g)| g - exp(y) * total).collect()
+    } else {
+        let total = Accumulator::F32.dot(pairs.clone());
+        pairs.map(|(y, g)| y * (g - total)).collect()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Case {
+    log: bool,
+    dtype: Float,
+    shape: Vec<usize>,
+    axis: usize,
+    data: Data,
+    device: Device,
+}
+
+#[derive(PartialEq)]
+pub(crate) enum Softmax {
+    Forward,
+    Gradient,
+}
+
+impl Property for Softmax {
+    type Case = Case;
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Forward => "softmax",
+            Self::Gradient => "softmax_gradient",
+        }
+    }
+
+    fn strategy(&self) -> impl Strategy<Value = Case> {
+        let long_rows = weighted(0.015, (1..=2usize, 0..20usize));
+        (
+            any::<bool>(),
+            strategy::float(),
+            strategy::shape(3, 1100),
+            0..6usize,
+            long_rows,
+            Data::any(),
+            Device::any(2),
+        )
+            .prop_map(|(log, dtype, mut shape, axis, long_rows, data, mut device)| {
+                if shape.is_empty() {
+                    shape.push(1);
+                }
+                let mut axis = axis % shape.len();
+                if let Some((rows, excess)) = long_rows {
+                    axis %= 2;
+                    shape = vec![rows; 2];
+                    shape[axis] = LONG_ROW_BYTES / values::dtype(dtype).size() + excess;
+                    device = device.spread_over_small_tiles();
+                }
+                Case { log, dtype, shape, axis, data, device }
+            })
+    }
+
+    fn validate(&self, case: &Case) -> Result<(), String> {
+        if case.axis >= case.shape.len() {
+            return Err(format!("{:?} has no axis {}", case.shape, case.axis));
+        }
+        case.device.validate(&case.shape)
+    }
+
+    fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
+        let Case { log, dtype, axis, data, .. } = *case;
+        check.classify(dtype, data.is_well_scaled());
+        let name = if log { "log-softmax" } else { "softmax" };
+        let [mut x, g] = ["x", "gradient"].map(|name| data.floats(name, &*case.shape, dtype));
+        let mut expected = if log { oracle::log_softmax(&x, axis) } else { oracle::softmax(&x, axis) };
+        if *self == Self::Gradient {
+            x = expected.mapv(|y| dtype.round(y));
+            expected = if log {
+                oracle::log_softmax_gradient(&x, &g, axis)
+            } else {
+                oracle::softmax_gradient(&x, &g, axis)
+            };
+        }
+
+        let outputs = case.device.run(check, |bench| {
+            let result = if *self == Self::Gradient {
+                let (y, g) = (bench.floats("y", &x, dtype)?, bench.floats("gradient", &g, dtype)?);
+                let kernel = if log { kernels::log_softmax_gradient } else { kernels::softmax_gradient };
+                kernel(&mut bench.graph, &mut bench.program, &y, &g, axis)?
+            } else {
+                let x = bench.floats("x", &x, dtype)?;
+                let kernel = if log { kernels::log_softmax } else { kernels::softmax };
+                kernel(&mut bench.graph, &mut bench.program, &x, axis)?
+            };
+            bench.output(name, &result)
+        })?;
+
+        let (axis, rounding) = (Axis(axis), case.device.rounding(dtype));
+        let mut bounds = ArrayD::from_elem(x.shape(), Bounded::UNBOUNDED);
+        Zip::from(bounds.lanes_mut(axis)).and(x.lanes(axis)).and(g.lanes(axis)).for_each(
+            |mut bounds, x, g| {
+                let [x, g] = [x, g].map(|lane| lane.iter().copied().map(Bounded::exact).collect::<Vec<_>>());
+                let lane = if *self == Self::Gradient { row_gradient(&x, &g, log) } else { row(&x, log) };
+                bounds.assign(&Array1::from_iter(lane.into_iter().map(|bound| bound.stored(rounding))));
+            },
+        );
+        check.within(name, &outputs.floats(name, dtype)?, &expected, &bounds)
+    }
+}
