@@ -90,6 +90,11 @@ pub enum Error {
     #[non_exhaustive]
     Aborted { message: String },
 
+    /// A file cannot be read or written, or is not what it should be.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    File { path: std::path::PathBuf, cause: String },
+
     /// Replicas took different paths to a collective.
     #[error("replicas disagree about a collective: {cause}")]
     #[non_exhaustive]

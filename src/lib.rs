@@ -55,7 +55,6 @@ mod compile;
 mod error;
 mod graph;
 pub mod kernels;
-#[expect(dead_code, reason = "nothing lowers a model yet")]
 pub mod model;
 mod numeric;
 pub mod outline;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use super::tensor::Lifetime;
 use super::{Anchor, OpKind, Operator, Origin, TensorId, TensorInfo, TensorType, Traits};
 use crate::error::{Error, Result, check_limit};
 use crate::numeric::{Array, DType};
@@ -208,6 +209,7 @@ impl Model {
             let cause = format!("it changes '{}', which is not a weight", self.info(other).label());
             return Err(Error::invalid(op.describe(), cause));
         }
+        op.phase = inputs.iter().map(|&input| self.phase_of(input)).fold(op.phase, Phase::max);
         let fixed = op.traits().pure && inputs.iter().all(|&input| self.info(input).fixed);
         for ty in types {
             op.outputs.push(self.add_tensor(ty, Origin::Op(id), fixed)?);
@@ -327,6 +329,11 @@ impl Model {
         tensors.iter().map(|&tensor| &self.info(tensor).ty).collect()
     }
 
+    /// The phase in which a tensor is made. Sources count as the first.
+    pub(super) fn phase_of(&self, tensor: TensorId) -> Phase {
+        self.info(tensor).producer().map_or(Phase::MicroBatch, |op| self.ops[op.index()].phase)
+    }
+
     /// Adds an op that has one output.
     pub(super) fn apply(&mut self, kind: impl Into<OpKind>, inputs: &[TensorId]) -> Result<TensorId> {
         Ok(self.add_op(kind, inputs)?[0])
@@ -345,6 +352,7 @@ impl Model {
     }
 
     /// Gives an op another kind, with the same outputs and further ones after them, and returns them all.
+    #[expect(dead_code, reason = "the LSTM has no gradient yet")]
     pub(super) fn extend_op(&mut self, id: OpId, kind: impl Into<OpKind>) -> Result<Vec<TensorId>> {
         let mut op = Op { kind: kind.into(), ..self.ops[id.index()].clone() };
         let fixed = self.info(op.outputs[0]).fixed;
@@ -387,7 +395,16 @@ impl Model {
     fn add_tensor(&mut self, ty: TensorType, origin: Origin, fixed: bool) -> Result<TensorId> {
         check_limit(self.tensors.len() as u128 + 1, MAX_TENSORS, tensor_count)?;
         let id = TensorId { model: self.id, index: self.tensors.len() as u32 };
-        self.tensors.push(TensorInfo { id, name: None, ty, origin, fixed, evaluated: None, like: None });
+        self.tensors.push(TensorInfo {
+            id,
+            name: None,
+            ty,
+            origin,
+            fixed,
+            evaluated: None,
+            like: None,
+            lifetime: Lifetime::Session,
+        });
         Ok(id)
     }
 }

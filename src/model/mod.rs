@@ -1,12 +1,48 @@
 //! Models: computations on whole tensors, which are differentiated, scheduled and compiled for the device.
+//!
+//! Build a [`Model`], [anchor](Model::anchor) what the host should see, optionally [train](Model::train) it, and
+//! run it in a [`Session`]. Here two replicas fit `y = 3x`, each from a sample of its own:
+//!
+//! ```
+//! use tilewright::kernels::Unary;
+//! use tilewright::model::{Anchor, Combine, Model, Options, Session, Sgd, Training};
+//! use tilewright::{Array, DType, Target};
+//!
+//! let mut model = Model::new();
+//! let x = model.input("x", DType::F32, &[])?;
+//! let y = model.input("y", DType::F32, &[])?;
+//! let slope = model.weight("slope", &Array::scalar(0.0f32))?;
+//! let guess = model.mul(x, slope)?;
+//! let miss = model.sub(guess, y)?;
+//! let loss = model.unary(Unary::Square, miss)?;
+//! model.anchor(loss, Anchor::Final)?;
+//! model.train(loss, &Training::new(Sgd::new(0.1)).combine(Combine::Mean))?;
+//!
+//! let mut session = Session::new(&model, &Options::new(Target::mk2().with_tiles(4)?).replicas(2))?;
+//! let samples = [(x, Array::new(&[2], &[1.0f32, 2.0])?), (y, Array::new(&[2], &[3.0f32, 6.0])?)];
+//! assert_eq!(session.run(&samples)?.get(loss)?.as_slice::<f32>()?, [9.0, 36.0]);
+//! assert_eq!(session.weight(slope)?, Array::scalar(1.5f32));
+//! # Ok::<(), tilewright::Error>(())
+//! ```
+//!
+//! `docs/models.md` is the manual, and `docs/replicas.md` explains why the replicas' weights stay equal.
 
 mod autodiff;
+mod checkpoint;
 mod ir;
+mod lower;
 mod operator;
 pub mod ops;
+mod options;
+mod passes;
+mod plan;
+mod replicas;
+mod schedule;
+mod session;
 mod settings;
 mod tensor;
 mod text;
+mod training;
 
 pub use autodiff::{Backward, Gradients};
 pub use ir::{Model, Op, OpId};
@@ -18,4 +54,8 @@ pub use ops::pad::Padding;
 pub use settings::{Gate, LstmCell};
 
 pub use crate::kernels::Window;
+pub use options::{Options, Pass, TieBreak};
+pub use plan::Plan;
+pub use session::{Outputs, Session};
 pub use tensor::{Anchor, Origin, TensorId, TensorInfo, TensorType};
+pub use training::{Adam, Combine, Optimiser, Sgd, Training};

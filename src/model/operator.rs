@@ -43,16 +43,10 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
         Ok(None)
     }
 
-    /// For a view that only rearranges its one input: the input, as a view of the output. Layouts reach
-    /// weights through such views.
-    fn invert(&self, _output: &Tensor, _input: &TensorType) -> Option<Result<Tensor>> {
-        None
-    }
-
     /// Two ops of one Rust type may share code when their tensors' types and these keys are equal. `None`
     /// shares with no op. The default is the `Debug` form of a [pure](Traits::pure) op, and otherwise `None`.
     fn equivalence(&self) -> Option<String> {
-        self.traits().pure.then(|| format!("{self:?}"))
+        (!self.traits().draws).then(|| format!("{self:?}"))
     }
 
     /// The name in the text form and in messages. The default is the first word of the `Debug` form.

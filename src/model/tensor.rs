@@ -108,6 +108,15 @@ pub struct TensorInfo {
     pub(super) evaluated: Option<Array>,
     /// For state, the tensor whose layout it should share.
     pub(super) like: Option<TensorId>,
+    pub(super) lifetime: Lifetime,
+}
+
+/// How long state lasts before it is zeroed again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lifetime {
+    Session,
+    Step,
+    Batch,
 }
 
 impl TensorInfo {

@@ -114,7 +114,7 @@ pub struct FlipWeights {
 }
 
 impl FlipWeights {
-    fn flip(&self, w: &Tensor) -> Result<Tensor> {
+    pub(super) fn flip(&self, w: &Tensor) -> Result<Tensor> {
         let (filters, channels, window) = (w.shape()[0] / self.groups, w.shape()[1], &w.shape()[2..]);
         let mirrored = (2..w.rank()).try_fold(w.clone(), |view, axis| view.reverse(axis))?;
         let grouped = mirrored.reshape(&[&[self.groups, filters, channels], window].concat())?;
@@ -142,10 +142,6 @@ impl Operator for FlipWeights {
 
     fn traits(&self) -> Traits {
         Traits::view()
-    }
-
-    fn invert(&self, output: &Tensor, _: &TensorType) -> Option<Result<Tensor>> {
-        Some(self.flip(output))
     }
 }
 

@@ -13,8 +13,10 @@ mod matmul;
 mod norm;
 pub(super) mod pad;
 mod pool;
+mod random;
 mod reduce;
 mod rules;
+mod update;
 mod view;
 
 use std::sync::Arc;
@@ -28,10 +30,14 @@ pub use lstm::Lstm;
 pub use matmul::MatMul;
 pub use norm::{BatchNorm, LayerNorm, LayerNormGrad};
 pub use pool::{AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad};
+pub use random::{Dropout, Random};
 pub use reduce::{ArgMax, Reduce};
+pub use update::{Accumulate, AdamUpdate, AllReduce, SgdUpdate};
 pub use view::{Concat, Expand, Identity, Reshape, Slice, SliceGrad, Transpose};
 
 use super::Operator;
+use crate::error::Result;
+use crate::graph::Tensor;
 use crate::kernels::{Activation, Binary, Unary};
 
 /// The outlining value of a kernel whose operands are exchanged by a plan: a product or a convolution.
@@ -79,5 +85,22 @@ op_kinds! {
     MaxPool, MaxPoolGrad, AveragePool, AveragePoolGrad,
     LayerNorm, LayerNormGrad, BatchNorm,
     Gather, GatherGrad, Lstm,
-    L1, L1Grad, OneHot,
+    L1, L1Grad, OneHot, Dropout, Random,
+    Accumulate, AllReduce, SgdUpdate, AdamUpdate,
+}
+
+impl OpKind {
+    /// Whether it is a view that holds each element of its one input exactly once.
+    pub(super) fn rearranges(&self) -> bool {
+        matches!(self, Self::Identity(_) | Self::Reshape(_) | Self::Transpose(_) | Self::FlipWeights(_))
+    }
+
+    /// The input of an op that [rearranges](Self::rearranges), as a view of its output.
+    pub(super) fn input_view(&self, output: &Tensor, input_shape: &[usize]) -> Result<Tensor> {
+        match self {
+            Self::Transpose(transpose) => output.permute(&transpose.inverse()),
+            Self::FlipWeights(flip) => flip.flip(output),
+            _ => output.reshape(input_shape),
+        }
+    }
 }

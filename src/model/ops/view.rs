@@ -28,10 +28,6 @@ impl Operator for Identity {
     fn traits(&self) -> Traits {
         Traits::view()
     }
-
-    fn invert(&self, output: &Tensor, _: &TensorType) -> Option<Result<Tensor>> {
-        Some(Ok(output.clone()))
-    }
 }
 
 /// The same elements, in row-major order, under another shape.
@@ -63,10 +59,6 @@ impl Operator for Reshape {
     fn traits(&self) -> Traits {
         Traits::view()
     }
-
-    fn invert(&self, output: &Tensor, input: &TensorType) -> Option<Result<Tensor>> {
-        Some(output.reshape(&input.shape))
-    }
 }
 
 /// The axes in another order.
@@ -78,7 +70,7 @@ pub struct Transpose {
 }
 
 impl Transpose {
-    fn inverse(&self) -> Vec<usize> {
+    pub(super) fn inverse(&self) -> Vec<usize> {
         let mut inverse = vec![0; self.order.len()];
         self.order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
         inverse
@@ -103,10 +95,6 @@ impl Operator for Transpose {
 
     fn traits(&self) -> Traits {
         Traits::view()
-    }
-
-    fn invert(&self, output: &Tensor, _: &TensorType) -> Option<Result<Tensor>> {
-        Some(output.permute(&self.inverse()))
     }
 }
 

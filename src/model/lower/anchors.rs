@@ -1,0 +1,82 @@
+//! The streams that carry anchors to the host.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::error::Result;
+use crate::graph::{Graph, OutputStream, Program, Tensor};
+use crate::kernels::{self, Binary};
+use crate::model::passes::Timing;
+use crate::model::{Plan, TensorId};
+use crate::numeric::DType;
+
+/// The name of the stream of an anchor. Names may repeat, so it holds the handle too.
+pub(in crate::model) fn anchor_stream(plan: &Plan, anchor: TensorId) -> String {
+    plan.model
+        .info(anchor)
+        .name()
+        .map_or_else(|| format!("anchor {anchor:?}"), |name| format!("anchor {anchor:?}, {name}"))
+}
+
+pub(super) struct Anchors {
+    /// By the tensor that is sent.
+    streams: HashMap<TensorId, (OutputStream, Timing)>,
+    /// For each period of an `EveryN`, the number of batches begun, modulo that period.
+    counters: BTreeMap<usize, Tensor>,
+}
+
+impl Anchors {
+    pub fn new(plan: &Plan, graph: &mut Graph) -> Result<Self> {
+        let mut anchors = Self { streams: HashMap::new(), counters: BTreeMap::new() };
+        for readback in &plan.readbacks {
+            let ty = &plan.model.info(readback.source).ty;
+            let stream =
+                graph.add_output_stream(&anchor_stream(plan, readback.anchor), ty.dtype, ty.len())?;
+            anchors.streams.insert(readback.source, (stream, readback.timing));
+            if let Timing::Every(period) = readback.timing
+                && !anchors.counters.contains_key(&period)
+            {
+                anchors.counters.insert(period, graph.add_spread("batch count", DType::U32, &[])?);
+            }
+        }
+        Ok(anchors)
+    }
+
+    pub fn has(&self, tensor: TensorId) -> bool {
+        self.streams.contains_key(&tensor)
+    }
+
+    /// Sends a tensor that has just been made, if the host wants it now.
+    pub fn send(&self, program: &mut Program, tensor: TensorId, value: &Tensor) -> Result<()> {
+        match self.streams.get(&tensor) {
+            Some(&(stream, Timing::AtOnce)) => program.stream_out(value, stream),
+            Some(&(stream, Timing::Every(period))) => {
+                let mut due = Program::new();
+                due.stream_out(value, stream);
+                program.if_else(&self.counters[&period], Program::new(), due)?;
+            }
+            Some((_, Timing::EndOfStep)) | None => {}
+        }
+        Ok(())
+    }
+
+    pub fn begin_step(&self, graph: &mut Graph, program: &mut Program) -> Result<()> {
+        self.counters.values().try_for_each(|counter| kernels::fill(graph, program, counter, 0.0))
+    }
+
+    pub fn count_batch(&self, graph: &mut Graph, program: &mut Program) -> Result<()> {
+        for (&period, counter) in &self.counters {
+            for (function, operand) in [(Binary::Add, 1), (Binary::Remainder, period)] {
+                let operand = graph.add_scalar(DType::U32, operand as f64)?;
+                kernels::binary_in_place(graph, program, function, counter, &operand)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn end_step(&self, plan: &Plan, program: &mut Program, values: &[Option<Tensor>]) {
+        for readback in plan.readbacks.iter().filter(|readback| readback.timing == Timing::EndOfStep) {
+            let value = values[readback.source.index()].as_ref().expect("every anchor has been lowered");
+            program.stream_out(value, self.streams[&readback.source].0);
+        }
+    }
+}

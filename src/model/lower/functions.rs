@@ -1,0 +1,140 @@
+//! Turns each match of the outline into one function and its calls.
+//!
+//! A body is lowered from the first occurrence that is met. Its parameters are variables of their own, laid out
+//! like that occurrence's arguments, and every call copies in and out. So arguments may alias each other or lie
+//! anywhere, and an op in the body may overwrite one. A weight that the body updates is copied back. The scheduler
+//! has put all readers of the weight's views before the update, so none of those copies is read when stale.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use super::generators::class_used;
+use super::{Block, Lowerer};
+use crate::error::Result;
+use crate::graph::{Function, Tensor};
+use crate::model::replicas::Class;
+use crate::model::{Plan, TensorId};
+use crate::outline::{Match, Slot};
+
+/// Matches that nest deeper than this are written out, which leaves the kernels room within the device's limit.
+const MAX_NESTING: usize = 64;
+
+#[derive(Clone)]
+pub(super) enum Callee {
+    Pending,
+    Built(Rc<Body>),
+    Inlined,
+}
+
+pub(super) struct Body {
+    function: Function,
+    /// For each argument of the match. One that every call shares needs none.
+    parameters: Vec<Option<Parameter>>,
+    results: Vec<Tensor>,
+    /// The generator state that must be live at the start, and the one that is at the end.
+    entry: Option<Class>,
+    exit: Option<Class>,
+}
+
+struct Parameter {
+    variable: Tensor,
+    updated: bool,
+}
+
+pub(super) fn callees(plan: &Plan) -> Vec<Callee> {
+    let matches = plan.outline().map_or(&[][..], |outline| outline.matches());
+    let mut heights = vec![0; matches.len()];
+    for (index, body) in matches.iter().enumerate().rev() {
+        heights[index] = 1 + body.children().iter().map(|call| heights[call.callee]).max().unwrap_or(0);
+    }
+    heights
+        .into_iter()
+        .map(|height| if height > MAX_NESTING { Callee::Inlined } else { Callee::Pending })
+        .collect()
+}
+
+fn argument(plan: &Plan, start: usize, slot: Slot) -> TensorId {
+    plan.op_at(start + slot.offset).inputs[slot.index]
+}
+
+fn result(plan: &Plan, start: usize, slot: Slot) -> TensorId {
+    plan.op_at(start + slot.offset).outputs[slot.index]
+}
+
+impl Lowerer<'_> {
+    /// Lowers the occurrence of a match at `start`.
+    pub(super) fn call(&mut self, block: &mut Block, callee: usize, start: usize) -> Result<()> {
+        let plan = self.plan;
+        let matched = &plan.outline().expect("calls come from the outline").matches()[callee];
+        let body = match self.callees[callee].clone() {
+            Callee::Built(body) => body,
+            Callee::Pending => {
+                let body = Rc::new(self.build(block, matched, start)?);
+                self.callees[callee] = Callee::Built(body.clone());
+                body
+            }
+            Callee::Inlined => {
+                // The caller sends the anchors, as it would after a call.
+                let outer = std::mem::replace(&mut block.is_body, true);
+                self.stretch(block, start..start + matched.length(), start, matched.children())?;
+                block.is_body = outer;
+                return Ok(());
+            }
+        };
+
+        let mut updated = Vec::new();
+        for (&slot, parameter) in matched.arguments().iter().zip(&body.parameters) {
+            if let Some(Parameter { variable, updated: changes }) = parameter {
+                let value = self.value(block, argument(plan, start, slot), Some(variable))?;
+                block.program.copy(&value, variable)?;
+                updated.extend(changes.then_some((variable, value)));
+            }
+        }
+        self.generators.switch(block, body.entry);
+        block.program.call(body.function);
+        block.live = body.exit.or(block.live);
+        updated.into_iter().try_for_each(|(variable, value)| block.program.copy(variable, &value))?;
+        for (&slot, inner) in matched.results().iter().zip(&body.results) {
+            let (id, op) = (result(plan, start, slot), plan.op_at(start + slot.offset));
+            let name = op.name().map_or_else(|| plan.model.info(id).label(), |node| format!("{node}/result"));
+            let value = self.graph.add_like(&name, inner.dtype(), inner)?;
+            block.program.copy(inner, &value)?;
+            self.values[id.index()] = Some(value);
+        }
+        Ok(())
+    }
+
+    fn build(&mut self, caller: &mut Block, matched: &Match, start: usize) -> Result<Body> {
+        let (plan, positions) = (self.plan, start..start + matched.length());
+        let ops = || positions.clone().map(|position| plan.op_at(position));
+        let modified: HashSet<_> = ops().flat_map(|op| op.modified()).collect();
+        let ids: Vec<_> = matched.arguments().iter().map(|&slot| argument(plan, start, slot)).collect();
+        let arguments = ids.iter().map(|&id| self.value(caller, id, None)).collect::<Result<Vec<_>>>()?;
+
+        let mut parameters = Vec::new();
+        for ((&slot, &id), value) in matched.arguments().iter().zip(&ids).zip(&arguments) {
+            if matched.starts().iter().all(|&other| argument(plan, other, slot) == id) {
+                parameters.push(None);
+            } else {
+                let name = format!("argument like {}", plan.model.info(id).label());
+                let variable = self.graph.add_like(&name, value.dtype(), value)?;
+                self.values[id.index()] = Some(variable.clone());
+                parameters.push(Some(Parameter { variable, updated: modified.contains(&id) }));
+            }
+        }
+        let entry = ops().find_map(|op| class_used(plan, op));
+        let mut block = Block { live: entry, is_body: true, ..Block::default() };
+        self.stretch(&mut block, positions.clone(), start, matched.children())?;
+        let results =
+            matched.results().iter().map(|&slot| self.value(&mut block, result(plan, start, slot), None));
+        let results = results.collect::<Result<_>>()?;
+        ids.into_iter().zip(arguments).for_each(|(id, value)| self.values[id.index()] = Some(value));
+        Ok(Body {
+            function: self.graph.add_function(block.program)?,
+            parameters,
+            results,
+            entry,
+            exit: block.live,
+        })
+    }
+}

@@ -1,0 +1,196 @@
+//! From a plan to an executable. Its one program is a step:
+//!
+//! ```text
+//! for each batch:
+//!     for each micro-batch:  stream inputs in, run the ops, stream anchors out
+//!     run the updates that accumulation held back
+//! stream the final anchors out
+//! ```
+
+mod anchors;
+mod functions;
+mod generators;
+mod sources;
+
+use std::ops::Range;
+
+use anchors::Anchors;
+pub(super) use anchors::anchor_stream;
+use functions::Callee;
+use generators::Generators;
+pub(super) use generators::state_name;
+pub(super) use sources::host_name;
+
+use super::ir::{Phase, within};
+use super::passes::Readers;
+use super::replicas::Class;
+use super::tensor::Lifetime;
+use super::{Lowering, Op, Origin, Plan, TensorId, TensorType};
+use crate::compile::{CompileOptions, Executable, compile_with};
+use crate::error::{Error, Result};
+use crate::graph::{Graph, Program, Tensor};
+use crate::outline::Call;
+
+/// An executable, and what the host can reach in it.
+pub(super) struct Compiled {
+    pub executable: Executable,
+    /// The inputs that have a stream. Nothing reads the others.
+    pub streamed: Vec<TensorId>,
+    /// The weights and the state that last from step to step.
+    pub stored: Vec<TensorId>,
+    /// The generator states that are kept.
+    pub classes: &'static [Class],
+}
+
+pub(super) fn compile(plan: &Plan, allow_out_of_memory: bool) -> Result<Compiled> {
+    let mut graph = Graph::replicated(plan.options.target, plan.options.replicas)?;
+    let mut lowerer = Lowerer {
+        plan,
+        readers: Readers::new(&plan.model),
+        values: vec![None; plan.model.tensors.len()],
+        callees: functions::callees(plan),
+        anchors: Anchors::new(plan, &mut graph)?,
+        generators: Generators::new(plan, &mut graph)?,
+        streamed: Vec::new(),
+        stored: Vec::new(),
+        graph,
+    };
+    let step = lowerer.step()?;
+    let options =
+        CompileOptions::default().allow_out_of_memory(allow_out_of_memory).check_plans(plan.options.checks);
+    let Lowerer { graph, streamed, mut stored, generators, .. } = lowerer;
+    stored.sort_unstable();
+    Ok(Compiled {
+        executable: compile_with(&graph, &[step], options)?,
+        streamed,
+        stored,
+        classes: generators.classes,
+    })
+}
+
+struct Lowerer<'a> {
+    plan: &'a Plan,
+    graph: Graph,
+    readers: Readers,
+    /// Each tensor of the model on the device. Sources are added when they are first needed.
+    values: Vec<Option<Tensor>>,
+    /// For each match of the outline.
+    callees: Vec<Callee>,
+    anchors: Anchors,
+    generators: Generators,
+    streamed: Vec<TensorId>,
+    stored: Vec<TensorId>,
+}
+
+/// A stretch of program without branches.
+#[derive(Default)]
+struct Block {
+    program: Program,
+    /// The generator state that is in the workers at its end.
+    live: Option<Class>,
+    /// Whether it is the body of a function, whose callers send its anchors.
+    is_body: bool,
+}
+
+impl Lowerer<'_> {
+    fn step(&mut self) -> Result<Program> {
+        let (plan, model) = (self.plan, &self.plan.model);
+        let split = plan.order.partition_point(|op| model.ops[op.index()].phase == Phase::MicroBatch);
+        let calls = plan.outline().map_or(&[][..], |outline| outline.top_level());
+        let (early_calls, late_calls) = calls.split_at(calls.partition_point(|call| call.offset < split));
+
+        let mut micro_batch = Block::default();
+        self.stretch(&mut micro_batch, 0..split, 0, early_calls)?;
+        // Whatever else the host sends or wants back goes once per micro-batch too.
+        for info in model.tensors.iter().filter(|info| info.producer().is_none()) {
+            let weight = matches!(info.origin, Origin::Weight(_));
+            if weight || self.anchors.has(info.id) || !self.readers.of(info.id).is_empty() {
+                let value = self.value(&mut micro_batch, info.id, None)?;
+                self.anchors.send(&mut micro_batch.program, info.id, &value)?;
+            }
+        }
+        let mut update = Block::default();
+        self.stretch(&mut update, split..plan.order.len(), 0, late_calls)?;
+
+        let mut batch = self.clear(Lifetime::Batch)?;
+        self.anchors.count_batch(&mut self.graph, &mut batch)?;
+        batch.repeat(model.accumulation.unwrap_or(1), self.generators.finish(micro_batch))?;
+        batch.append(self.generators.finish(update));
+
+        let mut step = self.clear(Lifetime::Step)?;
+        self.anchors.begin_step(&mut self.graph, &mut step)?;
+        step.repeat(plan.options.batches, batch)?;
+        self.anchors.end_step(plan, &mut step, &self.values);
+        Ok(step)
+    }
+
+    /// Lowers the ops at these positions. The offsets of `calls` count from `origin`.
+    fn stretch(
+        &mut self,
+        block: &mut Block,
+        positions: Range<usize>,
+        origin: usize,
+        calls: &[Call],
+    ) -> Result<()> {
+        let (plan, mut calls) = (self.plan, calls.iter().peekable());
+        let mut position = positions.start;
+        while position < positions.end {
+            let start = position;
+            if let Some(call) = calls.next_if(|call| origin + call.offset == position) {
+                self.call(block, call.callee, position)?;
+                position += call.length;
+            } else {
+                self.op(block, plan.op_at(position))?;
+                position += 1;
+            }
+            if !block.is_body {
+                for &output in (start..position).flat_map(|made| &plan.op_at(made).outputs) {
+                    if let Some(value) = &self.values[output.index()] {
+                        self.anchors.send(&mut block.program, output, value)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn op(&mut self, block: &mut Block, op: &Op) -> Result<()> {
+        let inputs =
+            op.inputs.iter().map(|&input| self.value(block, input, None)).collect::<Result<Vec<_>>>()?;
+        self.generators.switch(block, generators::class_used(self.plan, op));
+        let scope = op.name().map_or_else(|| format!("{:?}", op.id), String::from);
+        let (types, half_partials) = (self.plan.model.types(&op.outputs), self.plan.options.partials);
+        let outputs = self.graph.scoped(&scope, |graph| {
+            // A custom op may have returned a constant or a broadcast, which cannot be overwritten.
+            let in_place = op.in_place.filter(|&slot| graph.check_writable("", &inputs[slot]).is_ok());
+            lower_op(
+                &mut Lowering { graph, program: &mut block.program, half_partials, in_place },
+                op,
+                &inputs,
+                &types,
+            )
+        });
+        let outputs = outputs.map_err(|error| within(error, &op.describe()))?;
+        op.outputs.iter().zip(outputs).for_each(|(id, value)| self.values[id.index()] = Some(value));
+        Ok(())
+    }
+}
+
+/// Lowers an op, and holds it to its shape rule and its traits.
+fn lower_op(device: &mut Lowering, op: &Op, inputs: &[Tensor], types: &[&TensorType]) -> Result<Vec<Tensor>> {
+    let (traits, older) = (op.traits(), device.graph.variables.len());
+    let mut outputs = op.operator().lower(device, inputs)?;
+    let given: Vec<_> =
+        outputs.iter().map(|output| TensorType::new(output.dtype(), output.shape())).collect();
+    if !given.iter().eq(types.iter().copied()) {
+        return Err(Error::shape("", format!("its lowering gives {given:?}, but its shape rule {types:?}")));
+    }
+    let may_alias = traits.view || !traits.modifies.is_empty() || device.in_place.is_some();
+    for output in &mut outputs {
+        device.graph.check_tensor(output)?;
+        if !may_alias && output.regions().iter().any(|(variable, _)| variable.index() < older) {
+            *output = device.duplicate("output", output)?;
+        }
+    }
+    Ok(outputs)
+}

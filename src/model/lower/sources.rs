@@ -1,0 +1,138 @@
+//! Inputs, weights, constants and state. Each is created in the layout that its readers want.
+
+use std::collections::VecDeque;
+
+use super::{Block, Lowerer};
+use crate::error::{Error, Result};
+use crate::graph::{Graph, Program, Tensor};
+use crate::kernels;
+use crate::model::ir::within;
+use crate::model::tensor::Lifetime;
+use crate::model::{Lowering, Op, Origin, TensorId, TensorInfo, TensorType};
+use crate::numeric::Array;
+
+/// The most readers that are asked for a layout, so that a long chain of views costs nothing.
+const READERS_ASKED: usize = 32;
+
+/// The name by which the host reads and writes a weight or a state.
+pub(in crate::model) fn host_name(tensor: TensorId) -> String {
+    format!("{tensor:?}")
+}
+
+impl Lowerer<'_> {
+    /// A tensor on the device. A source that is not there yet is created, like `like` if that is given, and an
+    /// input is then streamed in.
+    pub(super) fn value(&mut self, block: &mut Block, id: TensorId, like: Option<&Tensor>) -> Result<Tensor> {
+        if let Some(value) = &self.values[id.index()] {
+            return Ok(value.clone());
+        }
+        let info = self.plan.model.info(id);
+        let value = self
+            .add_source(block, info, like)
+            .map_err(|error| within(error, &format!("'{}'", info.label())))?;
+        self.values[id.index()] = Some(value.clone());
+        Ok(value)
+    }
+
+    /// A program that zeroes the state of this lifetime.
+    pub(super) fn clear(&mut self, lifetime: Lifetime) -> Result<Program> {
+        let mut program = Program::new();
+        for (info, value) in self.plan.model.tensors.iter().zip(&self.values) {
+            if let Some(value) = value.as_ref().filter(|_| info.lifetime == lifetime) {
+                kernels::fill(&mut self.graph, &mut program, value, 0.0)?;
+            }
+        }
+        Ok(program)
+    }
+
+    fn add_source(&mut self, block: &mut Block, info: &TensorInfo, like: Option<&Tensor>) -> Result<Tensor> {
+        let (name, dtype) = (info.label(), info.dtype());
+        let like = match (like, info.like) {
+            (None, Some(weight)) if self.plan.model.info(weight).is_stored() => {
+                Some(self.value(block, weight, None)?)
+            }
+            (None, Some(other)) => self.values[other.index()].clone(),
+            (like, _) => like.cloned(),
+        };
+        let value = match like {
+            Some(like) => self.graph.add_like(&name, dtype, &like)?,
+            None => match self.ask_readers(block, info, &name)? {
+                Some(value) => value,
+                None => self.graph.add_spread(&name, dtype, info.shape())?,
+            },
+        };
+        match &info.origin {
+            Origin::Input | Origin::BroadcastInput => {
+                let add = if info.origin == Origin::Input {
+                    Graph::add_input_stream
+                } else {
+                    Graph::add_broadcast_stream
+                };
+                block.program.stream_in(
+                    add(&mut self.graph, info.name().unwrap_or_default(), dtype, value.len())?,
+                    &value,
+                );
+                self.streamed.push(info.id);
+            }
+            Origin::Constant(values) => self.graph.initialise(&value, values, true)?,
+            Origin::Weight(values) => self.store(info.id, &value, values)?,
+            Origin::State if info.lifetime == Lifetime::Session => {
+                self.store(info.id, &value, &Array::zeros(dtype, info.shape())?)?
+            }
+            Origin::State => {}
+            Origin::Op(op) => unreachable!("the schedule has {op:?} before its readers"),
+        }
+        Ok(value)
+    }
+
+    fn store(&mut self, id: TensorId, value: &Tensor, initial: &Array) -> Result<()> {
+        self.stored.push(id);
+        self.graph.initialise(value, initial, false)?;
+        self.graph.add_host_read(&host_name(id), value)?;
+        self.graph.add_host_write(&host_name(id), value)
+    }
+
+    /// Lets the nearest reader that has a preference create the tensor, looking through rearranging views.
+    fn ask_readers(&mut self, block: &mut Block, source: &TensorInfo, name: &str) -> Result<Option<Tensor>> {
+        let model = &self.plan.model;
+        // Each entry is a view of the source, and the ops that lead to it.
+        let mut views: VecDeque<(TensorId, Vec<&Op>)> = VecDeque::from([(source.id, Vec::new())]);
+        let mut budget = READERS_ASKED;
+        while let Some((view, path)) = views.pop_front() {
+            for op in self.readers.of(view).iter().map(|op| &model.ops[op.index()]) {
+                let Some(left) = budget.checked_sub(1) else { return Ok(None) };
+                budget = left;
+                if op.kind.rearranges() {
+                    views.push_back((op.outputs[0], [&path[..], &[op]].concat()));
+                    continue;
+                }
+                let slot = op.inputs.iter().position(|&input| input == view).expect("it is a reader");
+                let half_partials = self.plan.options.partials;
+                let mut device = Lowering {
+                    graph: &mut self.graph,
+                    program: &mut block.program,
+                    half_partials,
+                    in_place: None,
+                };
+                let created = op.operator().create_input(&mut device, name, &model.types(&op.inputs), slot);
+                if let Some(created) = created.map_err(|error| within(error, &op.describe()))? {
+                    let wanted = &model.info(view).ty;
+                    if TensorType::new(created.dtype(), created.shape()) != *wanted {
+                        return Err(Error::shape(
+                            op.describe(),
+                            format!("it creates {created:?} for an input of {wanted:?}"),
+                        ));
+                    }
+                    return path
+                        .iter()
+                        .rev()
+                        .try_fold(created, |output, op| {
+                            op.kind.input_view(&output, model.info(op.inputs[0]).shape())
+                        })
+                        .map(Some);
+                }
+            }
+        }
+        Ok(None)
+    }
+}

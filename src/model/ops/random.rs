@@ -1,0 +1,125 @@
+//! Random ops. Each reads a seed of its own, so it leaves the workers' generators alone and can be repeated.
+
+use super::rules::{arity, floats, require, require_type};
+use crate::error::Result;
+use crate::graph::Tensor;
+use crate::kernels::{self, Distribution, Randomness};
+use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
+use crate::numeric::{Array, DType};
+
+/// What each micro-batch adds to the seed's low half, and each random op to its high half. Being odd, they
+/// reach every value before they repeat; being large, they keep clear of the replica index, which is added to both.
+const MICRO_BATCH_STRIDE: u32 = 0x9e37_79b9;
+const OP_STRIDE: u32 = 0x85eb_ca6b;
+
+fn seed_type() -> TensorType {
+    TensorType::new(DType::U32, &[2])
+}
+
+fn check_seed(seed: &TensorType) -> Result<()> {
+    require_type(*seed == seed_type(), "the seed must be u32 [2]")
+}
+
+/// Keeps each element of the first input with a probability, divides it by that, and makes the others 0. The
+/// second input is the seed, u32 `[2]`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Dropout {
+    /// The probability of keeping an element.
+    pub keep: f64,
+}
+
+impl Operator for Dropout {
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        let [x, seed] = arity(inputs)?;
+        floats::<1>(&[x])?;
+        check_seed(seed)?;
+        require((0.0..=1.0).contains(&self.keep), || format!("{} is not a probability", self.keep))?;
+        Ok(vec![x.clone()])
+    }
+
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let randomness = Randomness::Seeded { seed: &inputs[1], modifier: 1 };
+        Ok(vec![kernels::dropout(device.graph, device.program, &inputs[0], self.keep, randomness)?])
+    }
+
+    fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
+        op.each(|_| model.apply(self.clone(), &[op.gradient(), op.inputs[1]]))
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::pure()
+    }
+}
+
+/// Random values. The input is the seed, u32 `[2]`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Random {
+    /// What is drawn.
+    pub distribution: Distribution,
+    /// The output's type.
+    pub output: TensorType,
+}
+
+impl Operator for Random {
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        let [seed] = arity(inputs)?;
+        check_seed(seed)?;
+        Ok(vec![self.output.clone()])
+    }
+
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (seed, TensorType { dtype, shape }) = (&inputs[0], &self.output);
+        let (reference, randomness) =
+            (seed.index(0, 0)?.broadcast(shape)?, Randomness::Seeded { seed, modifier: 1 });
+        Ok(vec![kernels::random(
+            device.graph,
+            device.program,
+            self.distribution,
+            *dtype,
+            &reference,
+            randomness,
+        )?])
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::pure()
+    }
+
+    fn attributes(&self) -> String {
+        format!("{:?}", self.distribution)
+    }
+}
+
+/// Random ops. Their values follow from the session's seed, and differ between ops, replicas and micro-batches.
+impl Model {
+    /// Keeps each element of `x` with probability `keep`, divided by `keep`, and makes the others 0.
+    pub fn dropout(&mut self, x: TensorId, keep: f64) -> Result<TensorId> {
+        let seed = self.own_seed()?;
+        self.apply(Dropout { keep }, &[x, seed])
+    }
+
+    /// A tensor of random values.
+    pub fn random(&mut self, distribution: Distribution, dtype: DType, shape: &[usize]) -> Result<TensorId> {
+        let seed = self.own_seed()?;
+        self.apply(Random { distribution, output: TensorType::new(dtype, shape) }, &[seed])
+    }
+
+    /// A seed for one more op. As a tensor rather than an attribute, it lets random ops share code.
+    fn own_seed(&mut self) -> Result<TensorId> {
+        let seed = self.seed.map_or_else(|| self.add_state("seed".into(), seed_type(), None), Ok)?;
+        (self.seed, self.random_ops) = (Some(seed), self.random_ops + 1);
+        let offset = self.constant(&Array::new(&[2], &[0, self.random_ops.wrapping_mul(OP_STRIDE)])?)?;
+        self.add(seed, offset)
+    }
+
+    /// Moves the seed on after each micro-batch, if anything reads it.
+    pub(in crate::model) fn advance_seed(&mut self) -> Result<()> {
+        if let Some(seed) = self.seed.filter(|seed| self.ops().any(|op| op.inputs.contains(seed))) {
+            let stride = self.constant(&Array::new(&[2], &[MICRO_BATCH_STRIDE, 0])?)?;
+            self.apply(super::Accumulate, &[seed, stride])?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! Constant folding. The ops run on a simulated device of their own, so folding has no arithmetic to get wrong.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::error::{Error, Result};
+use crate::model::{Anchor, Model, OpKind, Options, Origin, Pass, Session, TensorId};
+use crate::numeric::{Array, Rounding};
+use crate::target::Target;
+
+/// How many bytes more than its inputs a folded op's outputs may take. A constant holds its memory for good,
+/// where a result gives it back.
+const ALLOWED_GROWTH: usize = 64 << 10;
+
+/// The memory of the one tile that [`Model::evaluate`] uses. The host provides only what is touched.
+const EVALUATION_BYTES: usize = 1 << 30;
+
+impl Model {
+    /// The values of a tensor that follows from constants alone, and otherwise `None`. They are worked out once,
+    /// by the device's own kernels, and may take up to 128 MiB.
+    pub fn evaluate(&mut self, tensor: TensorId) -> Result<Option<Array>> {
+        let info = self.tensor(tensor)?;
+        if info.fixed && info.known_values().is_none() {
+            let target = Target::mk2().with_tiles(1)?.with_tile_bytes(EVALUATION_BYTES)?;
+            self.tensors[tensor.index()].evaluated = run(self, &[tensor], Options::new(target))?.pop();
+        }
+        Ok(self.info(tensor).known_values().cloned())
+    }
+}
+
+/// Replaces ops on constants by their results. Views stay, since they cost nothing and their results may be large.
+pub(in crate::model) fn fold(model: &mut Model, options: &Options) -> Result<()> {
+    let foldable = foldable_ops(model);
+    let mut needed = model.anchor_flags();
+    let mut folded = Vec::new();
+    for op in model.ops().rev() {
+        let is_needed = op.outputs.iter().any(|output| needed[output.index()]);
+        if !foldable[op.id.index()] || is_needed && op.traits().view {
+            op.inputs.iter().for_each(|input| needed[input.index()] = true);
+        } else if is_needed {
+            folded.push(op.id);
+        }
+    }
+    let tensors: Vec<_> = folded.iter().flat_map(|op| &model.ops[op.index()].outputs).copied().collect();
+    if tensors.is_empty() {
+        return Ok(());
+    }
+    // The same machine splits sums in the same way, so folding changes no bit.
+    let engine = options.engine.rounding(Rounding::Nearest);
+    let values =
+        match run(model, &tensors, Options::new(options.target).partials(options.partials).engine(engine)) {
+            // The model itself then gets to say what does not fit.
+            Err(Error::OutOfMemory { .. }) => return Ok(()),
+            outcome => outcome?,
+        };
+    for (tensor, values) in tensors.into_iter().zip(values) {
+        model.tensors[tensor.index()].origin = Origin::Constant(values);
+    }
+    folded.into_iter().for_each(|op| model.ops[op.index()].removed = true);
+    Ok(())
+}
+
+fn foldable_ops(model: &Model) -> Vec<bool> {
+    let pinned = model.pinned_flags();
+    // The memory behind each tensor that can be folded.
+    let mut stored: Vec<_> = model
+        .tensors
+        .iter()
+        .map(|info| matches!(info.origin, Origin::Constant(_)).then(|| info.ty.bytes()))
+        .collect();
+    let mut foldable = vec![false; model.ops.len()];
+    for op in model.ops().filter(|op| op.traits().pure && !pinned[op.id.index()]) {
+        let Some(given) = op.inputs.iter().map(|input| stored[input.index()]).sum::<Option<usize>>() else {
+            continue;
+        };
+        let bytes = |&output: &TensorId| model.info(output).ty.bytes();
+        let view = op.traits().view;
+        if view || op.outputs.iter().map(bytes).sum::<usize>() <= given + ALLOWED_GROWTH {
+            foldable[op.id.index()] = true;
+            for output in &op.outputs {
+                stored[output.index()] = Some(if view { bytes(output).min(given) } else { bytes(output) });
+            }
+        }
+    }
+    foldable
+}
+
+/// Runs a model of just the ops that these fixed tensors need.
+fn run(model: &Model, tensors: &[TensorId], options: Options) -> Result<Vec<Array>> {
+    let (mut part, mut copies) = (Model::new(), HashMap::new());
+    let (mut ops, mut open) = (BTreeSet::new(), tensors.to_vec());
+    while let Some(tensor) = open.pop() {
+        let info = model.info(tensor);
+        match (info.known_values(), info.producer()) {
+            (Some(values), _) if !copies.contains_key(&tensor) => {
+                copies.insert(tensor, part.constant(values)?);
+            }
+            (None, Some(op)) if ops.insert(op) => open.extend(&model.ops[op.index()].inputs),
+            _ => {}
+        }
+    }
+    for op in ops.into_iter().map(|op| &model.ops[op.index()]) {
+        part.node.clone_from(&op.name);
+        let inputs: Vec<_> = op.inputs.iter().map(|input| copies[input]).collect();
+        let outputs = part.add_op(OpKind::clone(&op.kind), &inputs)?;
+        copies.extend(op.outputs.iter().copied().zip(outputs));
+    }
+    tensors.iter().try_for_each(|tensor| part.anchor(copies[tensor], Anchor::Final))?;
+    let outputs =
+        Session::new(&part, &options.pass(Pass::Fold, false).pass(Pass::Outline, false))?.run(&[])?;
+    tensors.iter().map(|tensor| outputs.get(copies[tensor]).cloned()).collect()
+}
