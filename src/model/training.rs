@@ -221,7 +221,10 @@ impl Training {
         let dtype = model.dtype(loss)?;
         let scale = Array::from_f64(dtype, &[], &[self.loss_scale])?.to_f64().sum();
         if dtype.is_float() && !(scale.is_finite() && scale > 0.0) {
-            return refuse(format!("a loss scale of {} is not a positive, finite {dtype}", self.loss_scale));
+            return refuse(format!(
+                "a loss scale of {:?} is not a positive, finite {dtype}",
+                self.loss_scale
+            ));
         }
         for (&weight, optimiser) in &self.exceptions {
             let info = model.tensor(weight)?;

@@ -3,7 +3,9 @@
 use super::rules::{floats, has_shape, require};
 use crate::error::Result;
 use crate::graph::Tensor;
-use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits, Window};
+use crate::kernels::{self, Window};
+use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
+use crate::numeric::DType;
 
 /// A convolution of `[batch, channels, spatial...]` with weights `[filters, channels / groups, window...]`, as
 /// ONNX defines it.
@@ -40,6 +42,10 @@ pub(super) fn describe_windows(windows: &[Window]) -> String {
 }
 
 impl Conv {
+    fn settings(&self, device: &Lowering, dtype: DType) -> kernels::Conv {
+        kernels::Conv::new(&self.windows).groups(self.groups).partials(device.partials(dtype))
+    }
+
     fn output(&self, x: &TensorType, w: &TensorType) -> Result<TensorType> {
         let counts = window_counts(x, &self.windows, false)?;
         let (channels, filters, groups) = (x.shape[1], w.shape.first().copied().unwrap_or(0), self.groups);
@@ -76,8 +82,21 @@ impl Operator for Conv {
         Ok(vec![self.output(x, w)?])
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn create_input(
+        &self,
+        device: &mut Lowering,
+        name: &str,
+        inputs: &[&TensorType],
+        slot: usize,
+    ) -> Result<Option<Tensor>> {
+        let create = if slot == 0 { kernels::add_conv_input } else { kernels::add_conv_weights };
+        let settings = self.settings(device, inputs[0].dtype);
+        create(device.graph, name, inputs[0].dtype, &inputs[0].shape, &inputs[1].shape, &settings).map(Some)
+    }
+
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let settings = self.settings(device, inputs[0].dtype());
+        Ok(vec![kernels::conv(device.graph, device.program, &inputs[0], &inputs[1], &settings)?])
     }
 
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
@@ -164,8 +183,16 @@ impl Operator for ConvDataGrad {
         Ok(vec![x])
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let settings = self.conv.settings(device, inputs[0].dtype());
+        Ok(vec![kernels::conv_data_gradient(
+            device.graph,
+            device.program,
+            &inputs[0],
+            &inputs[1],
+            &self.shape,
+            &settings,
+        )?])
     }
 
     fn traits(&self) -> Traits {
@@ -195,8 +222,15 @@ impl Operator for ConvWeightGrad {
         Ok(vec![w])
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let settings = self.conv.settings(device, inputs[0].dtype());
+        Ok(vec![kernels::conv_weight_gradient(
+            device.graph,
+            device.program,
+            &inputs[0],
+            &inputs[1],
+            &settings,
+        )?])
     }
 
     fn traits(&self) -> Traits {

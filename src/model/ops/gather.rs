@@ -3,6 +3,7 @@
 use super::rules::{arity, axis_len, has_shape, require_type};
 use crate::error::Result;
 use crate::graph::Tensor;
+use crate::kernels;
 use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 
 /// The slices of a table, the first input, at the indices in the second, whose axes take the place of one of
@@ -23,8 +24,23 @@ impl Operator for Gather {
         Ok(vec![table.with_shape(&[before, &indices.shape, after].concat())])
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn create_input(
+        &self,
+        device: &mut Lowering,
+        name: &str,
+        inputs: &[&TensorType],
+        slot: usize,
+    ) -> Result<Option<Tensor>> {
+        let (table, count) = (inputs[0], inputs[1].len());
+        (slot == 0)
+            .then(|| {
+                kernels::add_gather_table(device.graph, name, table.dtype, &table.shape, self.axis, count)
+            })
+            .transpose()
+    }
+
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        Ok(vec![kernels::gather(device.graph, device.program, &inputs[0], &inputs[1], self.axis)?])
     }
 
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
@@ -56,8 +72,15 @@ impl Operator for GatherGrad {
         Ok(vec![table])
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        Ok(vec![kernels::gather_gradient(
+            device.graph,
+            device.program,
+            &inputs[0],
+            &inputs[1],
+            &self.shape,
+            self.axis,
+        )?])
     }
 
     fn traits(&self) -> Traits {

@@ -3,7 +3,7 @@
 use super::rules::{axis_len, floats, has_shape, stretches};
 use crate::error::Result;
 use crate::graph::Tensor;
-use crate::kernels::Unary;
+use crate::kernels::{self, Statistics, Unary};
 use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 use crate::numeric::DType;
 
@@ -27,8 +27,9 @@ impl Operator for LayerNorm {
         Ok(vec![x.clone()])
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (x, scale, bias) = (&inputs[0], &inputs[1], &inputs[2]);
+        Ok(vec![kernels::layer_norm(device.graph, device.program, x, scale, bias, self.axis, self.epsilon)?])
     }
 
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
@@ -57,8 +58,11 @@ impl Operator for LayerNormGrad {
         Ok(vec![x.clone(), scale.clone(), scale.clone()])
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (dy, x, scale, LayerNorm { axis, epsilon }) = (&inputs[0], &inputs[1], &inputs[2], self.norm);
+        let gradients =
+            kernels::layer_norm_gradient(device.graph, device.program, dy, x, scale, axis, epsilon)?;
+        Ok(vec![gradients.input, gradients.scale, gradients.bias])
     }
 
     fn traits(&self) -> Traits {
@@ -90,8 +94,18 @@ impl Operator for BatchNorm {
         Ok(vec![x.clone()])
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (x, scale, bias, statistics) =
+            (&inputs[0], &inputs[1], &inputs[2], Statistics::new(&inputs[3], &inputs[4]));
+        Ok(vec![kernels::batch_norm(
+            device.graph,
+            device.program,
+            x,
+            scale,
+            bias,
+            &statistics,
+            self.epsilon,
+        )?])
     }
 
     /// Works in f32, where neither `epsilon` nor a sum over the batch is out of range.

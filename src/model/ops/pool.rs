@@ -4,7 +4,8 @@ use super::conv::{describe_windows, window_counts};
 use super::rules::{arity, floats, has_shape, require_type};
 use crate::error::Result;
 use crate::graph::Tensor;
-use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits, Window};
+use crate::kernels::{self, Pool, Window};
+use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 use crate::numeric::DType;
 
 fn pooled(x: &TensorType, windows: &[Window], ceil_mode: bool) -> Result<TensorType> {
@@ -28,17 +29,28 @@ pub struct MaxPool {
     pub indices: bool,
 }
 
+impl MaxPool {
+    fn settings(&self) -> Pool {
+        Pool::new(&self.windows).ceil_mode(self.ceil_mode)
+    }
+}
+
 impl Operator for MaxPool {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         let [x] = arity(inputs)?;
-        require_type(x.dtype != DType::Bool, "it takes numbers")?;
+        require_type(x.dtype.is_float() || x.dtype == DType::U8, "it takes f32, f16 or u8")?;
         let y = pooled(x, &self.windows, self.ceil_mode)?;
         let indices = self.indices.then(|| y.with_dtype(DType::I64));
         Ok([y].into_iter().chain(indices).collect())
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        if self.indices {
+            let (maxima, indices) =
+                kernels::max_pool_with_indices(device.graph, device.program, &inputs[0], &self.settings())?;
+            return Ok(vec![maxima, indices]);
+        }
+        Ok(vec![kernels::max_pool(device.graph, device.program, &inputs[0], &self.settings())?])
     }
 
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
@@ -69,8 +81,9 @@ impl Operator for MaxPoolGrad {
         Ok(vec![x.clone()])
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let settings = self.pool.settings();
+        Ok(vec![kernels::max_pool_gradient(device.graph, device.program, &inputs[0], &inputs[1], &settings)?])
     }
 
     fn traits(&self) -> Traits {
@@ -94,14 +107,20 @@ pub struct AveragePool {
     pub count_padding: bool,
 }
 
+impl AveragePool {
+    fn settings(&self) -> Pool {
+        Pool::new(&self.windows).ceil_mode(self.ceil_mode).count_include_pad(self.count_padding)
+    }
+}
+
 impl Operator for AveragePool {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         let [x] = floats(inputs)?;
         Ok(vec![pooled(x, &self.windows, self.ceil_mode)?])
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        Ok(vec![kernels::average_pool(device.graph, device.program, &inputs[0], &self.settings())?])
     }
 
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
@@ -138,8 +157,15 @@ impl Operator for AveragePoolGrad {
         Ok(vec![x])
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let settings = self.pool.settings();
+        Ok(vec![kernels::average_pool_gradient(
+            device.graph,
+            device.program,
+            &inputs[0],
+            &self.shape,
+            &settings,
+        )?])
     }
 
     fn traits(&self) -> Traits {
