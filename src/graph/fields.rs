@@ -159,6 +159,12 @@ impl<'a> From<&'a [f32]> for Floats<'a> {
 #[derive(Debug)]
 pub struct FloatsMut<'a>(Either<&'a mut [f32], &'a mut [f16]>);
 
+impl<'a> From<&'a mut [f32]> for FloatsMut<'a> {
+    fn from(values: &'a mut [f32]) -> Self {
+        Self(Either::Single(values))
+    }
+}
+
 impl FloatsMut<'_> {
     /// The field as it is now.
     #[inline]

@@ -14,6 +14,7 @@ mod gather;
 mod gemm;
 mod lanes;
 mod loss;
+mod lstm;
 mod norm;
 mod normalise;
 mod operands;
@@ -34,6 +35,10 @@ pub use elementwise::{
 pub use gather::{add_gather_table, gather, gather_gradient};
 pub use gemm::{Gemm, add_matmul_left, add_matmul_right, gemm, matmul};
 pub use loss::{Loss, LossOutputs, MASKED_LABEL, loss};
+pub use lstm::{
+    Gate, Lstm, LstmActivation, LstmCell, LstmGradients, LstmInputs, LstmOutputGradients, LstmSaved,
+    LstmState, LstmWeights,
+};
 pub use norm::{
     NormGradients, Statistics, batch_norm, batch_norm_gradient, batch_norm_training_gradient,
     batch_statistics, layer_norm, layer_norm_gradient,

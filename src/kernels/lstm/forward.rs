@@ -1,0 +1,226 @@
+//! The forward pass: one product of all the inputs, and then a loop over the steps.
+
+use super::clock::{live_runs, tick};
+use super::slab::{Peepholes, SLAB, combine, divide, fill, keep, step_program, take};
+use super::{Lstm, LstmActivation, LstmInputs, LstmSaved, LstmState, LstmWeights, as_columns};
+use crate::error::Result;
+use crate::graph::{Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
+use crate::kernels::gemm;
+use crate::numeric::{DType, math};
+use crate::target::Target;
+
+/// How much of each step is kept.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Keep {
+    Nothing,
+    Output,
+    All,
+}
+
+impl Lstm {
+    /// Gives the last state and the saved tensors, of which those not kept have no steps.
+    pub(super) fn add_forward(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        weights: &LstmWeights,
+        inputs: &LstmInputs,
+        kept: Keep,
+    ) -> Result<(LstmState, LstmSaved)> {
+        let Self { steps, dtype, .. } = *self;
+        let plan = self.plan(graph)?;
+        self.check_weights(graph, weights)?;
+        self.check_inputs(graph, inputs)?;
+        let clocks = self.start_clocks(graph, program, &plan, inputs)?;
+
+        let projected = plan.add(graph, "projected inputs", DType::F32, &[steps], 4)?;
+        let (x, w) = (self.by_rows(&inputs.sequence)?, as_columns(&weights.input)?);
+        gemm(graph, program, &x, &w, &self.by_rows(&projected)?, self.gemm())?;
+
+        let last = self.add_state_in(graph, &plan, "last", &[])?;
+        program.copy(&inputs.initial.output, &last.output)?;
+        program.copy(&inputs.initial.cell, &last.cell)?;
+        let previous = plan.add(graph, "previous output", dtype, &[], 1)?;
+        let mut run = |name, wanted: bool, gates: &[usize]| {
+            let leading = [gates, &[if wanted { steps } else { 0 }]].concat();
+            let tensor = plan.add(graph, name, dtype, &leading, 1)?;
+            discard(program, &tensor);
+            Ok::<_, crate::Error>(tensor)
+        };
+        let all = kept == Keep::All;
+        let states =
+            LstmState { output: run("outputs", kept >= Keep::Output, &[])?, cell: run("cells", all, &[])? };
+        let (gates, activated_cells) = (run("gates", all, &[4])?, run("activated cells", all, &[])?);
+        let clip_slopes = run("clip slopes", all && self.cell.clip.is_some(), &[4])?;
+
+        let mut resident = |name, matrix: &Tensor| plan.resident(graph, program, name, plan.columns(matrix)?);
+        let mut fields = vec![
+            clocks,
+            plan.rows(&previous)?,
+            resident("recurrent weights", &as_columns(&weights.recurrent)?)?,
+            resident("biases", &as_columns(&weights.biases)?)?,
+            resident("peepholes", &weights.peepholes_or_empty()?)?,
+        ];
+        let written = [&last.output, &last.cell, &states.output, &states.cell, &gates, &activated_cells];
+        for tensor in [&projected].into_iter().chain(written).chain([&clip_slopes]) {
+            fields.push(plan.parts(tensor)?);
+        }
+        // A compute set may not read what it writes, so the tiles exchange a copy of the output.
+        let mut body = Program::new();
+        body.copy(&last.output, &previous)?;
+        body.append(step_program(graph, &plan, &fields, |units| Step { lstm: *self, units })?);
+        program.repeat(steps, body)?;
+        let clip_slopes = self.cell.clip.map(|_| clip_slopes);
+        Ok((last, LstmSaved { states, gates, activated_cells, clip_slopes }))
+    }
+}
+
+/// Frees a tensor that a loop fills step by step until the loop begins.
+pub(super) fn discard(program: &mut Program, tensor: &Tensor) {
+    if !tensor.is_empty() {
+        program.discard(tensor);
+    }
+}
+
+/// One step of one block.
+struct Step {
+    lstm: Lstm,
+    units: usize,
+}
+
+impl Step {
+    /// Replaces pre-activations by their gate, rounded, and leaves the clip's slopes in `slopes`.
+    fn gate(
+        &self,
+        activation: LstmActivation,
+        z: &mut [f32],
+        slopes: &mut [f32],
+        room: &mut [f32],
+        worker: &mut Worker,
+    ) {
+        self.clip(z, slopes);
+        activation.apply(worker.simd, self.units, z, room);
+        worker.round_to(self.lstm.dtype, z);
+    }
+
+    fn clip(&self, z: &mut [f32], slopes: &mut [f32]) {
+        if let Some(limit) = self.lstm.cell.clip {
+            for (z, slope) in z.iter_mut().zip(slopes) {
+                (*z, *slope) = (math::clamp(*z, -limit, limit), f32::from(z.abs() < limit));
+            }
+        }
+    }
+
+    /// `out(0)`, which is the same for every unit.
+    fn activated_zero(&self, mut room: &mut [f32], worker: &Worker) -> f32 {
+        let [zeros, room] = take(&mut room, self.units);
+        zeros.fill(0.0);
+        self.lstm.cell.output_activation.apply(worker.simd, self.units, zeros, room);
+        zeros[0]
+    }
+}
+
+impl Codelet for Step {
+    fn name(&self) -> String {
+        format!("LstmForward<{}, {}>", self.lstm.dtype, self.lstm.partials)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let dtype = self.lstm.dtype;
+        let mut fields = vec![Field::in_out("clock", DType::U32)];
+        fields.extend(
+            ["previous output", "weights", "biases", "peepholes"].map(|name| Field::input(name, dtype)),
+        );
+        fields.push(Field::input("projected inputs", DType::F32));
+        let written = ["output", "cell", "outputs", "cells", "gates", "activated cells", "clip slopes"];
+        fields.extend(written.map(|name| Field::in_out(name, dtype)));
+        fields
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (Lstm { steps, hidden, dtype, cell, .. }, units) = (self.lstm, self.units);
+        let (round, lengths) = tick(fields.output(0)?);
+        let (previous, weights, biases) = (fields.floats(1)?, fields.floats(2)?, fields.floats(3)?);
+        let (peepholes, projected) = (Peepholes { weights: fields.floats(4)?, units }, fields.floats(5)?);
+        let mut written = |field| fields.floats_mut(field);
+        let [mut output, mut last_cell, mut outputs, mut cells] =
+            [written(6)?, written(7)?, written(8)?, written(9)?];
+        let [mut gates, mut activated_cells, mut clip_slopes] = [written(10)?, written(11)?, written(12)?];
+        let (scratch, slabs) = divide(fields.scratch());
+        if round == 0 {
+            // What no live step overwrites is the result past a row's length.
+            for field in [&mut outputs, &mut cells, &mut gates, &mut clip_slopes] {
+                fill(field, 0.0, worker);
+            }
+            fill(&mut activated_cells, self.activated_zero(slabs, worker), worker);
+        }
+
+        let (step, block, slots) = (self.lstm.step_at(round), lengths.len() * units, cell.slots());
+        for rows in live_runs(lengths, step, SLAB / units) {
+            let (first, len, mut slabs) = (rows.start * units, rows.len() * units, &mut *slabs);
+            let at = step * block + first;
+            let ([sums], [widened]) = (take(&mut slabs, 4 * len), take(&mut slabs, 4 * units));
+            let [f, i, g, o, c, new, room] = take(&mut slabs, len);
+            let slopes: [_; 4] = take(&mut slabs, len);
+
+            projected.read(4 * at, sums);
+            let product = self.lstm.product(rows.len(), hidden, 4 * units, 1.0);
+            let (h, out) = ((previous, rows.start * hidden), (&mut (&mut *sums).into(), 0));
+            product.run_dense(h, (weights, 0), out, worker, scratch);
+            let biases = biases.load(0..4 * units, widened);
+            for row in sums.chunks_mut(4 * units) {
+                row.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);
+            }
+            for (z, slot) in [&mut *f, i, g, o].into_iter().zip(slots) {
+                z.iter_mut().zip(sums.as_chunks::<4>().0).for_each(|(z, unit)| *z = unit[slot % 4]);
+            }
+
+            last_cell.current().read(first, c);
+            peepholes.add(Peepholes::FORGET, c, f, room);
+            peepholes.add(Peepholes::INPUT, c, i, room);
+            self.gate(cell.recurrent_activation, i, slopes[1], room, worker);
+            if cell.coupled {
+                self.clip(f, slopes[0]);
+                f.iter_mut().zip(&*i).for_each(|(f, i)| *f = 1.0 - i);
+                worker.round_to(dtype, f);
+            } else {
+                self.gate(cell.recurrent_activation, f, slopes[0], room, worker);
+            }
+            self.gate(cell.candidate_activation, g, slopes[2], room, worker);
+            combine(new, i, g, |_, i, g| i * g);
+            combine(c, f, new, |c, f, new| f * c + new);
+            worker.round_to(dtype, c);
+            keep(&mut last_cell, first, c, worker);
+            keep(&mut cells, at, c, worker);
+
+            peepholes.add(Peepholes::OUTPUT, c, o, room);
+            self.gate(cell.recurrent_activation, o, slopes[3], room, worker);
+            cell.output_activation.apply(worker.simd, units, c, room);
+            worker.round_to(dtype, c);
+            keep(&mut activated_cells, at, c, worker);
+            combine(new, o, c, |_, o, activated| o * activated);
+            worker.round_to(dtype, new);
+            keep(&mut output, first, new, worker);
+            keep(&mut outputs, at, new, worker);
+            for (index, (gate, slopes)) in [f, i, g, o].into_iter().zip(slopes).enumerate() {
+                keep(&mut gates, index * steps * block + at, gate, worker);
+                keep(&mut clip_slopes, index * steps * block + at, slopes, worker);
+            }
+        }
+        Ok(())
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        let (lstm, rows) = (&self.lstm, lengths[0] - 1);
+        lstm.product(rows, lstm.hidden, 4 * self.units, 1.0).cycles(lstm.dtype, target)
+            + (rows * self.units) as u64 * lstm.cell.cycles_per_unit()
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+
+    fn code_bytes(&self) -> usize {
+        3072
+    }
+}

@@ -1,0 +1,179 @@
+//! Cuts the rows and the hidden units into a grid of blocks, one to a tile.
+//!
+//! A tile holds every step of its block, and its units' columns of the recurrent weights, so a step exchanges only
+//! the state that the product reads. Matrices over gates and units have the columns `4 * unit + slot`, which makes a
+//! block of units one range of columns.
+
+use std::ops::Range;
+
+use super::Lstm;
+use super::slab::SLAB;
+use crate::error::{Result, check_limit};
+use crate::graph::{Graph, Program, Tensor};
+use crate::kernels::gemm::{PANEL, Product, Scaling};
+use crate::kernels::operands::{pieces, scaled};
+use crate::numeric::DType;
+use crate::target::{EXCHANGE_BYTES_PER_CYCLE, Target, TileId};
+
+/// This many units' gates fill the width of the matrix unit.
+const UNIT_GRAIN: usize = PANEL / 4;
+
+pub(super) struct Block {
+    pub tile: TileId,
+    pub rows: Range<usize>,
+    pub units: Range<usize>,
+}
+
+pub(super) struct Plan {
+    pub blocks: Vec<Block>,
+    batch: usize,
+    hidden: usize,
+    /// The rows and the units of a full block.
+    block: [usize; 2],
+}
+
+impl Plan {
+    pub fn new(lstm: &Lstm, target: Target) -> Result<Self> {
+        let (batch, hidden, tiles) = (lstm.batch.max(1), lstm.hidden.max(1), target.tiles());
+        let most_splits = if lstm.cell.needs_whole_rows() { 1 } else { tiles.min(hidden) };
+        let with_rows = |splits: usize, units: usize| {
+            [batch.div_ceil(splits.clamp(1, tiles / hidden.div_ceil(units))), units]
+        };
+        let block = match lstm.splits {
+            Some([rows, units]) => with_rows(rows, hidden.div_ceil(units.clamp(1, most_splits))),
+            None => (1..=most_splits)
+                .map(|splits| hidden.div_ceil(splits))
+                .flat_map(|units| [units.next_multiple_of(UNIT_GRAIN).min(hidden), units])
+                .flat_map(|units| [with_rows(1, units), with_rows(tiles, units)])
+                .min_by_key(|&block| rank(lstm, target, block))
+                .unwrap_or([batch, hidden]),
+        };
+        check_limit(block[1] as u128, SLAB, || "the number of an LSTM's units on one tile".into())?;
+        let blocks = pieces(lstm.batch, block[0])
+            .flat_map(|rows| pieces(lstm.hidden, block[1]).map(move |units| (rows.clone(), units)))
+            .enumerate()
+            .map(|(tile, (rows, units))| Block { tile: TileId::new(tile), rows, units });
+        Ok(Self { blocks: blocks.collect(), batch: lstm.batch, hidden: lstm.hidden, block })
+    }
+
+    fn tile(&self, row_block: usize, unit_block: usize) -> TileId {
+        TileId::new(row_block * self.hidden.div_ceil(self.block[1]) + unit_block)
+    }
+
+    /// A variable `[leading.., B, H * per_unit]` whose blocks lie on their tiles.
+    pub fn add(
+        &self,
+        graph: &mut Graph,
+        name: &str,
+        dtype: DType,
+        leading: &[usize],
+        per_unit: usize,
+    ) -> Result<Tensor> {
+        let shape = [leading, &[self.batch, self.hidden * per_unit]].concat();
+        let block = [leading, &[self.block[0], self.block[1] * per_unit]].concat();
+        let at = leading.len();
+        graph.add_blocked(name, dtype, &shape, &block, |index| vec![self.tile(index[at], index[at + 1])])
+    }
+
+    /// A variable `[height, H * per_unit]` whose columns are dealt to the tiles that have their units.
+    pub fn add_columns(
+        &self,
+        graph: &mut Graph,
+        name: &str,
+        dtype: DType,
+        height: usize,
+        per_unit: usize,
+    ) -> Result<Tensor> {
+        let row_blocks = self.batch.div_ceil(self.block[0]).max(1);
+        let (shape, block) = ([height, self.hidden * per_unit], [height, self.block[1] * per_unit]);
+        graph.add_blocked(name, dtype, &shape, &block, |index| {
+            (0..row_blocks).map(|row_block| self.tile(row_block, index[1])).collect()
+        })
+    }
+
+    /// Each block's part of a tensor `[.., B, H * per_unit]`.
+    pub fn parts(&self, tensor: &Tensor) -> Result<Vec<Tensor>> {
+        let columns = self.columns(tensor)?;
+        let axis = tensor.rank() - 2;
+        columns.iter().zip(&self.blocks).map(|(part, block)| part.slice(axis, block.rows.clone())).collect()
+    }
+
+    /// Each block's columns of a tensor `[.., H * per_unit]`.
+    pub fn columns(&self, tensor: &Tensor) -> Result<Vec<Tensor>> {
+        let axis = tensor.rank() - 1;
+        let per_unit = tensor.shape()[axis] / self.hidden.max(1);
+        self.blocks.iter().map(|block| tensor.slice(axis, scaled(&block.units, per_unit))).collect()
+    }
+
+    /// Each block's whole rows of a tensor `[B, ..]`.
+    pub fn rows(&self, tensor: &Tensor) -> Result<Vec<Tensor>> {
+        self.blocks.iter().map(|block| tensor.slice(0, block.rows.clone())).collect()
+    }
+
+    /// One view for each block, as a contiguous run on its tile. Views that are not are copied there now, so that
+    /// the loop does not fetch them at every step.
+    pub fn resident(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        name: &str,
+        views: Vec<Tensor>,
+    ) -> Result<Vec<Tensor>> {
+        if views.iter().zip(&self.blocks).all(|(view, block)| lies_on(graph, view, block.tile)) {
+            return Ok(views);
+        }
+        let joined = Tensor::concat(&views.iter().map(Tensor::flatten).collect::<Vec<_>>(), 0)?;
+        let copies = self.add_runs(graph, name, joined.dtype(), views.iter().map(Tensor::len))?;
+        program.copy(&joined, &copies.0)?;
+        Ok(copies.1)
+    }
+
+    /// A variable with a run of the given length on each block's tile, and those runs.
+    pub fn add_runs(
+        &self,
+        graph: &mut Graph,
+        name: &str,
+        dtype: DType,
+        lengths: impl Iterator<Item = usize>,
+    ) -> Result<(Tensor, Vec<Tensor>)> {
+        let mut end = 0;
+        let mut next = |len: usize| {
+            end += len;
+            end - len..end
+        };
+        let runs: Vec<_> =
+            self.blocks.iter().zip(lengths).map(|(block, len)| (block.tile, next(len))).collect();
+        let whole = graph.add_variable(name, dtype, &[end])?;
+        graph.map_ranges(&whole, runs.iter().cloned())?;
+        let runs = runs.into_iter().map(|(_, run)| whole.slice(0, run)).collect::<Result<_>>()?;
+        Ok((whole, runs))
+    }
+}
+
+/// How far a block's weights are over their share of a tile, and then the cycles of a forward pass's loop.
+fn rank(lstm: &Lstm, target: Target, [rows, units]: [usize; 2]) -> (u64, u64) {
+    let bytes = |elements: usize| (elements * lstm.dtype.size()) as u64;
+    let weights = bytes(lstm.hidden * 4 * units);
+    let (k, n, partials) = (lstm.hidden, 4 * units, lstm.partials);
+    let product = Product { m: rows, k, n, partials, resumes: false, scaling: Scaling::NONE };
+    let step = bytes(rows * lstm.hidden) / EXCHANGE_BYTES_PER_CYCLE
+        + product.cycles(lstm.dtype, target)
+        + (rows * units) as u64 * lstm.cell.cycles_per_unit();
+    // Tiles that share their units each need a copy of the weights.
+    let copying = if rows < lstm.batch { weights / EXCHANGE_BYTES_PER_CYCLE } else { 0 };
+    let excess = weights.saturating_sub(target.tile_bytes() as u64 / 4);
+    (excess, step.saturating_mul(lstm.steps as u64).saturating_add(copying))
+}
+
+fn lies_on(graph: &Graph, view: &Tensor, tile: TileId) -> bool {
+    let regions = view.regions();
+    let Some((variable, first)) = regions.first() else { return true };
+    let start = first.here - first.there;
+    let contiguous = regions.iter().all(|(other, region)| {
+        other == variable
+            && region.here - region.there == start
+            && region.dims.iter().all(|dim| dim.here == dim.there)
+    });
+    let home = graph.variable(*variable).mapping.get_key_value(&(start as u32));
+    contiguous && home.is_some_and(|(run, &at)| at == tile && i64::from(run.end) >= start + view.len() as i64)
+}

@@ -1,0 +1,106 @@
+//! What the two step codelets share. Each works on a slab, a run of its block's live rows, widened to f32.
+
+use std::sync::Arc;
+
+use super::Lstm;
+use super::plan::Plan;
+use crate::error::Result;
+use crate::graph::{Codelet, Floats, FloatsMut, Graph, Program, SCRATCH_FLOATS, Tensor, Worker};
+use crate::kernels::gemm::{Product, Scaling};
+use crate::kernels::operands::pieces;
+use crate::numeric::{Overflow, Rounding};
+
+/// The most elements in a slab.
+pub(super) const SLAB: usize = 8192;
+/// The scratch area has room for this many slabs, beside what a [`Product`] needs.
+const SLABS: usize = 20;
+
+/// Divides the scratch area between the product and the slabs.
+pub(super) fn divide(scratch: &mut [f32]) -> (&mut [f32], &mut [f32]) {
+    scratch.split_at_mut(SCRATCH_FLOATS - SLABS * SLAB)
+}
+
+/// Takes `N` buffers of `len` elements from the front of `room`.
+pub(super) fn take<'a, const N: usize>(room: &mut &'a mut [f32], len: usize) -> [&'a mut [f32]; N] {
+    std::array::from_fn(|_| room.split_off_mut(..len).expect("a step takes at most `SLABS` slabs"))
+}
+
+/// Stores values that are already rounded; an empty field stands for a tensor that is not wanted. This draws no
+/// noise, so what is saved has no bearing on any other result.
+pub(super) fn keep(field: &mut FloatsMut, start: usize, values: &[f32], worker: &mut Worker) {
+    if field.current().is_empty() {
+        return;
+    }
+    let modes = (worker.rounding, worker.overflow);
+    (worker.rounding, worker.overflow) = (Rounding::Nearest, Overflow::Infinity);
+    field.write(start, values, worker);
+    (worker.rounding, worker.overflow) = modes;
+}
+
+pub(super) fn fill(field: &mut FloatsMut, value: f32, worker: &mut Worker) {
+    let values = [value; 256];
+    for run in pieces(field.current().len(), values.len()) {
+        keep(field, run.start, &values[..run.len()], worker);
+    }
+}
+
+/// `out[i] = formula(out[i], a[i], b[i])`.
+#[inline(always)]
+pub(super) fn combine(out: &mut [f32], a: &[f32], b: &[f32], formula: impl Fn(f32, f32, f32) -> f32) {
+    for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+        *out = formula(*out, a, b);
+    }
+}
+
+/// A block's peephole weights, `[3, units]`, or nothing.
+pub(super) struct Peepholes<'a> {
+    pub weights: Floats<'a>,
+    pub units: usize,
+}
+
+impl Peepholes<'_> {
+    pub const FORGET: usize = 0;
+    pub const INPUT: usize = 1;
+    pub const OUTPUT: usize = 2;
+
+    /// Adds one gate's weights times `values` to `sums`, row by row.
+    pub fn add(&self, gate: usize, values: &[f32], sums: &mut [f32], room: &mut [f32]) {
+        if !self.weights.is_empty() {
+            let weights = self.weights.load(gate * self.units..(gate + 1) * self.units, room);
+            for (sums, values) in sums.chunks_mut(self.units).zip(values.chunks(self.units)) {
+                combine(sums, weights, values, |sum, weight, value| sum + weight * value);
+            }
+        }
+    }
+}
+
+impl Lstm {
+    pub(super) fn product(&self, m: usize, k: usize, n: usize, beta: f32) -> Product {
+        Product { m, k, n, partials: self.partials, resumes: false, scaling: Scaling { alpha: 1.0, beta } }
+    }
+
+    /// The step that comes at `position` in the forward pass.
+    pub(super) fn step_at(&self, position: usize) -> usize {
+        if self.cell.reverse { self.steps - 1 - position } else { position }
+    }
+}
+
+/// A program of one compute set with a vertex for each block. `fields` has each field's tensor for every block, and
+/// `codelet` makes the codelet for a block of so many units.
+pub(super) fn step_program<C: Codelet>(
+    graph: &mut Graph,
+    plan: &Plan,
+    fields: &[Vec<Tensor>],
+    codelet: impl Fn(usize) -> C,
+) -> Result<Program> {
+    let (set, mut program) = (graph.add_compute_set("step"), Program::new());
+    let mut codelets = std::collections::BTreeMap::new();
+    for (index, block) in plan.blocks.iter().enumerate() {
+        let units = block.units.len();
+        let codelet = codelets.entry(units).or_insert_with(|| Arc::new(codelet(units)));
+        let tensors: Vec<_> = fields.iter().map(|field| &field[index]).collect();
+        graph.add_vertex(set, block.tile, codelet, &tensors)?;
+    }
+    program.execute(set);
+    Ok(program)
+}
