@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::region::Axis;
-use super::{Contents, Graph, Region, Tensor, Use, VariableId, find_clash};
+use super::{Contents, Graph, Region, Storage, Tensor, Use, VariableId, find_clash};
 use crate::error::{Error, Result};
 use crate::numeric::{Array, DType};
 use crate::target::TileId;
@@ -47,6 +47,17 @@ impl Graph {
             && regions.iter().all(|(other, _)| *other == id)
             && variable.mapping.gaps(&(0..variable.len as u32)).next().is_none();
         (whole && find_clash(&mut uses(regions, true).collect::<Vec<_>>()).is_none()).then_some(id)
+    }
+
+    /// Both sides of a copy along one axis. If they are the same rearrangement of two whole variables, the axis is
+    /// the order of storage, so that each tile copies one run.
+    pub(crate) fn flatten_alike(&self, from: &Tensor, to: &Tensor) -> [Tensor; 2] {
+        let regions = |tensor: &Tensor| tensor.regions().into_iter().map(|(_, region)| region);
+        let stored = |id| Tensor::whole(self.id, from.dtype(), &[from.len()], Storage::Variable(id));
+        match self.whole_variable(from).zip(self.whole_variable(to)) {
+            Some((source, destination)) if regions(from).eq(regions(to)) => [source, destination].map(stored),
+            _ => [from.flatten(), to.flatten()],
+        }
     }
 
     /// Gives values to a tensor fresh from a kernel's layout helper, such as weights. As a `constant` it

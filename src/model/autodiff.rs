@@ -9,7 +9,6 @@ use crate::error::{Error, Result};
 /// An op whose gradient is being built.
 #[derive(Debug)]
 pub struct Backward {
-    #[expect(dead_code, reason = "the LSTM has no gradient yet")]
     pub(super) id: OpId,
     pub(super) inputs: Vec<TensorId>,
     pub(super) outputs: Vec<TensorId>,

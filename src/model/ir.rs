@@ -352,7 +352,6 @@ impl Model {
     }
 
     /// Gives an op another kind, with the same outputs and further ones after them, and returns them all.
-    #[expect(dead_code, reason = "the LSTM has no gradient yet")]
     pub(super) fn extend_op(&mut self, id: OpId, kind: impl Into<OpKind>) -> Result<Vec<TensorId>> {
         let mut op = Op { kind: kind.into(), ..self.ops[id.index()].clone() };
         let fixed = self.info(op.outputs[0]).fixed;

@@ -39,7 +39,6 @@ mod plan;
 mod replicas;
 mod schedule;
 mod session;
-mod settings;
 mod tensor;
 mod text;
 mod training;
@@ -51,9 +50,8 @@ pub use ops::OpKind;
 pub use ops::loss::{ClassLoss, LossReduction};
 pub use ops::lstm::{LstmInputs, LstmOutputs};
 pub use ops::pad::Padding;
-pub use settings::{Gate, LstmCell};
 
-pub use crate::kernels::Window;
+pub use crate::kernels::{Gate, LstmCell, Window};
 pub use options::{Options, Pass, TieBreak};
 pub use plan::Plan;
 pub use session::{Outputs, Session};

@@ -109,19 +109,31 @@ impl Lstm {
 
     /// Variables for the weights, laid out where the passes use them.
     pub fn add_weights(&self, graph: &mut Graph, name: &str, peepholes: bool) -> Result<LstmWeights> {
-        let (plan, Self { dtype, inputs, hidden, .. }) = (self.plan(graph)?, *self);
-        let by_slot = |columns: Tensor| columns.reshape(&[columns.shape()[0], hidden, 4])?.move_axis(2, 0);
-        let (x, w) = ([self.steps * self.batch, inputs], [inputs, 4 * hidden]);
+        let (plan, dtype) = (self.plan(graph)?, self.dtype);
         graph.scoped(name, |graph| {
             Ok(LstmWeights {
-                input: by_slot(add_matmul_right(graph, "input", dtype, &x, &w, self.gemm())?)?,
-                recurrent: by_slot(plan.add_columns(graph, "recurrent", dtype, hidden, 4)?)?,
-                biases: by_slot(plan.add_columns(graph, "biases", dtype, 1, 4)?)?.index(1, 0)?,
+                input: self.add_input_weights(graph, "input")?,
+                recurrent: self.add_recurrent_weights(graph, "recurrent")?,
+                biases: self.by_slot(plan.add_columns(graph, "biases", dtype, 1, 4)?)?.index(1, 0)?,
                 peepholes: peepholes
                     .then(|| plan.add_columns(graph, "peepholes", dtype, 3, 1))
                     .transpose()?,
             })
         })
+    }
+
+    pub(crate) fn add_input_weights(&self, graph: &mut Graph, name: &str) -> Result<Tensor> {
+        let (x, w) = ([self.steps * self.batch, self.inputs], [self.inputs, 4 * self.hidden]);
+        self.by_slot(add_matmul_right(graph, name, self.dtype, &x, &w, self.gemm())?)
+    }
+
+    pub(crate) fn add_recurrent_weights(&self, graph: &mut Graph, name: &str) -> Result<Tensor> {
+        self.by_slot(self.plan(graph)?.add_columns(graph, name, self.dtype, self.hidden, 4)?)
+    }
+
+    /// The inverse of [`as_columns`].
+    fn by_slot(&self, columns: Tensor) -> Result<Tensor> {
+        columns.reshape(&[columns.shape()[0], self.hidden, 4])?.move_axis(2, 0)
     }
 
     /// A variable for the input sequence, laid out for the forward pass.

@@ -82,24 +82,41 @@ impl Lowerer<'_> {
             }
         };
 
-        let mut updated = Vec::new();
+        let (mut inward, mut outward) = (Vec::new(), Vec::new());
         for (&slot, parameter) in matched.arguments().iter().zip(&body.parameters) {
-            if let Some(Parameter { variable, updated: changes }) = parameter {
+            if let Some(Parameter { variable, updated }) = parameter {
                 let value = self.value(block, argument(plan, start, slot), Some(variable))?;
-                block.program.copy(&value, variable)?;
-                updated.extend(changes.then_some((variable, value)));
+                outward.extend(updated.then(|| (variable.clone(), value.clone())));
+                inward.push((value, variable.clone()));
             }
         }
-        self.generators.switch(block, body.entry);
-        block.program.call(body.function);
-        block.live = body.exit.or(block.live);
-        updated.into_iter().try_for_each(|(variable, value)| block.program.copy(variable, &value))?;
         for (&slot, inner) in matched.results().iter().zip(&body.results) {
             let (id, op) = (result(plan, start, slot), plan.op_at(start + slot.offset));
             let name = op.name().map_or_else(|| plan.model.info(id).label(), |node| format!("{node}/result"));
             let value = self.graph.add_like(&name, inner.dtype(), inner)?;
-            block.program.copy(inner, &value)?;
+            outward.push((inner.clone(), value.clone()));
             self.values[id.index()] = Some(value);
+        }
+        self.copy_together(block, &inward)?;
+        self.generators.switch(block, body.entry);
+        block.program.call(body.function);
+        block.live = body.exit.or(block.live);
+        self.copy_together(block, &outward)
+    }
+
+    /// Makes the copies of each element type in one step, since every step costs all tiles code and a sync.
+    fn copy_together(&self, block: &mut Block, copies: &[(Tensor, Tensor)]) -> Result<()> {
+        let mut sides: Vec<_> = copies.iter().map(|(from, to)| self.graph.flatten_alike(from, to)).collect();
+        sides.sort_by_key(|[from, _]| from.dtype());
+        for alike in sides.chunk_by(|a, b| a[0].dtype() == b[0].dtype()) {
+            let joined = |side: usize| {
+                Tensor::concat(&alike.iter().map(|pair| pair[side].clone()).collect::<Vec<_>>(), 0)
+            };
+            match (joined(0), joined(1)) {
+                (Ok(from), Ok(to)) => block.program.copy(&from, &to)?,
+                // Together they are too large for one view.
+                _ => alike.iter().try_for_each(|[from, to]| block.program.copy(from, to))?,
+            }
         }
         Ok(())
     }

@@ -3,7 +3,10 @@
 use super::rules::{floats, has_shape, require, require_type};
 use crate::error::{Error, Result};
 use crate::graph::Tensor;
-use crate::model::{Lowering, LstmCell, Model, Operator, TensorId, TensorType, Traits};
+use crate::kernels::{
+    self, Binary, LstmActivation, LstmCell, LstmOutputGradients, LstmSaved, LstmState, LstmWeights,
+};
+use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 use crate::numeric::DType;
 
 /// One direction of an LSTM over `T` steps of `B` rows, with `I` inputs and `H` hidden units.
@@ -20,11 +23,39 @@ pub struct Lstm {
     pub peepholes: bool,
     /// Whether the inputs include lengths.
     pub lengths: bool,
+    /// Whether further outputs keep what the gradient needs: the cells `[T, B, H]`, the gates `[4, T, B, H]`, the
+    /// activated cells and, with a clip, its slopes. [`LstmSaved`] describes them.
+    pub saves: bool,
+}
+
+impl Lstm {
+    fn input_count(&self) -> usize {
+        6 + usize::from(self.peepholes) + usize::from(self.lengths)
+    }
+
+    fn layer(&self, device: &Lowering, dtype: DType, sequence: &[usize], hidden: usize) -> kernels::Lstm {
+        kernels::Lstm::new(dtype, sequence[0], sequence[1], sequence[2], hidden)
+            .cell(self.cell)
+            .partials(device.partials(dtype))
+    }
+
+    /// The kernel and its operands, from the op's inputs.
+    fn operands(
+        &self,
+        device: &Lowering,
+        inputs: &[Tensor],
+    ) -> (kernels::Lstm, LstmWeights, kernels::LstmInputs) {
+        let mut weights = LstmWeights::new(&inputs[1], &inputs[2], &inputs[3]);
+        weights.peepholes = self.peepholes.then(|| inputs[6].clone());
+        let mut data = kernels::LstmInputs::new(&inputs[0], &LstmState::new(&inputs[4], &inputs[5]));
+        data.lengths = self.lengths.then(|| inputs[self.input_count() - 1].flatten());
+        (self.layer(device, inputs[0].dtype(), inputs[0].shape(), inputs[2].shape()[2]), weights, data)
+    }
 }
 
 impl Operator for Lstm {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
-        let count = 6 + usize::from(self.peepholes) + usize::from(self.lengths);
+        let count = self.input_count();
         require(inputs.len() == count, || format!("it takes {count} inputs"))?;
         let [x, w, u, b, output, cell] = floats(&inputs[..6])?;
         let (&[steps, batch, width], &[_, _, hidden]) = (&x.shape[..], &u.shape[..]) else {
@@ -44,15 +75,136 @@ impl Operator for Lstm {
                 "there must be one length, or one per row".into()
             })?;
         }
-        Ok(vec![x.with_shape(&[steps, batch, hidden]), output.clone(), cell.clone()])
+        let (run, gates) = (x.with_shape(&[steps, batch, hidden]), x.with_shape(&[4, steps, batch, hidden]));
+        let mut outputs = vec![run.clone(), output.clone(), cell.clone()];
+        if self.saves {
+            outputs
+                .extend([run.clone(), gates.clone(), run].into_iter().chain(self.cell.clip.map(|_| gates)));
+        }
+        Ok(outputs)
     }
 
-    fn lower(&self, _: &mut Lowering, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(crate::error::Error::unsupported("", "the device has no kernel for it"))
+    fn create_input(
+        &self,
+        device: &mut Lowering,
+        name: &str,
+        inputs: &[&TensorType],
+        slot: usize,
+    ) -> Result<Option<Tensor>> {
+        let layer = self.layer(device, inputs[0].dtype, &inputs[0].shape, inputs[2].shape[2]);
+        match slot {
+            0 => layer.add_sequence(device.graph, name).map(Some),
+            1 => layer.add_input_weights(device.graph, name).map(Some),
+            2 => layer.add_recurrent_weights(device.graph, name).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
+        let LstmCell { recurrent_activation, candidate_activation, output_activation, .. } = self.cell;
+        for activation in [recurrent_activation, candidate_activation, output_activation] {
+            if let LstmActivation::Pointwise(function) = activation
+                && !function.has_gradient_from_output()
+            {
+                return Err(Error::unsupported(
+                    "",
+                    format!("the output of {function:?} does not settle its slope"),
+                ));
+            }
+        }
+        let (given, of_saved) = op.output_gradients().split_at(3);
+        if of_saved.iter().any(Option::is_some) {
+            return Err(Error::unsupported("", "the tensors that it saves have no gradient"));
+        }
+        let lstm = Self { saves: true, ..self.clone() };
+        let outputs = model.extend_op(op.id, lstm.clone())?;
+        let flowing: Vec<_> = given.iter().flatten().copied().collect();
+        let inputs = [&op.inputs, &outputs[..1], &outputs[3..], &flowing].concat();
+        let gradient =
+            LstmGrad { lstm, given: [0, 1, 2].map(|slot| given[slot].is_some()), sequence: op.wants(0) };
+        let gradients = model.add_op(gradient, &inputs)?;
+        op.each(|slot| Ok(gradients[slot - usize::from(!op.wants(0))]))
+    }
+
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (layer, weights, data) = self.operands(device, inputs);
+        if !self.saves {
+            let (last, sequence) = layer.forward(device.graph, device.program, &weights, &data)?;
+            return Ok(vec![sequence, last.output, last.cell]);
+        }
+        let (last, saved) = layer.forward_saving(device.graph, device.program, &weights, &data)?;
+        let outputs = [
+            saved.states.output,
+            last.output,
+            last.cell,
+            saved.states.cell,
+            saved.gates,
+            saved.activated_cells,
+        ];
+        Ok(outputs.into_iter().chain(saved.clip_slopes).collect())
     }
 
     fn traits(&self) -> Traits {
         Traits::pure().value(4.0 * super::PLANNED_KERNEL_VALUE)
+    }
+
+    fn attributes(&self) -> String {
+        if self.cell == LstmCell::default() { String::new() } else { format!("{:?}", self.cell) }
+    }
+}
+
+/// The gradients of an [`Lstm`]'s floating inputs, in their order.
+///
+/// It reads the forward op's inputs, its output sequence, what it saved, and the gradients that are given.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LstmGrad {
+    /// The forward op.
+    pub lstm: Lstm,
+    /// Whether a gradient is given for the output sequence, for the last output and for the last cell.
+    pub given: [bool; 3],
+    /// Whether the outputs begin with the gradient of the input sequence, or leave it out.
+    pub sequence: bool,
+}
+
+impl Operator for LstmGrad {
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        let (forward, rest) = inputs.split_at(self.lstm.input_count().min(inputs.len()));
+        let outputs = self.lstm.infer(forward)?;
+        let given = outputs.iter().zip(self.given).filter_map(|(output, given)| given.then_some(output));
+        let expected = outputs[..1].iter().chain(&outputs[3..]).chain(given);
+        require(expected.eq(rest.iter().copied()), || {
+            "the saved tensors and gradients do not fit the LSTM".into()
+        })?;
+        let floats = &forward[usize::from(!self.sequence)..6 + usize::from(self.lstm.peepholes)];
+        Ok(floats.iter().map(|&input| input.clone()).collect())
+    }
+
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (layer, weights, data) = self.lstm.operands(device, inputs);
+        let (kept, optional) = inputs[self.lstm.input_count()..].split_at(4);
+        let mut optional = optional.iter().cloned();
+        let mut saved = LstmSaved::new(&LstmState::new(&kept[0], &kept[1]), &kept[2], &kept[3]);
+        saved.clip_slopes = self.lstm.cell.clip.and_then(|_| optional.next());
+        let [sequence, last_output, last_cell] =
+            self.given.map(|given| given.then(|| optional.next()).flatten());
+        let given = LstmOutputGradients { sequence, last_output, last_cell };
+
+        let layer = layer.input_gradient(self.sequence);
+        let gradients = layer.backward(device.graph, device.program, &weights, &data, &saved, &given)?;
+        let deltas = layer.add_weights(device.graph, "deltas", self.lstm.peepholes)?;
+        layer.deltas(device.graph, device.program, &deltas, &data, &saved.states, &gradients.gates)?;
+        let always =
+            [deltas.input, deltas.recurrent, deltas.biases, gradients.initial.output, gradients.initial.cell];
+        Ok(gradients.sequence.into_iter().chain(always).chain(deltas.peepholes).collect())
+    }
+
+    fn traits(&self) -> Traits {
+        self.lstm.traits()
+    }
+
+    fn attributes(&self) -> String {
+        self.lstm.attributes()
     }
 }
 
@@ -120,11 +272,26 @@ impl Model {
         tensors.extend(inputs.peepholes);
         if let Some(lengths) = inputs.lengths {
             let integers = self.dtype(lengths)?.is_integer();
-            tensors.push(if integers { self.converted(lengths, DType::U32)? } else { lengths });
+            tensors.push(if integers { self.as_lengths(lengths)? } else { lengths });
         }
-        let lstm =
-            Lstm { cell: *cell, peepholes: inputs.peepholes.is_some(), lengths: inputs.lengths.is_some() };
+        let lstm = Lstm {
+            cell: *cell,
+            peepholes: inputs.peepholes.is_some(),
+            lengths: inputs.lengths.is_some(),
+            saves: false,
+        };
         let outputs = self.add_op(lstm, &tensors)?;
         Ok(LstmOutputs { sequence: outputs[0], last_output: outputs[1], last_cell: outputs[2] })
+    }
+
+    /// Lengths as u32. One that u32 cannot hold becomes too long, so that the run refuses it.
+    fn as_lengths(&mut self, lengths: TensorId) -> Result<TensorId> {
+        if self.dtype(lengths)? != DType::I64 {
+            return self.converted(lengths, DType::U32);
+        }
+        let (least, greatest) = (self.scalar(DType::I64, -1.0)?, self.scalar(DType::I64, u32::MAX.into())?);
+        let raised = self.binary(Binary::Max, lengths, least)?;
+        let clamped = self.binary(Binary::Min, raised, greatest)?;
+        self.cast(clamped, DType::U32)
     }
 }

@@ -7,6 +7,7 @@ mod activation;
 mod conv;
 mod elementwise;
 mod gather;
+mod image;
 pub(super) mod loss;
 pub(super) mod lstm;
 mod matmul;
@@ -25,8 +26,9 @@ pub use activation::{ActivationGrad, Softmax, SoftmaxGrad};
 pub use conv::{Conv, ConvDataGrad, ConvWeightGrad, FlipWeights};
 pub use elementwise::{Cast, Duplicate, Select};
 pub use gather::{Gather, GatherGrad};
+pub use image::NormaliseImage;
 pub use loss::{L1, L1Grad, OneHot};
-pub use lstm::Lstm;
+pub use lstm::{Lstm, LstmGrad};
 pub use matmul::MatMul;
 pub use norm::{BatchNorm, LayerNorm, LayerNormGrad};
 pub use pool::{AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad};
@@ -84,7 +86,7 @@ op_kinds! {
     Conv, FlipWeights, ConvDataGrad, ConvWeightGrad,
     MaxPool, MaxPoolGrad, AveragePool, AveragePoolGrad,
     LayerNorm, LayerNormGrad, BatchNorm,
-    Gather, GatherGrad, Lstm,
+    Gather, GatherGrad, Lstm, LstmGrad, NormaliseImage,
     L1, L1Grad, OneHot, Dropout, Random,
     Accumulate, AllReduce, SgdUpdate, AdamUpdate,
 }
