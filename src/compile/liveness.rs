@@ -58,18 +58,20 @@ struct Analysis<'a> {
     /// Earlier entries of `overwritten`, to undo what a branch did.
     undo: Vec<(usize, Option<u32>)>,
     loops: Vec<Loop>,
-    now: u32,
+    /// The step that has each number so far.
+    order: Vec<u32>,
     ops_seen: usize,
 }
 
-pub(super) fn analyse(graph: &Graph, plan: &Plan) -> Result<Vec<Lifetime>> {
+/// Gives each owner's lifetime, and the step that has each number.
+pub(super) fn analyse(graph: &Graph, plan: &Plan) -> Result<(Vec<Lifetime>, Vec<u32>)> {
     let mut analysis = Analysis {
         plan,
         lifetimes: vec![Lifetime::default(); plan.placement.owners.len()],
         overwritten: vec![None; graph.variables.len()],
         undo: Vec::new(),
         loops: Vec::new(),
-        now: 0,
+        order: Vec::new(),
         ops_seen: 0,
     };
     for &entry in &plan.code.entries {
@@ -83,10 +85,14 @@ pub(super) fn analyse(graph: &Graph, plan: &Plan) -> Result<Vec<Lifetime>> {
     for (_, tensor) in graph.host_reads.iter().chain(&graph.host_writes) {
         tensor.regions().into_iter().for_each(|(variable, _)| lifetimes[variable.index()].permanent = true);
     }
-    Ok(lifetimes)
+    Ok((lifetimes, analysis.order))
 }
 
 impl Analysis<'_> {
+    fn now(&self) -> u32 {
+        self.order.len() as u32
+    }
+
     fn sequence(&mut self, ops: Span) -> Result<()> {
         let plan = self.plan;
         self.ops_seen += ops.range().len();
@@ -131,16 +137,17 @@ impl Analysis<'_> {
     }
 
     fn looped(&mut self, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.loops.push(Loop { start: self.now, carried: HashMap::new() });
+        self.loops.push(Loop { start: self.now(), carried: HashMap::new() });
         body(self)?;
+        let end = self.now().saturating_sub(1);
         for (variable, written) in self.loops.pop().expect("loops nest").carried {
-            self.lifetimes[variable].include(written, self.now - 1);
+            self.lifetimes[variable].include(written, end);
         }
         Ok(())
     }
 
     fn step(&mut self, step: usize) {
-        let (plan, now) = (self.plan, self.now);
+        let (plan, now) = (self.plan, self.now());
         self.lifetimes[self.overwritten.len() + step].include(now, now);
         for (id, effect) in &plan.effects[step].0 {
             let lifetime = &mut self.lifetimes[id.index()];
@@ -156,7 +163,7 @@ impl Analysis<'_> {
             }
         }
         plan.code.steps[step].born.iter().for_each(|id| self.overwrite(id.index(), now));
-        self.now += 1;
+        self.order.push(step as u32);
     }
 
     fn overwrite(&mut self, variable: usize, time: u32) {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use super::allocate::Peak;
 use super::liveness::Lifetime;
@@ -98,6 +99,14 @@ impl IndexMut<MemoryKind> for TileBytes {
     }
 }
 
+/// The bytes of data that are live during one step.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LiveData {
+    pub step: usize,
+    pub all_tiles: u64,
+    pub fullest_tile: u64,
+}
+
 /// The memory that an executable needs on the tiles of each replica.
 #[derive(Clone, Debug)]
 pub struct MemoryUse {
@@ -105,6 +114,8 @@ pub struct MemoryUse {
     capacity: u64,
     fullest: TileId,
     largest: Vec<(String, u64)>,
+    /// The steps of all programs in order, with each loop once and calls written out.
+    pub(crate) timeline: Arc<[LiveData]>,
 }
 
 impl MemoryUse {
@@ -153,7 +164,13 @@ impl MemoryUse {
     }
 }
 
-pub(super) fn account(graph: &Graph, plan: &Plan, lifetimes: &[Lifetime], peaks: &[Peak]) -> MemoryUse {
+pub(super) fn account(
+    graph: &Graph,
+    plan: &Plan,
+    lifetimes: &[Lifetime],
+    order: &[u32],
+    peaks: &[Peak],
+) -> MemoryUse {
     let at_peak = || {
         plan.placement.owners.iter().zip(lifetimes).enumerate().flat_map(|(owner, (blocks, lifetime))| {
             let blocks = blocks.of(&plan.placement.blocks).iter();
@@ -188,5 +205,34 @@ pub(super) fn account(graph: &Graph, plan: &Plan, lifetimes: &[Lifetime], peaks:
         .collect();
     largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
     largest.truncate(5);
-    MemoryUse { tiles, capacity: graph.target().tile_bytes() as u64, fullest: TileId::new(fullest), largest }
+    let (capacity, fullest) = (graph.target().tile_bytes() as u64, TileId::new(fullest));
+    MemoryUse { tiles, capacity, fullest, largest, timeline: timeline(plan, lifetimes, order, fullest) }
+}
+
+fn timeline(plan: &Plan, lifetimes: &[Lifetime], order: &[u32], fullest: TileId) -> Arc<[LiveData]> {
+    let mut changes = vec![[0i64; 2]; order.len() + 1];
+    for (blocks, lifetime) in plan.placement.owners.iter().zip(lifetimes) {
+        let blocks = blocks.of(&plan.placement.blocks);
+        let on_fullest = blocks.iter().find(|block| block.tile == fullest).map_or(0, |block| block.bytes);
+        let bytes = [blocks.iter().map(|block| block.bytes).sum(), on_fullest];
+        let mut change = |time: u32, sign: i64| {
+            changes[time as usize]
+                .iter_mut()
+                .zip(bytes)
+                .for_each(|(total, bytes)| *total += sign * bytes as i64);
+        };
+        if lifetime.permanent {
+            change(0, 1);
+            continue;
+        }
+        for &(start, end) in &lifetime.ranges {
+            change(start, 1);
+            change(end + 1, -1);
+        }
+    }
+    let live = order.iter().zip(changes).scan([0; 2], |live, (&step, change)| {
+        *live = [live[0] + change[0], live[1] + change[1]];
+        Some(LiveData { step: step as usize, all_tiles: live[0] as u64, fullest_tile: live[1] as u64 })
+    });
+    live.collect()
 }

@@ -17,6 +17,7 @@ pub(crate) use code::{Action, Address, Code, FieldSlot, Move, Op, Span, Step, St
 pub use cost::Cycles;
 pub use executable::Executable;
 pub(crate) use executable::{HostTensor, Image, Initial};
+pub(crate) use memory::LiveData;
 pub use memory::{MemoryKind, MemoryUse};
 
 use crate::error::Result;
@@ -51,9 +52,9 @@ pub fn compile(graph: &Graph, programs: &[Program]) -> Result<Executable> {
 pub fn compile_with(graph: &Graph, programs: &[Program], options: CompileOptions) -> Result<Executable> {
     let placement = placement::place(graph)?;
     let mut plan = planner::plan(graph, placement, programs)?;
-    let lifetimes = liveness::analyse(graph, &plan)?;
+    let (lifetimes, order) = liveness::analyse(graph, &plan)?;
     let peaks = allocate::allocate(&mut plan.placement, &lifetimes, graph.target().tiles());
-    let memory = memory::account(graph, &plan, &lifetimes, &peaks);
+    let memory = memory::account(graph, &plan, &lifetimes, &order, &peaks);
     let image = executable::link(graph, plan, memory);
     if !options.allow_out_of_memory {
         image.memory.check_fit()?;

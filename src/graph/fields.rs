@@ -29,6 +29,7 @@ pub struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     /// An input field.
+    #[inline]
     pub fn input<T: Element + Pod>(&mut self, field: usize) -> Result<&'a [T], Fault> {
         match self.typed::<T>(field)? {
             FieldData::Shared(bytes) => Ok(bytemuck::cast_slice(bytes)),
@@ -37,6 +38,7 @@ impl<'a> Fields<'a> {
     }
 
     /// An output or in-out field.
+    #[inline]
     pub fn output<T: Element + Pod>(&mut self, field: usize) -> Result<&'a mut [T], Fault> {
         match std::mem::replace(self.typed::<T>(field)?, FieldData::Taken) {
             FieldData::Exclusive(bytes) => Ok(bytemuck::cast_slice_mut(bytes)),
@@ -46,6 +48,7 @@ impl<'a> Fields<'a> {
     }
 
     /// An input field of either floating type.
+    #[inline]
     pub fn floats(&mut self, field: usize) -> Result<Floats<'a>, Fault> {
         Ok(Floats(match self.dtype(field)? {
             DType::F16 => Either::Half(self.input(field)?),
@@ -54,6 +57,7 @@ impl<'a> Fields<'a> {
     }
 
     /// An output or in-out field of either floating type.
+    #[inline]
     pub fn floats_mut(&mut self, field: usize) -> Result<FloatsMut<'a>, Fault> {
         Ok(FloatsMut(match self.dtype(field)? {
             DType::F16 => Either::Half(self.output(field)?),
@@ -67,6 +71,7 @@ impl<'a> Fields<'a> {
         std::mem::take(&mut self.scratch)
     }
 
+    #[inline]
     pub(crate) fn dtype(&self, field: usize) -> Result<DType, Fault> {
         self.data
             .get(field)
@@ -74,6 +79,7 @@ impl<'a> Fields<'a> {
             .ok_or_else(|| Fault::new(format!("there is no field {field}")))
     }
 
+    #[inline]
     fn typed<T: Element>(&mut self, field: usize) -> Result<&mut FieldData<'a>, Fault> {
         let dtype = self.dtype(field)?;
         if dtype != T::DTYPE && (dtype, T::DTYPE) != (DType::Bool, DType::U8) {
@@ -173,6 +179,13 @@ impl FloatsMut<'_> {
             Either::Single(values) => Either::Single(values),
             Either::Half(values) => Either::Half(values),
         })
+    }
+
+    pub(crate) fn as_f32(&mut self) -> Option<&mut [f32]> {
+        match &mut self.0 {
+            Either::Single(values) => Some(values),
+            Either::Half(_) => None,
+        }
     }
 
     /// Stores `values` from `start` on; the worker rounds them if the field is f16.

@@ -5,6 +5,7 @@ mod engine;
 #[expect(unsafe_code, reason = "tiles share one allocation across threads; the module gives the argument")]
 mod memory;
 mod options;
+mod page;
 mod profile;
 mod replica;
 mod streams;

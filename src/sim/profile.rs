@@ -13,6 +13,8 @@ pub struct Profile {
     pub(super) replicas: usize,
     /// What the executable holds, as nouns and counts.
     pub(super) counts: [(&'static str, usize); 4],
+    /// The name of each compiled step.
+    pub(super) step_names: Vec<String>,
     memory: MemoryUse,
     steps: Vec<StepProfile>,
 }
@@ -27,6 +29,14 @@ pub struct StepProfile {
     pub runs: u64,
     /// The cycles of all those runs.
     pub cycles: Cycles,
+}
+
+impl StepProfile {
+    /// The scope that the step was added in, or its own name if there was none.
+    pub(super) fn op(&self) -> &str {
+        let name = self.name.strip_prefix("copy to ").unwrap_or(&self.name);
+        name.rsplit_once('/').map_or(&self.name, |(scope, _)| scope)
+    }
 }
 
 impl Profile {
@@ -45,13 +55,21 @@ impl Profile {
             steps[entry].runs = steps[entry].runs.saturating_add(runs);
             steps[entry].cycles = steps[entry].cycles + step.cycles * runs;
         }
+        let step_names = image.code.steps.iter().map(|step| step.name.clone()).collect();
         let counts = [
             ("variables", image.variables.len()),
             ("steps", image.code.steps.len()),
             ("vertices", image.code.vertices.len()),
             ("edges", image.code.fields.len()),
         ];
-        Self { target: image.target, replicas: image.replicas, counts, memory: image.memory.clone(), steps }
+        Self {
+            target: image.target,
+            replicas: image.replicas,
+            counts,
+            step_names,
+            memory: image.memory.clone(),
+            steps,
+        }
     }
 
     /// The profile of one run of a program, without running it. A while loop counts as one round, and a

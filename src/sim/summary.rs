@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt::{self, Formatter};
 
 use super::Profile;
-use crate::compile::MemoryKind;
+use crate::compile::{Cycles, MemoryKind};
 
 const HISTOGRAM_ROWS: u64 = 8;
 const HISTOGRAM_WIDTH: usize = 40;
@@ -56,13 +56,7 @@ impl Profile {
         let cycles = self.cycles();
         let total = cycles.total();
         writeln!(f, "Cycles by phase, estimated")?;
-        let phases = [
-            ("compute", cycles.compute),
-            ("exchange", cycles.exchange),
-            ("sync", cycles.sync),
-            ("host", cycles.host),
-        ];
-        for (phase, part) in phases {
+        for (phase, part) in phases(cycles) {
             writeln!(f, "  {phase:<10}{part:>14}{:>7.1} %", percent(part, total))?;
         }
         writeln!(
@@ -85,6 +79,10 @@ impl Profile {
     }
 }
 
-fn percent(part: u64, whole: u64) -> f64 {
+pub(super) fn phases(cycles: Cycles) -> [(&'static str, u64); 4] {
+    [("compute", cycles.compute), ("exchange", cycles.exchange), ("sync", cycles.sync), ("host", cycles.host)]
+}
+
+pub(super) fn percent(part: u64, whole: u64) -> f64 {
     100.0 * part as f64 / whole.max(1) as f64
 }

@@ -61,3 +61,37 @@ fn the_summary_reads_well() -> Result<()> {
     });
     Ok(())
 }
+
+/// A page for two temporaries of 40,000 bytes, one after the other, on a tile with this much memory.
+fn page(tile_bytes: usize, name: &str) -> Result<String> {
+    let mut graph = Graph::new(target().with_tile_bytes(tile_bytes)?);
+    let (input, output) =
+        (graph.add_input_stream(name, I32, 10_000)?, graph.add_output_stream("out", I32, 10_000)?);
+    let mut steps = Program::new();
+    for _ in 0..2 {
+        let x = on_tile(&mut graph, name, I32, 10_000, 1);
+        steps.stream_in(input, &x);
+        steps.stream_out(&x, output);
+    }
+    let options = tilewright::CompileOptions::default().allow_out_of_memory(true);
+    Ok(Profile::estimate(&tilewright::compile_with(&graph, &[steps], options)?, 0)?.to_html(name))
+}
+
+#[test]
+fn the_page_says_what_fits_and_what_is_live() -> Result<()> {
+    let (roomy, tight) = (page(50_000, "x")?, page(30_000, "x")?);
+    assert!(roomy.contains("It fits.") && tight.contains("It does not fit: 1 of 4 tiles"));
+    for step in ["step 0, stream x", "step 1, stream out", "step 2, stream x", "step 3, stream out"] {
+        assert!(roomy.contains(&format!("{step}: 39.1 KiB")), "{step} is missing");
+    }
+    Ok(())
+}
+
+#[test]
+fn names_stay_text_on_the_page() -> Result<()> {
+    let hostile = page(50_000, r#""></title><script>&'"#)?;
+    let markup = |page: &str| page.matches(['<', '>', '"', '\'']).count();
+    assert_eq!(markup(&hostile), markup(&page(50_000, "x")?));
+    assert!(hostile.contains("&#60;script&#62;&#38;"));
+    Ok(())
+}

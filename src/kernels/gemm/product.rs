@@ -33,6 +33,17 @@ impl Scaling {
         buffer: &mut [f32],
     ) {
         let Self { alpha, beta } = self;
+        if let (true, Some(out)) = (beta != 0.0, out.as_f32()) {
+            let out = &mut out[start..][..sums.len()];
+            return worker.simd.dispatch(
+                #[inline(always)]
+                move || {
+                    for (out, &sum) in out.iter_mut().zip(&*sums) {
+                        *out = beta.mul_add(*out, alpha * sum);
+                    }
+                },
+            );
+        }
         if beta != 0.0 {
             let old = out.current().load(start..start + sums.len(), buffer);
             let sums = &mut *sums;

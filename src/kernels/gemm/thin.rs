@@ -24,7 +24,7 @@ impl Product {
         let plain = self.partials == DType::F32 && !self.resumes;
         if plain && self.n == 1 {
             self.by_column(a, b, out, worker, scratch);
-        } else if plain && (self.m == 1 || self.k <= 2) {
+        } else if plain && self.k > 0 && (self.m == 1 || self.k <= 2) {
             self.by_rows(a, b, out, worker, scratch);
         } else {
             self.run(a, &mut self.dense(b.0, b.1), out, worker, scratch);
@@ -80,14 +80,13 @@ impl Product {
         for row in 0..self.m {
             for columns in pieces(self.n, CHUNK) {
                 let sums = &mut line[..columns.len()];
-                sums.fill(0.0);
                 for k in 0..self.k {
                     let (factor, first) =
                         (a.get(a_start + row * self.k + k), b_start + k * self.n + columns.start);
                     let terms = b.load(first..first + sums.len(), buffer);
                     worker.simd.dispatch(
                         #[inline(always)]
-                        || add_multiple(sums, factor, terms),
+                        || add_multiple(sums, factor, terms, k == 0),
                     );
                 }
                 self.scaling.store(sums, out, out_start + row * self.n + columns.start, worker, buffer);
@@ -97,8 +96,8 @@ impl Product {
 }
 
 #[inline(always)]
-fn add_multiple(sums: &mut [f32], factor: f32, terms: &[f32]) {
+fn add_multiple(sums: &mut [f32], factor: f32, terms: &[f32], fresh: bool) {
     for (sum, &term) in sums.iter_mut().zip(terms) {
-        *sum = factor.mul_add(term, *sum);
+        *sum = factor.mul_add(term, if fresh { 0.0 } else { *sum });
     }
 }
