@@ -121,6 +121,9 @@ impl Engine {
         {
             return Err(self.unconnected(stream));
         }
+        if self.machine.options.poison {
+            super::replica::poison_scratch();
+        }
         self.cursors.iter_mut().for_each(|cursor| cursor.start(entry));
         self.waiting.fill(None);
         loop {

@@ -151,3 +151,25 @@ fn run_vertices(
     SCRATCH.set(scratch);
     result
 }
+
+/// Fills this thread's scratch area with NaN, so that a codelet cannot lean on the zeros it started as. Once a run,
+/// since doing so for each vertex would cost more than most vertices do.
+pub(super) fn poison_scratch() {
+    let mut scratch = SCRATCH.take();
+    scratch.clear();
+    scratch.resize(SCRATCH_FLOATS, f32::NAN);
+    SCRATCH.set(scratch);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Engine, Graph, Program, Target, compile};
+
+    #[test]
+    fn poison_reaches_the_scratch_area() {
+        let executable = compile(&Graph::new(Target::mk2()), &[Program::new()]).unwrap();
+        Engine::with_options(&executable, EngineOptions::default().poison(true)).unwrap().run(0).unwrap();
+        assert_eq!(SCRATCH.take().iter().filter(|x| x.is_nan()).count(), SCRATCH_FLOATS);
+    }
+}
