@@ -111,7 +111,7 @@ pub(crate) struct LiveData {
 #[derive(Clone, Debug)]
 pub struct MemoryUse {
     tiles: Vec<TileBytes>,
-    capacity: u64,
+    pub(crate) capacity: u64,
     fullest: TileId,
     largest: Vec<(String, u64)>,
     /// The steps of all programs in order, with each loop once and calls written out.

@@ -28,12 +28,19 @@ use crate::graph::{Graph, Program};
 pub struct CompileOptions {
     allow_out_of_memory: bool,
     check_plans: bool,
+    tile_bytes: Option<usize>,
 }
 
 impl CompileOptions {
     /// Finishes even if a tile is over its memory, so that the profile can be read. No engine loads the result.
     pub fn allow_out_of_memory(self, allow: bool) -> Self {
         Self { allow_out_of_memory: allow, ..self }
+    }
+
+    /// Gives each tile this much memory, whatever the target said when the kernels were planned. Planning for less
+    /// than there is makes every kernel frugal, and lets a small test reach their serialised plans.
+    pub fn tile_bytes(self, tile_bytes: usize) -> Self {
+        Self { tile_bytes: Some(tile_bytes), ..self }
     }
 
     /// Confirms the memory and exchange plans by following every element through them. This is for tests: it
@@ -54,7 +61,10 @@ pub fn compile_with(graph: &Graph, programs: &[Program], options: CompileOptions
     let mut plan = planner::plan(graph, placement, programs)?;
     let (lifetimes, order) = liveness::analyse(graph, &plan)?;
     let peaks = allocate::allocate(&mut plan.placement, &lifetimes, graph.target().tiles());
-    let memory = memory::account(graph, &plan, &lifetimes, &order, &peaks);
+    let mut memory = memory::account(graph, &plan, &lifetimes, &order, &peaks);
+    if let Some(bytes) = options.tile_bytes {
+        memory.capacity = graph.target().with_tile_bytes(bytes)?.tile_bytes() as u64;
+    }
     let image = executable::link(graph, plan, memory);
     if !options.allow_out_of_memory {
         image.memory.check_fit()?;

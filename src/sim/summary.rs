@@ -45,7 +45,7 @@ impl Profile {
             let line = format!("  {:>6} - {:>6} KiB {tiles:>6} {bar}", row * width, (row + 1) * width);
             writeln!(f, "{}", line.trim_end())?;
         }
-        let capacity = self.target.tile_bytes() as u64;
+        let capacity = self.memory().capacity;
         let over = bytes.iter().filter(|&&used| used > capacity).count();
         writeln!(f, "  tiles out of memory: {over}")?;
         writeln!(f, "  fullest: {fullest}, {most} bytes ({:.1} %), of which", percent(most, capacity))?;
