@@ -52,7 +52,7 @@ impl Conv {
         Self { input_dilation: distances.to_vec(), ..self }
     }
 
-    /// The type of the partial sums: f32, the default, or f16.
+    /// The type of the partial sums: f32, the default, or f16. Sums that are carried from pass to pass stay in f32.
     pub fn partials(self, partials: DType) -> Self {
         Self { partials, ..self }
     }

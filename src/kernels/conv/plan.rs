@@ -17,10 +17,15 @@ pub(super) const GROUPS: usize = 4;
 pub(super) const FILTERS: usize = 5;
 pub(super) const CHANNELS: usize = 3;
 
+/// Large blocks of channels are multiples of this, so that a patch arrives in long runs.
+const CHANNEL_GRAIN: usize = 32;
 /// About what a vertex's state and descriptors take, for every pass.
 const PASS_BYTES: usize = 256;
 /// Each further tile has to save this many cycles, as it adds messages and code here and in the next layer.
 const TILE_CYCLES: u64 = 4;
+/// A cycle is worth this many bytes of exchange over the whole machine. Of plans that are about as fast, that
+/// favours the one that moves least, which is also the quickest to simulate.
+const BYTES_PER_CYCLE_SAVED: usize = 512;
 /// The fewest results that a tile finishes, memory permitting. Smaller parts only multiply the messages.
 const LEAST_PART: usize = 256;
 
@@ -56,8 +61,11 @@ impl Problem {
         let positions = whole.refinements(&[(0..1, 1), (1..GROUPS, 1)]);
         let features = whole.refinements(&[(GROUPS..FILTERS, 1), (FILTERS..6, PANEL)]);
         let channels = CHANNELS..4;
-        let terms =
-            Blocks::whole(terms).refinements(&[(channels.clone(), 8), (channels, 1), (0..CHANNELS, 1)]);
+        let terms = Blocks::whole(terms).refinements(&[
+            (channels.clone(), CHANNEL_GRAIN),
+            (channels, 1),
+            (0..CHANNELS, 1),
+        ]);
         let (tiles, budget) = (self.target.tiles(), self.budget());
         let mut best: Option<(_, Plan)> = None;
         for (features, &terms) in features.iter().flat_map(|cut| terms.iter().map(move |terms| (cut, terms)))
@@ -65,7 +73,9 @@ impl Problem {
             for mut outputs in positions.iter().copied() {
                 outputs.block[GROUPS..].copy_from_slice(&features.block[GROUPS..]);
                 let sharers = (tiles / outputs.count()).clamp(1, terms.count());
-                let plan = Plan { problem: self, outputs, terms, sharers };
+                // Stored as f16, a sum would be rounded after every pass, however few terms that has.
+                let partials = if terms.count() > sharers { DType::F32 } else { self.partials };
+                let plan = Plan { problem: Self { partials, ..self }, outputs, terms, sharers };
                 if plan.patch() > MOST_PATCH || terms.volume() > MOST_TERMS {
                     continue;
                 }
@@ -180,8 +190,11 @@ impl Plan {
             + (summands * partials.size()) as u64 / EXCHANGE_BYTES_PER_CYCLE
             + (summands / target.vector_width(partials)) as u64;
         let tiles = self.outputs.count().min(self.blocks_per_pass()) * self.sharers;
-        let rest = self.output_passes() as u64 * add_up * u64::from(self.has_partials())
-            + TILE_CYCLES * tiles as u64;
-        convolve.saturating_mul(self.passes() as u64).saturating_add(rest)
+        let moved = |bytes: usize| (tiles * bytes / BYTES_PER_CYCLE_SAVED) as u64;
+        let convolve = convolve + moved(self.operand_bytes());
+        // Partial sums are written out, and then fetched.
+        let add_up = add_up + moved(2 * self.outputs.volume() * partials.size());
+        let add_ups = if self.has_partials() { self.output_passes() as u64 * add_up } else { 0 };
+        convolve.saturating_mul(self.passes() as u64).saturating_add(add_ups + TILE_CYCLES * tiles as u64)
     }
 }
