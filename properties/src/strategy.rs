@@ -54,3 +54,8 @@ pub fn tiles() -> impl Strategy<Value = usize> {
 pub fn float() -> impl Strategy<Value = Float> {
     select(&[Float::F32, Float::F16][..])
 }
+
+/// Often none, and otherwise a tile memory so small that planners must split and serialise a small case.
+pub(crate) fn tile_bytes() -> impl Strategy<Value = Option<usize>> {
+    proptest::option::weighted(0.4, (9..=14u32).prop_map(|power| 1 << power))
+}

@@ -19,6 +19,7 @@ pub(crate) struct Bench {
     pub(crate) no_sum_is_rounded: bool,
     /// Set this if a vertex must stop the run. There are then no outputs.
     pub(crate) must_fault: bool,
+    tile_bytes: usize,
     layouts: Vec<Layout>,
     law: Option<Law>,
     inputs: Vec<(String, Array)>,
@@ -62,6 +63,7 @@ impl Bench {
             options,
             no_sum_is_rounded: false,
             must_fault: false,
+            tile_bytes: chip.tile_bytes(),
             layouts,
             law,
             inputs: Vec::new(),
@@ -69,6 +71,16 @@ impl Bench {
             gaps: Vec::new(),
             changing: Vec::new(),
         })
+    }
+
+    /// Has the kernels plan for tiles this small, and gives the program ample room, as the code of all those
+    /// passes is not what is tested. Call it before all else.
+    pub(crate) fn plan_for(&mut self, tile_bytes: Option<usize>) -> Result<()> {
+        if let Some(bytes) = tile_bytes {
+            self.graph = Graph::new(self.graph.target().with_tile_bytes(bytes)?);
+            self.tile_bytes = 1 << 30;
+        }
+        Ok(())
     }
 
     fn next_layout(&self) -> Layout {
@@ -152,7 +164,7 @@ impl Bench {
     }
 
     pub(super) fn run(&self, check: &mut Check) -> Result<Outputs, Failure> {
-        let checked = CompileOptions::default().check_plans(true);
+        let checked = CompileOptions::default().check_plans(true).tile_bytes(self.tile_bytes);
         let executable = tilewright::compile_with(&self.graph, std::slice::from_ref(&self.program), checked)?;
         let mut engine = Engine::with_options(&executable, self.options)?;
         let mut untouched = Vec::new();

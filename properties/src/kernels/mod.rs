@@ -15,16 +15,21 @@
 
 mod broadcast;
 pub(crate) mod collective;
+pub(crate) mod conv;
 pub(crate) mod elementwise;
+pub(crate) mod gather;
 mod gemm;
 mod loss;
 pub(crate) mod nonlinearity;
+pub(crate) mod norm;
 mod normalise;
+pub(crate) mod pool;
 pub(crate) mod random;
 pub(crate) mod reduce;
 pub(crate) mod rounding;
 pub(crate) mod softmax;
 pub(crate) mod views;
+mod windows;
 
 pub use gemm::{Gemm, GemmSettings};
 pub use loss::Loss;

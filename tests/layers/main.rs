@@ -1,0 +1,5 @@
+//! Convolution, pooling, normalisation and gather where the properties do not go: memory limits that are enforced,
+//! the sizes of real models, and misuse.
+
+mod memory;
+mod misuse;
