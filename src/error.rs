@@ -129,6 +129,21 @@ impl Error {
     }
 }
 
+impl Error {
+    /// Puts the file, node or tensor that the error arose in before its message.
+    pub(crate) fn within(mut self, context: &str) -> Self {
+        if let Self::Shape { what, .. }
+        | Self::Type { what, .. }
+        | Self::Invalid { what, .. }
+        | Self::Unsupported { what, .. }
+        | Self::TooLarge { what, .. } = &mut self
+        {
+            *what = if what.is_empty() { context.into() } else { format!("{context}: {what}") };
+        }
+        self
+    }
+}
+
 /// Refuses a size above its limit; `what` is only built on failure.
 pub(crate) fn check_limit(size: u128, limit: usize, what: impl FnOnce() -> String) -> Result<()> {
     if size > limit as u128 {

@@ -57,6 +57,7 @@ mod graph;
 pub mod kernels;
 pub mod model;
 mod numeric;
+pub mod onnx;
 pub mod outline;
 mod sim;
 mod target;

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use super::ir::within;
 use super::{Model, Op, OpId, TensorId};
 use crate::error::{Error, Result};
 
@@ -104,7 +103,7 @@ impl Model {
                 let outer = std::mem::replace(&mut self.node, name);
                 let outcome = self.reverse(&op, flowing, wanted, &mut gradients);
                 self.node = outer;
-                outcome.map_err(|error| within(error, &format!("the gradient of {}", op.describe())))?;
+                outcome.map_err(|error| error.within(&format!("the gradient of {}", op.describe())))?;
             }
         }
         self.name_gradients(&gradients, needed.len());

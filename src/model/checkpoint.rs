@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::lower::{host_name, state_name};
 use super::{Origin, Session, TensorType};
 use crate::error::{Error, Result};
-use crate::numeric::{Array, DType};
+use crate::numeric::{Array, DType, swap_if_big_endian};
 
 const MAGIC: &str = "tilewright checkpoint ";
 const VERSION: &str = "1";
@@ -51,13 +51,6 @@ struct Item {
 
 fn is_gzipped(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "gz")
-}
-
-/// Converts between the host's byte order and the file's, in either direction.
-fn swap_if_big_endian(bytes: &mut [u8], dtype: DType) {
-    if cfg!(target_endian = "big") {
-        bytes.chunks_mut(dtype.size()).for_each(<[u8]>::reverse);
-    }
 }
 
 /// Checkpoints. A file whose name ends in `.gz` is gzipped.

@@ -370,7 +370,7 @@ impl Model {
             outputs.iter().try_for_each(TensorType::check_size)?;
             Ok(outputs)
         });
-        checked.map_err(|error| within(error, &format!("{} of {}", op.describe(), list(&inputs))))
+        checked.map_err(|error| error.within(&format!("{} of {}", op.describe(), list(&inputs))))
     }
 
     /// A shape error of a builder method that adds several ops.
@@ -381,7 +381,7 @@ impl Model {
 
     fn add_source(&mut self, name: &str, ty: TensorType, origin: Origin) -> Result<TensorId> {
         let what = format!("tensor '{}'", name.escape_debug());
-        ty.check_size().map_err(|error| within(error, &what))?;
+        ty.check_size().map_err(|error| error.within(&what))?;
         if self.source_names.contains(name) {
             return Err(Error::invalid(what, "another input or weight has that name"));
         }
@@ -424,17 +424,4 @@ fn list(types: &[&TensorType]) -> String {
         count if count > SHOWN => format!("{} and {} more", shown.join(", "), count - SHOWN),
         _ => shown.join(", "),
     }
-}
-
-/// Puts the op or tensor that an error arose in before its message.
-pub(super) fn within(mut error: Error, context: &str) -> Error {
-    if let Error::Shape { what, .. }
-    | Error::Type { what, .. }
-    | Error::Invalid { what, .. }
-    | Error::Unsupported { what, .. }
-    | Error::TooLarge { what, .. } = &mut error
-    {
-        *what = if what.is_empty() { context.into() } else { format!("{context}: {what}") };
-    }
-    error
 }

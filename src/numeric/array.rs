@@ -20,6 +20,13 @@ pub(crate) fn element_count(dtype: DType, shape: &[usize]) -> Result<usize> {
     Ok(shape.iter().product())
 }
 
+/// Converts between the host's byte order and the little-endian order of files, in either direction.
+pub(crate) fn swap_if_big_endian(bytes: &mut [u8], dtype: DType) {
+    if cfg!(target_endian = "big") {
+        bytes.chunks_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
+}
+
 /// A row-major array on the host, of any element type. Clones share their data.
 ///
 /// Two arrays are equal when their types, shapes and bits are.

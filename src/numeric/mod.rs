@@ -8,7 +8,7 @@ mod rounding;
 mod simd;
 
 pub use array::Array;
-pub(crate) use array::element_count;
+pub(crate) use array::{element_count, swap_if_big_endian};
 pub(crate) use dtype::with_element;
 pub use dtype::{DType, Element};
 pub use generator::Generator;

@@ -21,7 +21,7 @@ use generators::Generators;
 pub(super) use generators::state_name;
 pub(super) use sources::host_name;
 
-use super::ir::{Phase, within};
+use super::ir::Phase;
 use super::passes::Readers;
 use super::replicas::Class;
 use super::tensor::Lifetime;
@@ -170,7 +170,7 @@ impl Lowerer<'_> {
                 &types,
             )
         });
-        let outputs = outputs.map_err(|error| within(error, &op.describe()))?;
+        let outputs = outputs.map_err(|error| error.within(&op.describe()))?;
         op.outputs.iter().zip(outputs).for_each(|(id, value)| self.values[id.index()] = Some(value));
         Ok(())
     }

@@ -6,7 +6,6 @@ use super::{Block, Lowerer};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Program, Tensor};
 use crate::kernels;
-use crate::model::ir::within;
 use crate::model::tensor::Lifetime;
 use crate::model::{Lowering, Op, Origin, TensorId, TensorInfo, TensorType};
 use crate::numeric::Array;
@@ -29,7 +28,7 @@ impl Lowerer<'_> {
         let info = self.plan.model.info(id);
         let value = self
             .add_source(block, info, like)
-            .map_err(|error| within(error, &format!("'{}'", info.label())))?;
+            .map_err(|error| error.within(&format!("'{}'", info.label())))?;
         self.values[id.index()] = Some(value.clone());
         Ok(value)
     }
@@ -115,7 +114,7 @@ impl Lowerer<'_> {
                     in_place: None,
                 };
                 let created = op.operator().create_input(&mut device, name, &model.types(&op.inputs), slot);
-                if let Some(created) = created.map_err(|error| within(error, &op.describe()))? {
+                if let Some(created) = created.map_err(|error| error.within(&op.describe()))? {
                     let wanted = &model.info(view).ty;
                     if TensorType::new(created.dtype(), created.shape()) != *wanted {
                         return Err(Error::shape(

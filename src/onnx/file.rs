@@ -1,0 +1,224 @@
+//! An ONNX file, as it was read.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use prost::Message;
+use prost::bytes::Bytes;
+
+use super::import::{self, ImportOptions, Imported};
+use super::proto::{Dimension, GraphProto, ModelProto, TensorProto, ValueInfo};
+use super::tensor::dtype_of;
+use crate::error::{Error, Result, check_limit};
+use crate::numeric::{Array, DType};
+
+/// Protobuf's own limit, which here also counts external data.
+const MAX_BYTES: usize = i32::MAX as usize;
+/// What a gzipped file may inflate to.
+const MAX_INFLATED_BYTES: usize = 1 << 29;
+
+/// An ONNX model file. Saving it again keeps all that it held, with external data moved inside.
+#[derive(Clone)]
+pub struct File {
+    pub(super) proto: ModelProto,
+}
+
+/// An input that a file declares.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    name: String,
+    dtype: DType,
+    shape: Option<Vec<Dim>>,
+}
+
+/// The declared length of an axis. It prints as a number, a name or `?`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dim {
+    /// This length.
+    Fixed(usize),
+    /// The length of all axes that have this name.
+    Named(String),
+    /// Any length.
+    Unknown,
+}
+
+impl File {
+    /// Reads a model of at most 2 GiB, with its external data. A gzipped file may inflate to 512 MiB.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let read = || {
+            let bytes = read_bytes(path)?;
+            let mut budget = MAX_BYTES - bytes.len();
+            let mut file = Self::decode(bytes)?;
+            let graph = file.graph_mut();
+            let constants =
+                graph.node.iter_mut().flat_map(|node| &mut node.attribute).filter_map(|a| a.t.as_deref_mut());
+            for tensor in graph.initializer.iter_mut().chain(constants) {
+                budget -= tensor.inline_external_data(folder_of(path), budget)?;
+            }
+            Ok(file)
+        };
+        read().map_err(|error: Error| error.within(&path.display().to_string()))
+    }
+
+    /// Reads a model that has no external data.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::decode(Bytes::copy_from_slice(bytes))
+    }
+
+    fn decode(bytes: Bytes) -> Result<Self> {
+        let foreign = |cause: String| Error::invalid("not an ONNX model, or a truncated one", cause);
+        let proto = ModelProto::decode(bytes).map_err(|cause| foreign(cause.to_string()))?;
+        if proto.graph.is_none() || proto.opset_import.is_empty() {
+            return Err(foreign("it has no graph, or names no operator set".into()));
+        }
+        Ok(Self { proto })
+    }
+
+    /// The file's bytes.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.proto.encode_to_vec()
+    }
+
+    pub(super) fn graph(&self) -> &GraphProto {
+        self.proto.graph.as_ref().expect("a file has a graph")
+    }
+
+    fn graph_mut(&mut self) -> &mut GraphProto {
+        self.proto.graph.as_mut().expect("a file has a graph")
+    }
+
+    /// The inputs that have no initializer, in order. One of a type that is not supported is left out, and
+    /// [`File::import`] refuses it.
+    pub fn inputs(&self) -> Vec<Port> {
+        let initialised: HashSet<_> = self.graph().initializer.iter().map(TensorProto::name).collect();
+        self.graph()
+            .input
+            .iter()
+            .filter(|input| !initialised.contains(input.name.as_str()))
+            .filter_map(Port::of)
+            .collect()
+    }
+
+    /// The names of the outputs, in order.
+    pub fn outputs(&self) -> Vec<String> {
+        self.graph().output.iter().map(|output| output.name.clone()).collect()
+    }
+
+    /// Builds the model. Everything in it that is not supported is named in one error.
+    pub fn import(&self, options: &ImportOptions) -> Result<Imported> {
+        import::import(self, options)
+    }
+
+    /// The values of an initializer.
+    pub fn initializer(&self, name: &str) -> Result<Array> {
+        self.graph().initializer[self.find_initializer(name)?].to_array()
+    }
+
+    /// Replaces an initializer's values by others of its shape. One floating type is converted to the other.
+    pub fn set_initializer(&mut self, name: &str, values: &Array) -> Result<()> {
+        let index = self.find_initializer(name)?;
+        let tensor = &mut self.graph_mut().initializer[index];
+        let (dtype, shape, _) = tensor.layout()?;
+        let converts = dtype != values.dtype() && dtype.is_float() && values.dtype().is_float();
+        let converted = || Array::from_f64(dtype, values.shape(), &Vec::from_iter(values.to_f64()));
+        let values = if converts { converted()? } else { values.clone() };
+        crate::graph::check_array(&format!("initializer '{name}'"), dtype, &shape, &values)?;
+        let TensorProto { doc_string, metadata_props, .. } = std::mem::take(tensor);
+        *tensor = TensorProto { doc_string, metadata_props, ..TensorProto::from_array(name, &values) };
+        Ok(())
+    }
+
+    fn find_initializer(&self, name: &str) -> Result<usize> {
+        let found = self.graph().initializer.iter().position(|tensor| tensor.name() == name);
+        found.ok_or_else(|| Error::Unknown { kind: "initializer", name: name.into() })
+    }
+}
+
+impl fmt::Debug for File {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("File")
+            .field("graph", &self.graph().name)
+            .field("nodes", &self.graph().node.len())
+            .finish()
+    }
+}
+
+/// Reads a `.pb` file that holds one tensor, and gives its name, which may be empty, and its values.
+pub fn read_tensor(path: impl AsRef<Path>) -> Result<(String, Array)> {
+    let path = path.as_ref();
+    let read = || {
+        let mut tensor = TensorProto::decode(read_bytes(path)?)
+            .map_err(|cause| Error::invalid("not an ONNX tensor, or a truncated one", cause.to_string()))?;
+        tensor.inline_external_data(folder_of(path), MAX_BYTES)?;
+        Ok((tensor.name().to_owned(), tensor.to_array()?))
+    };
+    read().map_err(|error: Error| error.within(&path.display().to_string()))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn read_bytes(path: &Path) -> Result<Bytes> {
+    let unreadable = |cause: std::io::Error| Error::invalid("it cannot be read", cause.to_string());
+    let mut file = BufReader::new(std::fs::File::open(path).map_err(unreadable)?);
+    let stored = file.get_ref().metadata().map_err(unreadable)?.len();
+    check_limit(stored.into(), MAX_BYTES, || "the size in bytes".into())?;
+    let (reader, limit): (Box<dyn Read>, _) =
+        match file.fill_buf().map_err(unreadable)?.starts_with(&[0x1f, 0x8b]) {
+            true => (Box::new(flate2::bufread::MultiGzDecoder::new(file)), MAX_INFLATED_BYTES),
+            false => (Box::new(file), MAX_BYTES),
+        };
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(stored as usize).map_err(|cause| unreadable(cause.into()))?;
+    reader.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() > limit {
+        return Err(Error::invalid(
+            "it is too large",
+            format!("it holds more than the limit of {limit} bytes"),
+        ));
+    }
+    Ok(bytes.into())
+}
+
+impl Port {
+    fn of(info: &ValueInfo) -> Option<Self> {
+        let tensor = info.tensor_type()?;
+        let dim = |dim: &Dimension| match (dim.dim_value.map(usize::try_from), dim.dim_param()) {
+            (Some(Ok(len)), _) => Dim::Fixed(len),
+            (_, "" | "?") => Dim::Unknown,
+            (_, name) => Dim::Named(name.into()),
+        };
+        let shape = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect());
+        Some(Self { name: info.name.clone(), dtype: dtype_of(tensor.elem_type.into()).ok()?, shape })
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Its axes, unless even their number is left open.
+    pub fn shape(&self) -> Option<&[Dim]> {
+        self.shape.as_deref()
+    }
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(len) => write!(f, "{len}"),
+            Self::Named(name) => f.write_str(name),
+            Self::Unknown => f.write_str("?"),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! From a file to a model: check what is supported, order the nodes, bind the sources, and build node by node.
+
+mod arithmetic;
+mod constants;
+mod dataflow;
+mod half;
+mod layers;
+mod layout;
+mod lstm;
+mod node;
+mod reductions;
+mod sources;
+mod support;
+mod table;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::File;
+use super::proto::NodeProto;
+use super::tensor::code_of;
+use crate::error::{Error, Result};
+use crate::model::{Model, TensorId};
+use crate::numeric::{Array, DType};
+use node::Node;
+
+/// What [`File::import`] needs to know beyond the file.
+#[derive(Clone, Debug, Default)]
+pub struct ImportOptions {
+    inputs: BTreeMap<String, Array>,
+    shapes: BTreeMap<String, Vec<usize>>,
+    dims: BTreeMap<String, usize>,
+    half: bool,
+    loss: Option<String>,
+    frozen: BTreeSet<String>,
+}
+
+impl ImportOptions {
+    /// Gives an input's values. They settle its shape, and are built into the model only if an operator needs
+    /// them at compile time, as Reshape does its shape, or if they replace an initializer.
+    pub fn input(mut self, name: &str, values: Array) -> Self {
+        self.shapes.insert(name.into(), values.shape().to_vec());
+        self.inputs.insert(name.into(), values);
+        self
+    }
+
+    /// Gives an input's shape alone.
+    pub fn input_shape(mut self, name: &str, shape: &[usize]) -> Self {
+        self.inputs.remove(name);
+        self.shapes.insert(name.into(), shape.to_vec());
+        self
+    }
+
+    /// Gives the length of a symbolic dimension.
+    pub fn dim(mut self, name: &str, len: usize) -> Self {
+        self.dims.insert(name.into(), len);
+        self
+    }
+
+    /// Computes in f16 what the file has in f32. Inputs and outputs keep their types, and so does arithmetic on
+    /// constants alone. A finite constant beyond f16's range is clamped, with a notice.
+    pub fn half(self, half: bool) -> Self {
+        Self { half, ..self }
+    }
+
+    /// Makes a weight of every floating initializer that this tensor depends on, other than batch normalisation's
+    /// statistics. Without this, all initializers are constants.
+    pub fn train(self, loss: &str) -> Self {
+        Self { loss: Some(loss.into()), ..self }
+    }
+
+    /// Keeps an initializer constant under [`ImportOptions::train`].
+    pub fn freeze(mut self, name: &str) -> Self {
+        self.frozen.insert(name.into());
+        self
+    }
+}
+
+/// A model with the file's names for its tensors. Nothing is anchored yet.
+#[derive(Clone, Debug, Default)]
+pub struct Imported {
+    model: Model,
+    inputs: Vec<(String, TensorId)>,
+    outputs: Vec<(String, TensorId)>,
+    weights: Vec<(String, TensorId)>,
+    tensors: HashMap<String, TensorId>,
+    notices: Vec<String>,
+}
+
+impl Imported {
+    /// The model. Each op carries the name of its node, or of that node's first output.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// The inputs that each run needs, which are those that were not built in.
+    pub fn inputs(&self) -> &[(String, TensorId)] {
+        &self.inputs
+    }
+
+    /// The outputs, in the file's order and types.
+    pub fn outputs(&self) -> &[(String, TensorId)] {
+        &self.outputs
+    }
+
+    /// The initializers that became weights.
+    pub fn weights(&self) -> &[(String, TensorId)] {
+        &self.weights
+    }
+
+    /// The tensor with this name in the file.
+    pub fn tensor(&self, name: &str) -> Option<TensorId> {
+        self.tensors.get(name).copied()
+    }
+
+    /// What a user should be told about the import.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+}
+
+/// An import under way.
+struct Importer {
+    result: Imported,
+    opset: i64,
+    half: bool,
+    /// The f16 stand-ins of f32 tensors.
+    halves: HashMap<TensorId, TensorId>,
+}
+
+pub(super) fn import(file: &File, options: &ImportOptions) -> Result<Imported> {
+    let (graph, opset) = (file.graph(), support::check(&file.proto)?);
+    let nodes = dataflow::sorted(graph)?;
+    let mut importer =
+        Importer { result: Imported::default(), opset, half: options.half, halves: HashMap::new() };
+    importer.bind_sources(file, &nodes, options)?;
+    nodes.into_iter().try_for_each(|node| importer.add_node(node))?;
+
+    let Imported { model, tensors, outputs, .. } = &mut importer.result;
+    for output in &graph.output {
+        let mut tensor = tensors[&output.name];
+        let declared = output.tensor_type().map(|tensor| tensor.elem_type);
+        if options.half && model.dtype(tensor)? == DType::F16 && declared != Some(code_of(DType::F16)) {
+            tensor = model.named(&output.name, |model| model.cast(tensor, DType::F32))?;
+        }
+        outputs.push((output.name.clone(), tensor));
+    }
+    Ok(importer.result)
+}
+
+impl Importer {
+    fn add_node(&mut self, proto: &NodeProto) -> Result<()> {
+        let rule = table::rule(proto).expect("the support check knows every operator");
+        let mut inputs: Vec<_> = proto.input.iter().map(|name| self.result.tensor(name)).collect();
+        let narrows = self.half && !inputs.iter().flatten().all(|&input| self.is_fixed(input));
+        for (slot, input) in
+            inputs.iter_mut().enumerate().filter(|(slot, _)| narrows && rule.computes_with(*slot))
+        {
+            *input = input.map(|tensor| self.in_half(tensor, &proto.input[slot])).transpose()?;
+        }
+        let (opset, model) = (self.opset, &mut self.result.model);
+        let made = model
+            .named(proto.label(), |model| (rule.build)(&mut Node { model, proto, inputs, opset, narrows }));
+        // The builder's own errors already name the node.
+        let named = |error: Error| match error.to_string().contains(&format!("'{}'", proto.label())) {
+            true => error,
+            false => error.within(&proto.describe()),
+        };
+        let made = made.map_err(named)?;
+        if proto.output.iter().skip(made.len()).any(|name| !name.is_empty()) {
+            let cause = format!("it lists {} outputs, but makes {}", proto.output.len(), made.len());
+            return Err(Error::invalid(proto.describe(), cause));
+        }
+        for (name, tensor) in proto.output.iter().zip(made).filter(|(name, _)| !name.is_empty()) {
+            self.define(name, tensor)?;
+        }
+        Ok(())
+    }
+
+    fn define(&mut self, name: &str, tensor: TensorId) -> Result<()> {
+        if self.result.model.tensor(tensor)?.name().is_none() {
+            self.result.model.set_name(tensor, name)?;
+        }
+        self.result.tensors.insert(name.into(), tensor);
+        Ok(())
+    }
+
+    fn is_fixed(&self, tensor: TensorId) -> bool {
+        self.result.model.tensor(tensor).is_ok_and(|info| info.is_fixed())
+    }
+}
