@@ -54,9 +54,6 @@ impl Plan {
             passes::verify(&model, "anchoring")?;
             passes::verify_order(&model, &order)?;
         }
-        if options.runs(Pass::InPlace) {
-            passes::choose_in_place(&mut model, &order, &readbacks);
-        }
         let differing = differing_tensors(&model, options);
         let mut plan = Self {
             model,
@@ -71,6 +68,10 @@ impl Plan {
         if options.runs(Pass::Outline) {
             let found = outline::find(&plan, &options.outlining);
             plan.outline = Some(found.map_err(|cause| Error::invalid("outlining", cause.to_string()))?);
+        }
+        if options.runs(Pass::InPlace) {
+            let matches = plan.outline.as_ref().map_or(&[][..], Outline::matches);
+            passes::choose_in_place(&mut plan.model, &plan.order, &plan.readbacks, matches);
         }
         Ok(plan)
     }
@@ -120,9 +121,7 @@ impl Plan {
             let Some(attributes) = op.operator().equivalence() else { return position };
             let operator = <dyn Any>::type_id(op.operator());
             let types = (self.model.types(&op.inputs), self.model.types(&op.outputs));
-            *first
-                .entry((operator, attributes, types, op.in_place, op.phase, self.class(op)))
-                .or_insert(position)
+            *first.entry((operator, attributes, types, op.phase, self.class(op))).or_insert(position)
         });
         kinds.collect()
     }

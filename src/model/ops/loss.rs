@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::rules::{arity, floats, has_shape, require_type};
-use crate::error::Result;
+use super::rules::{arity, floats, has_shape, require, require_type};
+use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Tensor, Worker};
-use crate::kernels::{self, Binary, Reduction, Unary};
+use crate::kernels::{self, Binary, Loss, MASKED_LABEL, Reduction, Unary};
 use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 use crate::numeric::{Array, DType};
 
@@ -163,6 +163,60 @@ impl Codelet for OneHot {
     }
 }
 
+/// [`kernels::loss`] of outputs `[batch, classes]` against integer labels `[batch]`. It gives the loss of each row,
+/// the deltas, and as a u32 scalar the number of rows whose first maximum is at the label.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RowLoss {
+    /// The loss.
+    pub loss: Loss,
+}
+
+impl Operator for RowLoss {
+    fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        let [outputs, labels] = arity(inputs)?;
+        floats::<1>(&[outputs])?;
+        require_type(labels.dtype.is_integer(), "the labels must be integers")?;
+        require(outputs.rank() == 2, || "the outputs must be [batch, classes]".into())?;
+        has_shape("the labels", labels, &outputs.shape[..1])?;
+        Ok(vec![outputs.with_shape(&labels.shape), outputs.clone(), TensorType::new(DType::U32, &[])])
+    }
+
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let correct = device.graph.add_spread("correct", DType::U32, &[])?;
+        kernels::fill(device.graph, device.program, &correct, 0.0)?;
+        let scores =
+            kernels::loss(device.graph, device.program, self.loss, &inputs[0], &inputs[1], Some(&correct))?;
+        Ok(vec![scores.losses, scores.deltas, correct])
+    }
+
+    fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
+        if op.output_gradients()[1].is_some() {
+            return Err(Error::unsupported("", "the deltas have no gradient"));
+        }
+        let (p, ty) = (op.inputs[0], model.ty(op.inputs[0])?);
+        let dy = model.reshape(op.gradient(), &[ty.shape[0], 1])?;
+        let dp = match self.loss {
+            Loss::SumSquared => model.mul(dy, op.outputs[1])?,
+            // These deltas belong to the logits, so the slope at the outputs is worked out afresh.
+            Loss::CrossEntropy { .. } => {
+                let one_hot = OneHot { classes: ty.shape[1], ignore: Some(MASKED_LABEL.into()) };
+                let epsilon = if ty.dtype == DType::F16 { 2f64.powi(-24) } else { f32::MIN_POSITIVE.into() };
+                let (at_label, epsilon) =
+                    (model.apply(one_hot, &op.inputs[1..])?, model.scalar(ty.dtype, epsilon)?);
+                let (negated, guarded) = (model.unary(Unary::Neg, dy)?, model.add(p, epsilon)?);
+                let slope = model.div(negated, guarded)?;
+                model.gate(at_label, true, slope)?
+            }
+        };
+        Ok(vec![Some(dp), None])
+    }
+
+    fn traits(&self) -> Traits {
+        Traits::pure().value(super::ROW_KERNEL_VALUE)
+    }
+}
+
 /// The settings of a loss over classes. The default is the mean, with every class weighing 1.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
@@ -181,6 +235,18 @@ impl Model {
     /// The L1 loss, whose terms are `factor * |x|`.
     pub fn l1_loss(&mut self, x: TensorId, factor: f32, reduction: LossReduction) -> Result<TensorId> {
         self.apply(L1 { factor, reduction }, &[x])
+    }
+
+    /// Scores `outputs`, `[batch, classes]`, as [`kernels::loss`] does. It gives the loss of each row, and as a u32
+    /// scalar the number of rows whose first maximum is at the label. [`MASKED_LABEL`] leaves a row out.
+    pub fn row_loss(
+        &mut self,
+        loss: Loss,
+        outputs: TensorId,
+        labels: TensorId,
+    ) -> Result<(TensorId, TensorId)> {
+        let scores = self.add_op(RowLoss { loss }, &[outputs, labels])?;
+        Ok((scores[0], scores[2]))
     }
 
     /// The cross entropy of the softmax of `logits`.

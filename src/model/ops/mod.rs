@@ -27,7 +27,7 @@ pub use conv::{Conv, ConvDataGrad, ConvWeightGrad, FlipWeights};
 pub use elementwise::{Cast, Duplicate, Select};
 pub use gather::{Gather, GatherGrad};
 pub use image::NormaliseImage;
-pub use loss::{L1, L1Grad, OneHot};
+pub use loss::{L1, L1Grad, OneHot, RowLoss};
 pub use lstm::{Lstm, LstmGrad};
 pub use matmul::MatMul;
 pub use norm::{BatchNorm, LayerNorm, LayerNormGrad};
@@ -87,7 +87,7 @@ op_kinds! {
     MaxPool, MaxPoolGrad, AveragePool, AveragePoolGrad,
     LayerNorm, LayerNormGrad, BatchNorm,
     Gather, GatherGrad, Lstm, LstmGrad, NormaliseImage,
-    L1, L1Grad, OneHot, Dropout, Random,
+    L1, L1Grad, OneHot, RowLoss, Dropout, Random,
     Accumulate, AllReduce, SgdUpdate, AdamUpdate,
 }
 

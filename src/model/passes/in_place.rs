@@ -2,33 +2,66 @@
 //!
 //! It follows the scheduler, and so constrains no order. An input may be overwritten if it is a whole
 //! rearrangement of memory that one op filled, and no view of that memory is read later or returned to the host.
+//!
+//! It also follows the outliner, so that it breaks no match: an op of a body overwrites an input only if that is safe
+//! in every occurrence.
+
+use smallvec::SmallVec;
 
 use super::Readback;
 use crate::model::{Model, OpId, TensorId};
+use crate::outline::Match;
 
-pub(in crate::model) fn choose_in_place(model: &mut Model, order: &[OpId], readbacks: &[Readback]) {
+type Slots = SmallVec<[usize; 2]>;
+
+pub(in crate::model) fn choose_in_place(
+    model: &mut Model,
+    order: &[OpId],
+    readbacks: &[Readback],
+    matches: &[Match],
+) {
+    // For each position, the first that shares its code. Inner matches come later, and have the last word.
+    let mut originals: Vec<_> = (0..order.len()).collect();
+    for matched in matches {
+        for (offset, position) in matched.occurrences().flat_map(Iterator::enumerate) {
+            originals[position] = matched.starts()[0] + offset;
+        }
+    }
+    let mut safe = safe_slots(model, order, readbacks);
+    for (position, &original) in originals.iter().enumerate() {
+        let own = safe[position].clone();
+        safe[original].retain(|slot| own.contains(slot));
+    }
+    for (op, original) in order.iter().zip(originals) {
+        model.ops[op.index()].in_place = safe[original].first().copied();
+    }
+}
+
+/// For each position, the inputs that its op may overwrite.
+fn safe_slots(model: &Model, order: &[OpId], readbacks: &[Readback]) -> Vec<Slots> {
     let last_reads = last_reads(model, order, readbacks);
     // For each tensor that fills memory of its own or rearranges all of such a one, the tensor that filled it.
     let mut owners: Vec<Option<TensorId>> = vec![None; model.tensors.len()];
-    for (position, id) in order.iter().enumerate() {
+    let slots = order.iter().enumerate().map(|(position, id)| {
         let op = &model.ops[id.index()];
-        let &[output] = &op.outputs[..] else { continue };
+        let &[output] = &op.outputs[..] else { return Slots::new() };
         let traits = op.traits();
         owners[output.index()] = match op.kind.rearranges() {
             true => owners[op.inputs[0].index()],
             false => (traits.pure && !traits.view).then_some(output),
         };
-        let free = |&&slot: &&usize| {
+        let is_safe = |&slot: &usize| {
             let owner = owners[op.inputs[slot].index()];
             let sharers = op.inputs.iter().filter(|input| owners[input.index()] == owner).count();
+            let ends_here =
+                |owner: TensorId| last_reads[owner.index()] == position && model.phase_of(owner) == op.phase;
             model.info(op.inputs[slot]).ty == model.info(output).ty
                 && sharers == 1
-                && owner.is_some_and(|owner| {
-                    last_reads[owner.index()] == position && model.phase_of(owner) == op.phase
-                })
+                && owner.is_some_and(ends_here)
         };
-        model.ops[id.index()].in_place = traits.overwrites.iter().find(free).copied();
-    }
+        traits.overwrites.iter().copied().filter(is_safe).collect()
+    });
+    slots.collect()
 }
 
 /// For each tensor, the last position at which it or a view of it is read.
