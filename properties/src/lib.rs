@@ -10,6 +10,7 @@ mod device;
 mod float;
 mod harness;
 pub mod kernels;
+mod model;
 mod outline;
 mod program;
 pub mod strategy;
@@ -76,6 +77,12 @@ register! {
     batch_norm_gradient => kernels::norm::Norm::BatchGradient,
     gather => kernels::gather::Gather::Forward,
     gather_gradient => kernels::gather::Gather::Gradient,
+    model_gradient => model::gradient::Gradients,
+    model_optimiser => model::optimiser::Optimisers,
+    model_outlining => model::outlining::Outlining,
+    replica_weights => model::replica::Weights,
+    replica_labels => model::replica::Labels,
+    replica_batches => model::replica::Batches,
     outline_exhaustive => outline::Outlining::Exhaustive,
     outline_fast => outline::Outlining::Fast,
     outline_keep_together => outline::Outlining::KeepTogether,

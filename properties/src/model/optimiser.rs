@@ -1,0 +1,213 @@
+//! SGD and Adam against the oracles', one step at a time from the device's own state.
+
+use ndarray::{Array1, ArrayD, Axis, Ix1};
+use proptest::prelude::{Strategy, any};
+use proptest::sample::select;
+use serde::{Deserialize, Serialize};
+use tilewright::model::{Adam, Combine, Model, Optimiser, Session, Sgd, Training};
+use tilewright_oracles::optimiser as oracle;
+
+use super::{MAX_TILES, options, within_limits};
+use crate::bound::{Accumulator, Bounded, Overflow, Rounding};
+use crate::data::{Data, Kind};
+use crate::device::values;
+use crate::{Check, Failure, Float, Property, strategy};
+
+const BETAS: (f64, f64) = (0.9, 0.999);
+const EPSILON: f64 = 1e-8;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Case {
+    len: usize,
+    tiles: usize,
+    replicas: usize,
+    accumulation: usize,
+    steps: usize,
+    float: Float,
+    rate: f64,
+    momentum: f64,
+    weight_decay: f64,
+    adam: bool,
+    mean: bool,
+    scales_loss: bool,
+    stochastic: bool,
+    data: Data,
+}
+
+pub(crate) struct Optimisers;
+
+impl Case {
+    fn optimiser(&self) -> Optimiser {
+        match self.adam {
+            true => Adam::new(self.rate).weight_decay(self.weight_decay).into(),
+            false => Sgd::new(self.rate).momentum(self.momentum).weight_decay(self.weight_decay).into(),
+        }
+    }
+
+    fn rounding(&self) -> Rounding {
+        Rounding::new(self.float, self.stochastic, Overflow::Infinity)
+    }
+
+    /// The weight and its two moments after a step, by the oracle.
+    fn expected(
+        &self,
+        [mut w, mut first, mut second]: [Array1<f64>; 3],
+        gradient: &Array1<f64>,
+        taken: usize,
+    ) -> [Array1<f64>; 3] {
+        let Self { rate, momentum, weight_decay, .. } = *self;
+        if self.adam {
+            oracle::Adam { rate, weight_decay, ..Default::default() }.step(
+                &mut w,
+                &mut first,
+                &mut second,
+                gradient,
+                taken as u32,
+            );
+        } else {
+            oracle::Sgd { rate, momentum, weight_decay }.step(&mut w, &mut first, gradient);
+        }
+        [w, first, second]
+    }
+
+    /// The same on bounded numbers. The loss scale is a power of two, so scaling a term is exact. The terms are summed
+    /// in f32, divided twice at most, and narrowed unless they were accumulated.
+    fn bounds(&self, state: [f64; 3], terms: impl Iterator<Item = f64>, taken: usize) -> [Bounded; 3] {
+        let [w, first, second] = state.map(Bounded::exact);
+        let mut g = Accumulator::F32.sum(terms.map(Bounded::exact))
+            / if self.mean { self.replicas as f64 } else { 1.0 };
+        if self.accumulation == 1 {
+            g = g.stored(self.rounding());
+        }
+        let g = g * if self.mean { 1.0 / self.accumulation as f64 } else { 1.0 } + w * self.weight_decay;
+        let (direction, first, second) = if self.adam {
+            // The device takes 1 - beta^t as -expm1(t ln beta), with expm1 within 2u.
+            let correction = |beta: f64| {
+                -(Bounded::rounded(libm::log(beta)) * (taken + 1) as f64).monotone(libm::expm1, 2.0)
+            };
+            let root = |x: Bounded| x.monotone(|x| x.max(0.0).sqrt(), 1.0);
+            let (first, second) =
+                (first * BETAS.0 + g * (1.0 - BETAS.0), second * BETAS.1 + g * (1.0 - BETAS.1) * g);
+            (
+                first / correction(BETAS.0) / (root(second) / root(correction(BETAS.1)) + EPSILON),
+                first,
+                second,
+            )
+        } else {
+            let velocity = first * self.momentum + g;
+            (velocity, velocity, second)
+        };
+        [(w - direction * self.rate).stored(self.rounding()), first, second]
+    }
+}
+
+impl Property for Optimisers {
+    type Case = Case;
+
+    fn name(&self) -> &str {
+        "model_optimiser"
+    }
+
+    fn strategy(&self) -> impl Strategy<Value = Case> {
+        let counts = (strategy::size(1, 600), strategy::size(1, 16), 1..4usize, 1..4usize, 1..5usize);
+        let settings =
+            (select(&[0.5, 0.1, 0.001][..]), select(&[0.0, 0.5, 0.9][..]), select(&[0.0, 0.01, 0.25][..]));
+        let data = Data::of(select(&[Kind::Exact, Kind::Unit, Kind::Moderate][..]));
+        (counts, strategy::float(), settings, any::<[bool; 4]>(), data).prop_map(
+            |(counts, float, settings, flags, data)| {
+                let ((len, tiles, replicas, accumulation, steps), (rate, momentum, weight_decay)) =
+                    (counts, settings);
+                let [adam, mean, scales_loss, stochastic] = flags;
+                Case {
+                    len,
+                    tiles,
+                    replicas,
+                    accumulation,
+                    steps,
+                    float,
+                    rate,
+                    momentum,
+                    weight_decay,
+                    adam,
+                    mean,
+                    scales_loss,
+                    stochastic,
+                    data,
+                }
+            },
+        )
+    }
+
+    fn validate(&self, case: &Case) -> Result<(), String> {
+        if ![case.rate, case.momentum, case.weight_decay].iter().all(|setting| (0.0..1.0).contains(setting)) {
+            return Err("the rate, the momentum and the decay must be from 0 to 1".into());
+        }
+        if !matches!(case.data.kind(), Kind::Exact | Kind::Unit | Kind::Moderate) {
+            return Err("larger data would overflow when it is scaled".into());
+        }
+        let counts = [
+            ("replicas", case.replicas, 8),
+            ("accumulation", case.accumulation, 8),
+            ("steps", case.steps, 64),
+        ];
+        within_limits(&counts)
+            .and(within_limits(&[("len", case.len, 1 << 14), ("tiles", case.tiles, MAX_TILES)]))
+    }
+
+    fn default_cases(&self) -> u64 {
+        150
+    }
+
+    fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
+        // The gradient of this loss is `x`.
+        let (mut model, dtype) = (Model::new(), values::dtype(case.float));
+        let w = model
+            .weight("w", &values::from_floats(&case.data.floats("w", case.len, case.float), case.float))?;
+        let x = model.input("x", dtype, &[case.len])?;
+        let loss = model.mul(w, x)?;
+        let training = Training::new(case.optimiser())
+            .accumulation(case.accumulation)
+            .loss_scale(if case.scales_loss { 16.0 } else { 1.0 });
+        model.train(loss, &training.combine(if case.mean { Combine::Mean } else { Combine::Sum }))?;
+        let mut session =
+            Session::new(&model, &options(case.tiles, case.stochastic)?.replicas(case.replicas))?;
+
+        let names =
+            ["w", if case.adam { "first moment of w" } else { "velocity of w" }, "second moment of w"];
+        let stored = names.map(|name| {
+            model.tensors().iter().find(|tensor| tensor.name() == Some(name)).map(|tensor| tensor.id())
+        });
+        let state = |session: &mut Session| -> Result<[Array1<f64>; 3], Failure> {
+            let mut state = [(); 3].map(|()| Array1::zeros(case.len));
+            for (values, tensor) in
+                state.iter_mut().zip(stored).filter_map(|(values, tensor)| Some((values, tensor?)))
+            {
+                *values = session.weight(tensor)?.to_f64().into_dimensionality::<Ix1>()?;
+            }
+            Ok(state)
+        };
+        check.classify(dtype, false);
+        for step in 0..case.steps {
+            let (before, count) = (state(&mut session)?, case.accumulation * case.replicas);
+            let terms = case.data.floats(&format!("x{step}"), (count, case.len), case.float);
+            let given: ArrayD<f64> =
+                terms.to_shape(&[1, case.accumulation, case.replicas, case.len][..])?.into_owned();
+            session.run(&[(x, values::from_floats(&given, case.float))])?;
+            let gradient = terms.sum_axis(Axis(0)) / if case.mean { count as f64 } else { 1.0 };
+            let bounds = Array1::from_shape_fn(case.len, |i| {
+                case.bounds(before.each_ref().map(|state| state[i]), terms.column(i).iter().copied(), step)
+            });
+            let (after, expected) = (state(&mut session)?, case.expected(before, &gradient, step));
+            for part in (0..3).filter(|&part| stored[part].is_some()) {
+                check.within(
+                    names[part],
+                    &after[part],
+                    &expected[part],
+                    &bounds.mapv(|bounds| bounds[part]),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
