@@ -43,7 +43,7 @@ impl Lstm {
             self.add_state_in(graph, &plan, "carried", &[if self.saves_carried { steps } else { 0 }])?;
         let gates = plan.add(graph, "gate gradients", dtype, &[steps], 4)?;
         let latest = plan.add(graph, "latest gate gradients", dtype, &[], 4)?;
-        let previous = plan.add(graph, "previous gate gradients", dtype, &[], 4)?;
+        let previous = plan.add_rows(graph, "previous gate gradients", dtype, 4)?;
         [&carried.output, &carried.cell, &gates, &previous].into_iter().for_each(|run| discard(program, run));
 
         let no_steps = saved.activated_cells.slice(0, 0..0)?;

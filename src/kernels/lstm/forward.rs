@@ -40,7 +40,7 @@ impl Lstm {
         let last = self.add_state_in(graph, &plan, "last", &[])?;
         program.copy(&inputs.initial.output, &last.output)?;
         program.copy(&inputs.initial.cell, &last.cell)?;
-        let previous = plan.add(graph, "previous output", dtype, &[], 1)?;
+        let previous = plan.add_rows(graph, "previous output", dtype, 1)?;
         let mut run = |name, wanted: bool, gates: &[usize]| {
             let leading = [gates, &[if wanted { steps } else { 0 }]].concat();
             let tensor = plan.add(graph, name, dtype, &leading, 1)?;

@@ -75,6 +75,15 @@ impl Plan {
         graph.add_blocked(name, dtype, &shape, &block, |index| vec![self.tile(index[at], index[at + 1])])
     }
 
+    /// A variable `[B, H * per_unit]` whose rows are dealt in order to the tiles that have them, so that each of
+    /// those fetches its whole rows in a few long runs.
+    pub fn add_rows(&self, graph: &mut Graph, name: &str, dtype: DType, per_unit: usize) -> Result<Tensor> {
+        let (width, unit_blocks) = (self.hidden * per_unit, self.hidden.div_ceil(self.block[1]));
+        graph.add_blocked(name, dtype, &[self.batch, width], &[self.block[0], width], |index| {
+            (0..unit_blocks).map(|unit_block| self.tile(index[0], unit_block)).collect()
+        })
+    }
+
     /// A variable `[height, H * per_unit]` whose columns are dealt to the tiles that have their units.
     pub fn add_columns(
         &self,
