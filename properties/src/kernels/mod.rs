@@ -20,6 +20,7 @@ pub(crate) mod elementwise;
 pub(crate) mod gather;
 mod gemm;
 mod loss;
+pub(crate) mod lstm;
 pub(crate) mod nonlinearity;
 pub(crate) mod norm;
 mod normalise;
@@ -33,6 +34,7 @@ mod windows;
 
 pub use gemm::{Gemm, GemmSettings};
 pub use loss::Loss;
+pub use lstm::{Lstm, LstmCall, LstmKernel};
 pub use normalise::Normalise;
 use proptest::prelude::Strategy;
 
