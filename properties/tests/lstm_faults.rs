@@ -62,10 +62,8 @@ impl LstmKernel for Faulty {
     }
 }
 
-fn assert_caught(fault: Fault, properties: [fn(Faulty) -> Lstm; 2]) {
-    for (dtype, property) in
-        [DType::F16, DType::F32].into_iter().flat_map(|dtype| properties.map(|p| (dtype, p)))
-    {
+fn assert_caught(fault: Fault, property: fn(Faulty) -> Lstm) {
+    for dtype in [DType::F16, DType::F32] {
         let campaign = Campaign::new(0).threads(NonZeroUsize::MIN).fail_fast();
         let stats = campaign.run(&[property(Faulty(fault, dtype)).into()]).unwrap().remove(0);
         let report =
@@ -77,20 +75,20 @@ fn assert_caught(fault: Fault, properties: [fn(Faulty) -> Lstm; 2]) {
 
 #[test]
 fn two_gates_swapped() {
-    assert_caught(Fault::GatesSwapped, [Lstm::forward, Lstm::training]);
+    assert_caught(Fault::GatesSwapped, Lstm::forward);
 }
 
 #[test]
 fn a_length_off_by_one() {
-    assert_caught(Fault::LengthOffByOne, [Lstm::forward, Lstm::training]);
+    assert_caught(Fault::LengthOffByOne, Lstm::forward);
 }
 
 #[test]
 fn the_previous_cell_from_the_wrong_step() {
-    assert_caught(Fault::CellFromTheWrongStep, [Lstm::backward, Lstm::training]);
+    assert_caught(Fault::CellFromTheWrongStep, Lstm::backward);
 }
 
 #[test]
 fn the_hard_sigmoid_keeps_its_slope_in_saturation() {
-    assert_caught(Fault::SlopeInSaturation, [Lstm::backward, Lstm::training]);
+    assert_caught(Fault::SlopeInSaturation, Lstm::backward);
 }

@@ -159,10 +159,9 @@ impl Property for Lstm {
     }
 
     fn simpler(&self, case: &Case) -> Vec<Case> {
-        let mut usual_order = case.cell;
-        usual_order.gate_order = LstmCell::default().gate_order;
-        let cells = [LstmCell::default(), usual_order].into_iter().filter(|cell| *cell != case.cell);
-        cells.map(|cell| Case { cell, ..case.clone() }).collect()
+        let mut cell = case.cell;
+        cell.gate_order = LstmCell::default().gate_order;
+        if cell == case.cell { Vec::new() } else { vec![Case { cell, ..case.clone() }] }
     }
 
     fn default_cases(&self) -> u64 {
