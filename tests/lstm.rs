@@ -115,8 +115,9 @@ fn misuse_is_refused_by_name() {
         change(&mut cell);
         lstm.cell(cell)
     };
-    let untouched: fn(&mut Setup) = |_| ();
-    let rows: [(Lstm, fn(&mut Setup), &str); 9] = [
+    type Spoil = fn(&mut Setup);
+    let untouched: Spoil = |_| ();
+    let rows: [(Lstm, Spoil, &str); 9] = [
         (Lstm::new(DType::I32, 2, 3, 4, 5), untouched, "takes f32 or f16, not i32"),
         (Lstm::new(DType::F32, usize::MAX, 3, 4, 5), untouched, "above the limit"),
         (Lstm::new(DType::F32, 0, usize::MAX, 0, usize::MAX), untouched, "above the limit"),
