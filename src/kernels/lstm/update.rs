@@ -1,9 +1,15 @@
 //! The parameters' deltas. Those of W, U and b are one product over all steps and rows: `[x, h, 1]^T dz`.
 
+use std::sync::Arc;
+
+use super::slab::keep;
 use super::{Gate, Lstm, LstmInputs, LstmState, LstmWeights, as_columns, pick};
 use crate::error::Result;
-use crate::graph::{Graph, Program, Tensor};
-use crate::kernels::{Gemm, gemm, select};
+use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
+use crate::kernels::lanes::CHUNK;
+use crate::kernels::operands::pieces;
+use crate::kernels::{Gemm, gemm};
+use crate::numeric::DType;
 
 /// What the deltas are made of.
 pub(super) struct Evidence<'a> {
@@ -74,7 +80,7 @@ impl History<'_> {
     fn masked(&self, graph: &mut Graph, program: &mut Program, run: &Tensor) -> Result<Tensor> {
         let Some(live) = &self.live else { return Ok(run.clone()) };
         let zero = graph.add_scalar(run.dtype(), 0.0)?;
-        select(graph, program, &live.slice(0, 0..self.lstm.steps)?, run, &zero)
+        choose(graph, program, &live.slice(0, 0..self.lstm.steps)?, run, &zero)
     }
 
     /// The value that each live step started from.
@@ -93,8 +99,59 @@ impl History<'_> {
             Tensor::concat(&[initial.clone(), run.clone()], 0)?.slice(0, 0..steps)?
         };
         if let Some(live) = self.live.as_ref().filter(|_| cell.reverse) {
-            shifted = select(graph, program, &live.slice(0, 1..steps + 1)?, &shifted, &initial)?;
+            shifted = choose(graph, program, &live.slice(0, 1..steps + 1)?, &shifted, &initial)?;
         }
         self.masked(graph, program, &shifted)
+    }
+}
+
+/// `run` where `live` holds, and `other` elsewhere. Unlike [`select`](crate::kernels::select) it does not round
+/// again, which under some overflow modes would change an infinity.
+fn choose(
+    graph: &mut Graph,
+    program: &mut Program,
+    live: &Tensor,
+    run: &Tensor,
+    other: &Tensor,
+) -> Result<Tensor> {
+    let chosen = graph.add_spread("masked", run.dtype(), run.shape())?;
+    let (live, other) = (live.broadcast(run.shape())?, other.broadcast(run.shape())?);
+    let (set, codelet) = (graph.add_compute_set("mask"), Arc::new(Choose(run.dtype())));
+    for share in graph.shares(&chosen)? {
+        let bindings = [&live, run, &other, &chosen].map(|tensor| Binding::Share(tensor, &share));
+        graph.bind_vertex(set, share.tile, &codelet, &bindings)?;
+    }
+    program.execute(set);
+    Ok(chosen)
+}
+
+struct Choose(DType);
+
+impl Codelet for Choose {
+    fn name(&self) -> String {
+        format!("LstmMask<{}>", self.0)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let (live, chosen) = (Field::input("live", DType::Bool), Field::output("chosen", self.0));
+        vec![live, Field::input("run", self.0), Field::input("other", self.0), chosen]
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let (live, run, other) = (fields.input::<u8>(0)?, fields.floats(1)?, fields.floats(2)?);
+        let (mut chosen, mut buffer) = (fields.floats_mut(3)?, [0.0; CHUNK]);
+        for range in pieces(live.len(), CHUNK) {
+            let values = &mut buffer[..range.len()];
+            run.read(range.start, values);
+            for (value, at) in values.iter_mut().zip(range.clone()).filter(|(_, at)| live[*at] == 0) {
+                *value = other.get(at);
+            }
+            keep(&mut chosen, range.start, values, worker);
+        }
+        Ok(())
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
     }
 }
