@@ -19,11 +19,14 @@ pub(crate) enum FieldData<'a> {
     Taken,
 }
 
+/// A vertex's fields. The list has room for those of any of our codelets, so a step allocates nothing.
+pub(crate) type Lent<'a> = SmallVec<[(DType, FieldData<'a>); 24]>;
+
 /// The fields of a running vertex, by their position in [`Codelet::fields`](super::Codelet::fields).
 ///
 /// Bool fields are handed out as `u8`. A written field can be taken once.
 pub struct Fields<'a> {
-    pub(crate) data: SmallVec<[(DType, FieldData<'a>); 8]>,
+    pub(crate) data: Lent<'a>,
     pub(crate) scratch: &'a mut [f32],
 }
 

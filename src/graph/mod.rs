@@ -20,7 +20,7 @@ pub(crate) use codelet::Access;
 pub use codelet::{Codelet, Fault, Field, Worker};
 pub use compute::ComputeSet;
 pub(crate) use compute::{Binding, ComputeSetData, Edge, VertexData};
-pub(crate) use fields::{FieldData, SCRATCH_FLOATS};
+pub(crate) use fields::{FieldData, Lent, SCRATCH_FLOATS};
 pub use fields::{Fields, Floats, FloatsMut};
 pub(crate) use host::{Direction, StreamData, StreamHandle, check_array};
 pub use host::{InputStream, OutputStream};

@@ -20,12 +20,10 @@ use std::sync::Arc;
 
 use memmap2::MmapMut;
 use rayon::prelude::*;
-use smallvec::SmallVec;
 
-use crate::compile::{Address, FieldSlot, Image, Move, Span, Stride, Task, Transfer};
+use crate::compile::{Address, Image, Move, Span, Stride, Task, Transfer};
 use crate::error::{Error, Result};
-use crate::graph::FieldData;
-use crate::numeric::DType;
+use crate::graph::{FieldData, Lent};
 
 const POISON: u8 = 0xff;
 const CACHE_LINE: usize = 64;
@@ -161,10 +159,17 @@ impl<'a> TaskMemory<'a> {
     }
 
     /// The fields of the task's vertex at this position.
+    pub fn fields(&mut self, position: usize) -> Lent<'_> {
+        let mut fields = Lent::new();
+        self.lend(position, &mut fields);
+        fields
+    }
+
+    /// Appends those fields to a list that is already where it is needed.
     #[inline]
-    pub fn fields(&mut self, position: usize) -> SmallVec<[(DType, FieldData<'_>); 8]> {
+    pub fn lend<'s>(&'s mut self, position: usize, fields: &mut Lent<'s>) {
         let code = &self.tiles.image.code;
-        let lend = |slot: &FieldSlot<Address>| {
+        for slot in self.task.vertices.of(&code.vertices)[position].fields.of(&code.fields) {
             let bytes = ptr::slice_from_raw_parts_mut(self.tiles.at(slot.at), slot.bytes as usize);
             // SAFETY: the field is in bounds, and if anything writes it in this step, that is this field.
             let data = unsafe {
@@ -174,9 +179,8 @@ impl<'a> TaskMemory<'a> {
                     FieldData::Shared(&*bytes)
                 }
             };
-            (slot.dtype, data)
-        };
-        self.task.vertices.of(&code.vertices)[position].fields.of(&code.fields).iter().map(lend).collect()
+            fields.push((slot.dtype, data));
+        }
     }
 }
 

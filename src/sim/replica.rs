@@ -1,13 +1,14 @@
 //! One replica's tiles, and the steps that stay on its chip.
 
 use std::cell::Cell;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::memory::{Memory, TaskMemory};
 use super::{EngineOptions, traps};
 use crate::compile::{Image, Span, Step};
 use crate::error::{Error, Result};
-use crate::graph::{Fields, SCRATCH_FLOATS, Worker};
+use crate::graph::{Fields, Lent, SCRATCH_FLOATS, Worker};
 use crate::numeric::{Generator, Simd};
 use crate::target::{TileId, WORKERS};
 
@@ -26,10 +27,23 @@ pub(super) struct Machine {
     pub pool: Option<rayon::ThreadPool>,
 }
 
+/// A generator between vertices. Only its tile's task uses it in a step, so it needs no lock, which would make
+/// each vertex wait for the stores of the exchange before it.
+struct Register([AtomicU32; 4]);
+
+impl Register {
+    fn load(&self) -> Generator {
+        Generator::from_state(self.0.each_ref().map(|word| word.load(Relaxed)))
+    }
+
+    fn store(&self, generator: &Generator) {
+        self.0.iter().zip(generator.state()).for_each(|(word, value)| word.store(value, Relaxed));
+    }
+}
+
 pub(super) struct Replica {
     pub memory: Memory,
-    /// Each tile has one task in a step, so these locks are never contended.
-    generators: Vec<Mutex<[Generator; WORKERS]>>,
+    generators: Vec<[Register; WORKERS]>,
     /// How often each step has run.
     pub runs: Vec<u64>,
 }
@@ -48,9 +62,10 @@ impl Replica {
     }
 
     pub fn seed(&mut self, seed: u64, tiles: usize) {
-        let seeded =
-            |tile| std::array::from_fn(|worker| Generator::seeded(seed, 0, TileId::new(tile), worker));
-        self.generators = (0..tiles).map(|tile| Mutex::new(seeded(tile))).collect();
+        let seeded = |tile, worker| {
+            Register(Generator::seeded(seed, 0, TileId::new(tile), worker).state().map(AtomicU32::new))
+        };
+        self.generators = (0..tiles).map(|tile| std::array::from_fn(|worker| seeded(tile, worker))).collect();
     }
 
     /// Counts a step, and poisons the variables that become live in it.
@@ -106,14 +121,14 @@ fn run_vertices(
     machine: &Machine,
     step: &Step,
     memory: &mut TaskMemory,
-    generators: &[Mutex<[Generator; WORKERS]>],
+    generators: &[[Register; WORKERS]],
 ) -> Result<()> {
     let (Machine { image, options, simd, .. }, task) = (machine, memory.task());
     let vertices = task.vertices.of(&image.code.vertices);
     if vertices.is_empty() {
         return Ok(());
     }
-    let mut generators = generators[task.tile.index()].lock().unwrap_or_else(PoisonError::into_inner);
+    let generators = &generators[task.tile.index()];
     let mut scratch = SCRATCH.take();
     if scratch.is_empty() {
         scratch = vec![0.0; SCRATCH_FLOATS];
@@ -123,7 +138,7 @@ fn run_vertices(
         let mut worker = Worker {
             tile: task.tile,
             index,
-            generator: generators[index].clone(),
+            generator: generators[index].load(),
             rounding: options.rounding,
             overflow: options.overflow,
             overflowed: false,
@@ -131,10 +146,11 @@ fn run_vertices(
         };
         let slots = vertex.fields.of(&image.code.fields);
         let watch = options.traps.then(|| traps::Watch::new(slots, &memory.fields(position)));
-        let mut fields = Fields { data: memory.fields(position), scratch: &mut scratch };
+        let mut fields = Fields { data: Lent::new(), scratch: &mut scratch };
+        memory.lend(position, &mut fields.data);
         let outcome = image.code.codelets[vertex.codelet as usize].run(&mut fields, &mut worker);
         drop(fields);
-        generators[index] = worker.generator;
+        generators[index].store(&worker.generator);
         outcome.map_err(|fault| Error::Fault {
             step: step.name.clone(),
             tile: task.tile,

@@ -2,7 +2,7 @@
 //!
 //! Each sum is still one chain of fused multiply-adds in the order of k, so the bits are those of the general path.
 
-use super::Product;
+use super::{Product, Scaling};
 use crate::graph::{Floats, FloatsMut, Worker};
 use crate::kernels::lanes::CHUNK;
 use crate::kernels::operands::pieces;
@@ -67,6 +67,22 @@ impl Product {
         }
     }
 
+    /// One term to each sum, as in a weight update from one sample, goes straight into the result.
+    fn outer(&self, column: &[f32], row: &[f32], out: &mut [f32], worker: &Worker) {
+        let Scaling { alpha, beta } = self.scaling;
+        worker.simd.dispatch(
+            #[inline(always)]
+            move || {
+                for (out, &a) in out.chunks_exact_mut(row.len().max(1)).zip(column) {
+                    for (out, &b) in out.iter_mut().zip(row) {
+                        let scaled = alpha * a.mul_add(b, 0.0);
+                        *out = if beta == 0.0 { scaled } else { beta.mul_add(*out, scaled) };
+                    }
+                }
+            },
+        );
+    }
+
     /// Each row of the result is a sum of multiples of B's rows.
     fn by_rows(
         &self,
@@ -76,6 +92,10 @@ impl Product {
         worker: &mut Worker,
         scratch: &mut [f32],
     ) {
+        if let (1, Some(a), Some(b), Some(out)) = (self.k, a.as_f32(), b.as_f32(), out.as_f32()) {
+            let out = &mut out[out_start..][..self.m * self.n];
+            return self.outer(&a[a_start..], &b[b_start..][..self.n], out, worker);
+        }
         let (line, buffer) = scratch.split_at_mut(CHUNK);
         for row in 0..self.m {
             for columns in pieces(self.n, CHUNK) {
