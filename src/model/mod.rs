@@ -57,3 +57,8 @@ pub use plan::Plan;
 pub use session::{Outputs, Session};
 pub use tensor::{Anchor, Origin, TensorId, TensorInfo, TensorType};
 pub use training::{Adam, Combine, Optimiser, Sgd, Training};
+
+/// Runs the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/models.md")]
+struct Manual;
