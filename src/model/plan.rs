@@ -39,7 +39,7 @@ impl Plan {
             .filter(|&pass| options.runs(pass))
         {
             match pass {
-                Pass::Simplify => passes::simplify(&mut model, options.replicas),
+                Pass::Simplify => passes::simplify(&mut model, options),
                 Pass::Fold => passes::fold(&mut model, options)?,
                 _ => passes::prune(&mut model),
             }

@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 
+use crate::kernels::Reduction;
 use crate::model::ops::{Identity, Reshape, Transpose};
-use crate::model::{Model, Op, OpKind, Origin, TensorId};
+use crate::model::{Model, Op, OpKind, Options, Origin, TensorId};
+use crate::numeric::{DType, Overflow};
 
 /// Equal constants of up to this many elements are merged. A function then uses the one copy, and does not
 /// take it as an argument.
 const MERGED_ELEMENTS: usize = 8;
 
 /// One sweep is enough, since each op's inputs are simplified before it.
-pub(in crate::model) fn simplify(model: &mut Model, replicas: usize) {
+pub(in crate::model) fn simplify(model: &mut Model, options: &Options) {
     let (anchored, pinned) = (model.anchor_flags(), model.pinned_flags());
     let mut replacements = merged_constants(model);
     for index in 0..model.ops.len() {
@@ -21,7 +23,7 @@ pub(in crate::model) fn simplify(model: &mut Model, replicas: usize) {
         if let Some((kind, input)) = joined(model, &model.ops[index], &pinned) {
             (model.ops[index].kind, model.ops[index].inputs) = (kind, vec![input]);
         }
-        if changes_nothing(model, &model.ops[index], replicas) {
+        if changes_nothing(model, &model.ops[index], options) {
             let op = &mut model.ops[index];
             op.kind = Identity.into();
             if !pinned[index] && !anchored[op.outputs[0].index()] {
@@ -57,19 +59,23 @@ fn joined(model: &Model, op: &Op, pinned: &[bool]) -> Option<(OpKind, TensorId)>
     Some((kind, earlier.inputs[0]))
 }
 
-fn changes_nothing(model: &Model, op: &Op, replicas: usize) -> bool {
+fn changes_nothing(model: &Model, op: &Op, options: &Options) -> bool {
     let ([input], [output]) = (&op.inputs[..], &op.outputs[..]) else { return false };
+    let dtype = model.info(*input).dtype();
+    // A kernel stores its result, and the other overflow modes do not store an infinity in f16.
+    let stores_all = dtype != DType::F16 || options.engine.overflow == Overflow::Infinity;
     model.info(*input).ty == model.info(*output).ty
         && match &op.kind {
-            OpKind::Identity(_)
-            | OpKind::Reshape(_)
-            | OpKind::Expand(_)
-            | OpKind::Concat(_)
-            | OpKind::Cast(_)
-            | OpKind::Reduce(_) => true,
+            OpKind::Identity(_) | OpKind::Reshape(_) | OpKind::Expand(_) | OpKind::Concat(_) => true,
+            OpKind::Cast(_) => stores_all,
+            // A sum starts from +0, and so turns -0 into +0.
+            OpKind::Reduce(reduce) => {
+                stores_all
+                    && (!dtype.is_float() || matches!(reduce.reduction, Reduction::Max | Reduction::Min))
+            }
             OpKind::Transpose(transpose) => transpose.order.is_sorted(),
             OpKind::Slice(slice) => slice.step == 1,
-            OpKind::AllReduce(_) => replicas == 1,
+            OpKind::AllReduce(_) => stores_all && options.replicas == 1,
             _ => false,
         }
 }
