@@ -5,14 +5,17 @@
 //! [`assert_holds`], or many with a [`Campaign`]. [`all`] lists those that guard tilewright itself.
 
 pub mod bound;
+pub mod compare;
 pub mod data;
 mod device;
+mod evaluate;
 mod float;
 mod harness;
 pub mod kernels;
 mod model;
 mod outline;
 mod program;
+mod random_model;
 pub mod strategy;
 
 pub use float::Float;
@@ -90,6 +93,9 @@ register! {
     outline_exhaustive => outline::Outlining::Exhaustive,
     outline_fast => outline::Outlining::Fast,
     outline_keep_together => outline::Outlining::KeepTogether,
+    model_random_inference => random_model::Models::Inference,
+    model_random_training => random_model::Models::Training,
+    model_random_gradients => random_model::Gradients,
     program => program::Programs::Whole,
     program_races => program::Programs::Races,
 }

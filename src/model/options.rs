@@ -1,7 +1,7 @@
 //! How a model is compiled and run.
 
 use crate::error::{Error, Result, check_limit};
-use crate::numeric::{DType, Rounding};
+use crate::numeric::{DType, Overflow, Rounding};
 use crate::outline;
 use crate::sim::EngineOptions;
 use crate::target::Target;
@@ -123,6 +123,11 @@ impl Options {
     /// costs more than running the model does.
     pub fn checks(self, checks: bool) -> Self {
         Self { checks, ..self }
+    }
+
+    /// How f16 is worked: the rounding, what an overflow gives, and the type of the partial sums.
+    pub fn half_arithmetic(&self) -> (Rounding, Overflow, DType) {
+        (self.engine.rounding, self.engine.overflow, self.partials)
     }
 
     pub(super) fn runs(&self, pass: Pass) -> bool {

@@ -8,10 +8,14 @@
 //! The bound is used with the *oracle's* value, never with the value carried here, so a wrong formula in a bound
 //! cannot excuse a wrong result.
 
+mod judgement;
+pub(crate) mod norm;
 mod number;
 pub(crate) mod soundness;
 mod sum;
+pub(crate) mod update;
 
+pub(crate) use judgement::Judgement;
 pub use number::Bounded;
 pub(crate) use number::Range;
 use serde::{Deserialize, Serialize};
@@ -31,6 +35,16 @@ pub enum Overflow {
     Saturate,
     /// NaN.
     Nan,
+}
+
+impl From<Overflow> for tilewright::Overflow {
+    fn from(overflow: Overflow) -> Self {
+        match overflow {
+            Overflow::Infinity => Self::Infinity,
+            Overflow::Saturate => Self::Saturate,
+            Overflow::Nan => Self::Nan,
+        }
+    }
 }
 
 /// How a value is rounded to a format.

@@ -33,6 +33,23 @@ impl Accumulator {
         self.bound(&totals, totals.count)
     }
 
+    /// [`dot`](Self::dot) of at most `count` pairs of exact numbers, from the `sum` of their products. Of the finite
+    /// products, it takes the sum, the sum of the magnitudes, and whether all are known to be `whole`.
+    pub(crate) fn dot_of_totals(
+        self,
+        count: usize,
+        sum: f64,
+        finite: f64,
+        magnitude: f64,
+        whole: bool,
+    ) -> Bounded {
+        let infinite = if sum.is_finite() { 0.0 } else { sum };
+        self.bound(
+            &Totals { count, finite, magnitude, infinite, fractional: !whole, ..Totals::default() },
+            count,
+        )
+    }
+
     /// Each rounding on a term's way to the result scales it by some 1 + δ with |δ| <= u. After d in f32 and d' to
     /// the partials' format, it has moved by at most ((1 + u)^d (1 + u')^d' - 1) of its magnitude. A share holds
     /// at most n terms, so d' = ceil(n / terms per rounding). Each of at most n roundings of either kind may

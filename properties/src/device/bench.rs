@@ -7,7 +7,6 @@ use tilewright::{
 
 use super::values::{self, numbers};
 use super::{Chip, Device, Law, Layout};
-use crate::bound::Overflow;
 use crate::{Check, Failure, Float};
 
 /// What a property builds its program on. See [`Device::run`].
@@ -35,13 +34,11 @@ impl Bench {
             true => tilewright::Rounding::Stochastic,
             false => tilewright::Rounding::Nearest,
         };
-        let overflow = match device.overflow {
-            Overflow::Infinity => tilewright::Overflow::Infinity,
-            Overflow::Saturate => tilewright::Overflow::Saturate,
-            Overflow::Nan => tilewright::Overflow::Nan,
-        };
-        let mut options =
-            EngineOptions::default().poison(true).threads(1).rounding(rounding).overflow(overflow);
+        let mut options = EngineOptions::default()
+            .poison(true)
+            .threads(1)
+            .rounding(rounding)
+            .overflow(device.overflow.into());
         let mut tiles = device.tiles;
         let mut layouts =
             if device.layouts.is_empty() { vec![Layout::Linear] } else { device.layouts.clone() };

@@ -74,6 +74,11 @@ impl Device {
         Self { tiles, target, layouts: Vec::new(), stochastic_rounding: false, overflow, law: None }
     }
 
+    /// One tile, with this f16 arithmetic.
+    pub(crate) fn rounding_like(stochastic_rounding: bool, overflow: Overflow) -> Self {
+        Self { stochastic_rounding, overflow, ..Self::default() }
+    }
+
     /// [`plain`](Self::plain), but with the layouts that the kernel prefers.
     #[cfg(test)]
     pub(crate) fn preferred(tiles: usize) -> Self {
@@ -90,7 +95,7 @@ impl Device {
     pub(crate) fn any(inputs: usize) -> impl Strategy<Value = Self> {
         let target = select(&[Chip::Mk2, Chip::Mk1, Chip::Bow][..]);
         let layouts = proptest::collection::vec(select(&Layout::ALL[..]), inputs);
-        let overflow = prop_oneof![6 => Just(Overflow::Infinity), 1 => Just(Overflow::Saturate), 1 => Just(Overflow::Nan)];
+        let overflow = Self::any_overflow();
         let law = weighted(0.3, select(&[Law::Threads, Law::Simd, Law::Layout, Law::Tiles][..]));
         (strategy::tiles(), target, layouts, proptest::bool::weighted(0.2), overflow, law).prop_map(
             |(tiles, target, layouts, stochastic_rounding, overflow, law)| Self {
@@ -102,6 +107,11 @@ impl Device {
                 law,
             },
         )
+    }
+
+    /// Mostly IEEE's.
+    pub(crate) fn any_overflow() -> impl Strategy<Value = Overflow> + use<> {
+        prop_oneof![6 => Just(Overflow::Infinity), 1 => Just(Overflow::Saturate), 1 => Just(Overflow::Nan)]
     }
 
     /// For [`Property::validate`](crate::Property::validate): the tile count is sane, and no array whose axes are

@@ -76,7 +76,7 @@ pub(crate) fn generate(data: Data, name: &str, shape: &[usize], dtype: DType) ->
     from_integers(&data.of_integer_type(name, shape, least, greatest), dtype)
 }
 
-fn from_integers(values: &ArrayD<i64>, dtype: DType) -> Array {
+pub(crate) fn from_integers(values: &ArrayD<i64>, dtype: DType) -> Array {
     match dtype {
         DType::I64 => Array::from_ndarray(values).expect("a valid case is within the size limits"),
         _ => convert(&values.mapv(|x| x as f64), dtype),

@@ -3,20 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt::{Debug, Display};
 
-use approx::abs_diff_eq;
 use ndarray::{ArrayRef, Dimension, IntoDimension};
 
 use super::report::{number, table};
 use super::{Failure, OutputStats};
-use crate::bound::{Bounded, Range};
+use crate::bound::{Bounded, Judgement, Range};
 
 /// Inputs of more elements than this are left out of a report.
 const PRINTED_INPUT: usize = 64;
 const PRINTED_MISMATCHES: usize = 8;
-
-/// The oracle rounds too, with a u that is 2^-29 of f32's, and so does the bound's own arithmetic. This share of the
-/// bound covers both with room for an oracle that arranges its formula differently. An exact bound stays 0.
-const ORACLE_SHARE: f64 = 1.0 / (1 << 20) as f64;
 
 /// Compares the outputs of one case, and gathers what statistics and reports need.
 #[derive(Debug, Default)]
@@ -100,31 +95,24 @@ impl Check {
         let mut mismatches = Vec::new();
         for (position, ((&got, &want), bound)) in got.iter().zip(oracle.iter()).zip(bounds.iter()).enumerate()
         {
-            let limit = bound.error() * (1.0 + ORACLE_SHARE);
+            let limit = bound.limit();
             if self.well_scaled {
                 stats.well_scaled += 1;
                 stats.bound_over_value += u64::from(limit > want.abs());
             }
-            let close = want.is_finite() && abs_diff_eq!(got, want, epsilon = limit);
-            // A foreseen overflow stands only if the oracle agrees on the size of the value.
-            let foreseen = |result| {
-                equal(got, result) && (equal(want, bound.value()) || (want - bound.value()).abs() <= limit)
-            };
-            let passes = match bound.range {
-                _ if limit == f64::INFINITY => {
+            let share = match bound.judge(got, want) {
+                Judgement::Unchecked => {
                     stats.unchecked += 1;
                     continue;
                 }
-                Range::MayOverflow(result) | Range::Overflows(result) if foreseen(result) => continue,
-                Range::Overflows(_) => false,
-                Range::Inside | Range::MayOverflow(_) => close || equal(got, want),
+                Judgement::Overflowed => continue,
+                Judgement::Within(share) => {
+                    stats.rounded += u64::from(limit > 0.0);
+                    stats.worst_error_over_bound = stats.worst_error_over_bound.max(share);
+                    continue;
+                }
+                Judgement::Outside(share) => share,
             };
-            let share = if equal(got, want) { 0.0 } else { (got - want).abs() / limit };
-            if passes {
-                stats.rounded += u64::from(limit > 0.0);
-                stats.worst_error_over_bound = stats.worst_error_over_bound.max(share);
-                continue;
-            }
             if share.is_finite() {
                 stats.worst_error_over_bound = stats.worst_error_over_bound.max(share);
             }
@@ -219,10 +207,6 @@ impl Check {
         }
         Err(Failure::new(format!("`{output}` {complaint}"), detail))
     }
-}
-
-fn equal(a: f64, b: f64) -> bool {
-    a == b || (a.is_nan() && b.is_nan())
 }
 
 fn same_shape(output: &str, got: &[usize], expected: &[usize]) -> Result<(), Failure> {

@@ -18,6 +18,7 @@ pub use error::Error;
 pub use failure::Failure;
 pub use property::{AnyProperty, Property};
 pub use report::Report;
+pub(crate) use report::table;
 pub use saved::SavedCase;
 pub use stats::{OutputStats, PropertyStats};
 pub use testing::assert_holds;

@@ -19,9 +19,9 @@ use crate::{Check, Failure, Float, Property, strategy};
 /// Lists the device's functions, and gives the oracle's function of the same name.
 macro_rules! namesakes {
     ($all:ident, $oracle:ident, $type:ident: $($name:ident)*) => {
-        const $all: &[$type] = &[$($type::$name),*];
+        pub(crate) const $all: &[$type] = &[$($type::$name),*];
 
-        fn $oracle(op: $type) -> oracle::$type {
+        pub(crate) fn $oracle(op: $type) -> oracle::$type {
             match op {
                 $($type::$name => oracle::$type::$name,)*
                 _ => panic!("{op:?} has no oracle"),
@@ -32,6 +32,22 @@ macro_rules! namesakes {
 namesakes!(UNARY, unary_oracle, Unary: Neg Abs Sign Square Floor Ceil Sqrt Rsqrt Reciprocal Exp Log Erf Not);
 namesakes!(BINARY, binary_oracle, Binary: Add Sub Mul Div Pow Min Max Remainder Modulo
     Equal NotEqual Less LessOrEqual Greater GreaterOrEqual And Or Xor);
+
+/// The bound of the function's `value` at `x`, in f32, from the documented errors. `None` if it is correctly rounded.
+pub(crate) fn unary_bound(op: Unary, x: f64, value: f64) -> Option<Bounded> {
+    match op {
+        Unary::Exp | Unary::Log => Some(Bounded::approximated(value, 2.0)),
+        Unary::Erf => Some(Bounded::approximated(value, 3.0)),
+        Unary::Rsqrt if x == 0.0 => Some(Bounded::exact(value)),
+        Unary::Rsqrt => Some(Bounded::exact(1.0) / Bounded::rounded(x.sqrt())),
+        _ => None,
+    }
+}
+
+/// Likewise for a function of two.
+pub(crate) fn binary_bound(op: Binary, value: f64) -> Option<Bounded> {
+    (op == Binary::Pow).then(|| Bounded::approximated(value, 2.0))
+}
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -205,30 +221,19 @@ impl Case {
 
     fn of_floats(&self, [a, b, c]: &[Array; 3]) -> Expected {
         let [a, b, c] = [a, b, c].map(Array::to_f64);
-        // The documented errors, in units of 2^-24.
-        let approximated = |values: ArrayD<f64>, units| {
-            let bounds = values.mapv(|value| Bounded::approximated(value, units));
-            Expected::Bounded(values, bounds)
+        let approximated = |bounds: ArrayD<Option<Bounded>>, values| match bounds.iter().all(Option::is_some)
+        {
+            true => Expected::Bounded(values, bounds.mapv(|bound| bound.unwrap_or(Bounded::UNBOUNDED))),
+            false => Expected::Rounded(values),
         };
         match self.op {
             Op::Unary(op) => {
                 let values = a.mapv(|a| unary_oracle(op).apply(a));
-                match op {
-                    Unary::Exp | Unary::Log => approximated(values, 2.0),
-                    Unary::Erf => approximated(values, 3.0),
-                    Unary::Rsqrt => {
-                        let inverse = |root: f64| match root == 0.0 {
-                            true => Bounded::exact(1.0 / root),
-                            false => Bounded::exact(1.0) / Bounded::rounded(root),
-                        };
-                        Expected::Bounded(values, a.mapv(|a| inverse(a.sqrt())))
-                    }
-                    _ => Expected::Rounded(values),
-                }
+                approximated(zip(&a, &values, |a, value| unary_bound(op, a, value)), values)
             }
             Op::Binary(op) => {
                 let values = zip(&a, &b, |a, b| binary_oracle(op).apply(a, b));
-                if op == Binary::Pow { approximated(values, 2.0) } else { Expected::Rounded(values) }
+                approximated(values.mapv(|value| binary_bound(op, value)), values)
             }
             Op::Select => Expected::Rounded(oracle::select(&c.mapv(oracle::to_bool), &a, &b)),
             Op::Cast(to) => match (self.stretched(a), to) {

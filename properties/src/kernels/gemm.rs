@@ -14,7 +14,7 @@ use crate::device::{Bench, Device, values};
 use crate::{Check, Failure, Float, Property, strategy};
 
 /// The device rounds f16 partial sums after this many terms.
-pub(super) const TERMS_PER_ROUNDING: usize = 16;
+pub(crate) const TERMS_PER_ROUNDING: usize = 16;
 /// Past this length the worst case for f16 partials says little, and exact data does the checking.
 const LONG_SUM: usize = 64;
 

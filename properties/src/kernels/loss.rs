@@ -69,7 +69,7 @@ impl Default for Loss {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-enum Formula {
+pub(crate) enum Formula {
     SumSquared,
     CrossEntropy { output_scale: f32, delta_scale: f32 },
 }
@@ -100,10 +100,6 @@ impl Case {
                 kernels::Loss::CrossEntropy { output_scale, delta_scale }
             }
         }
-    }
-
-    fn epsilon(&self) -> f64 {
-        if self.dtype == Float::F16 { Float::F16.least() } else { Float::F32.least_normal() }
     }
 
     /// Cross entropy gets a softmax, except from kinds of data that are there for their ties and extremes.
@@ -139,46 +135,6 @@ impl Case {
         (label <= greatest).then_some((self.bad_row?.checked_rem(self.batch)?, label))
     }
 
-    fn oracle(&self) -> oracle::Loss {
-        match self.loss {
-            Formula::SumSquared => oracle::Loss::SumSquared,
-            Formula::CrossEntropy { output_scale, delta_scale } => oracle::Loss::CrossEntropy {
-                epsilon: self.epsilon(),
-                output_scale: output_scale.into(),
-                delta_scale: delta_scale.into(),
-            },
-        }
-    }
-
-    /// The formulas of [`kernels::Loss`] in f32. A masked row is exactly 0, whatever it holds.
-    fn bounds(&self, outputs: &Array2<f64>, labels: &[u32]) -> (Array1<Bounded>, Array2<Bounded>) {
-        let [target, scale] = match self.loss {
-            Formula::SumSquared => [1.0; 2],
-            Formula::CrossEntropy { output_scale, delta_scale } => [output_scale, delta_scale],
-        }
-        .map(|factor| Bounded::exact(factor.into()));
-        let zero = Bounded::exact(0.0);
-        let deltas = Array2::from_shape_fn(outputs.dim(), |(row, class)| {
-            let difference = Bounded::exact(outputs[[row, class]])
-                - if class == labels[row] as usize { target } else { zero };
-            match self.loss {
-                _ if labels[row] == MASKED => zero,
-                Formula::SumSquared => difference,
-                Formula::CrossEntropy { .. } => scale / target * difference,
-            }
-        });
-        let losses = Array1::from_shape_fn(self.batch, |row| match self.loss {
-            _ if labels[row] == MASKED => zero,
-            Formula::SumSquared => {
-                Accumulator::F32.dot(deltas.row(row).iter().map(|&delta| (delta, delta))) * 0.5
-            }
-            Formula::CrossEntropy { .. } => {
-                ln(target) - ln(Bounded::exact(outputs[[row, labels[row] as usize]]) + self.epsilon())
-            }
-        });
-        (losses, deltas)
-    }
-
     fn build(
         &self,
         kernel: &OnDevice,
@@ -200,6 +156,69 @@ impl Case {
         counter.iter().try_for_each(|counter| bench.output("counter", counter))?;
         bench.output("losses", &losses)?;
         bench.output("deltas", &deltas)
+    }
+}
+
+impl From<kernels::Loss> for Formula {
+    fn from(loss: kernels::Loss) -> Self {
+        match loss {
+            kernels::Loss::SumSquared => Self::SumSquared,
+            kernels::Loss::CrossEntropy { output_scale, delta_scale } => {
+                Self::CrossEntropy { output_scale, delta_scale }
+            }
+            _ => panic!("{loss:?} has no oracle"),
+        }
+    }
+}
+
+fn epsilon(dtype: Float) -> f64 {
+    if dtype == Float::F16 { Float::F16.least() } else { Float::F32.least_normal() }
+}
+
+impl Formula {
+    pub(crate) fn oracle(self, dtype: Float) -> oracle::Loss {
+        match self {
+            Self::SumSquared => oracle::Loss::SumSquared,
+            Self::CrossEntropy { output_scale, delta_scale } => oracle::Loss::CrossEntropy {
+                epsilon: epsilon(dtype),
+                output_scale: output_scale.into(),
+                delta_scale: delta_scale.into(),
+            },
+        }
+    }
+
+    /// The formulas of [`kernels::Loss`] in f32. A masked row is exactly 0, whatever it holds.
+    pub(crate) fn bounds(
+        self,
+        dtype: Float,
+        outputs: &Array2<f64>,
+        labels: &[u32],
+    ) -> (Array1<Bounded>, Array2<Bounded>) {
+        let [target, scale] = match self {
+            Self::SumSquared => [1.0; 2],
+            Self::CrossEntropy { output_scale, delta_scale } => [output_scale, delta_scale],
+        }
+        .map(|factor| Bounded::exact(factor.into()));
+        let zero = Bounded::exact(0.0);
+        let deltas = Array2::from_shape_fn(outputs.dim(), |(row, class)| {
+            let difference = Bounded::exact(outputs[[row, class]])
+                - if class == labels[row] as usize { target } else { zero };
+            match self {
+                _ if labels[row] == MASKED => zero,
+                Self::SumSquared => difference,
+                Self::CrossEntropy { .. } => scale / target * difference,
+            }
+        });
+        let losses = Array1::from_shape_fn(labels.len(), |row| match self {
+            _ if labels[row] == MASKED => zero,
+            Self::SumSquared => {
+                Accumulator::F32.dot(deltas.row(row).iter().map(|&delta| (delta, delta))) * 0.5
+            }
+            Self::CrossEntropy { .. } => {
+                ln(target) - ln(Bounded::exact(outputs[[row, labels[row] as usize]]) + epsilon(dtype))
+            }
+        });
+        (losses, deltas)
     }
 }
 
@@ -295,8 +314,8 @@ impl Property for Loss {
             }
         };
 
-        let expected = case.oracle().apply(&outputs, &labels)?;
-        let (loss_bounds, delta_bounds) = case.bounds(&outputs, &labels);
+        let expected = case.loss.oracle(case.dtype).apply(&outputs, &labels)?;
+        let (loss_bounds, delta_bounds) = case.loss.bounds(case.dtype, &outputs, &labels);
         let stored = |bound: Bounded| bound.stored(device.rounding(case.dtype));
         check.within("losses", &losses, &expected.losses.into_dyn(), &loss_bounds.mapv(stored).into_dyn())?;
         check.within(

@@ -159,7 +159,7 @@ pub(crate) fn slope_from_value(activation: Activation, y: Bounded) -> Bounded {
     }
 }
 
-pub(super) fn any_activation() -> impl Strategy<Value = Activation> {
+pub(crate) fn any_activation() -> impl Strategy<Value = Activation> {
     use Activation::*;
     let parameter = || select(&[1.0, 0.5, 0.25, 0.01, 1.7, -0.3f32][..]);
     let plain =

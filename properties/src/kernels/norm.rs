@@ -1,16 +1,15 @@
 //! Layer and batch normalisation, and their gradients.
-//!
-//! The bounds follow the kernels' formulas, operation by operation, on [`Bounded`] numbers.
 
-use ndarray::{ArrayD, Axis, Zip};
+use ndarray::{ArrayD, Zip};
 use proptest::prelude::{Strategy, any};
 use proptest::sample::select;
 use serde::{Deserialize, Serialize};
 use tilewright::kernels::{self, NormGradients};
 use tilewright::{Result, Tensor};
-use tilewright_oracles::{norm as oracle, reduce};
+use tilewright_oracles::norm as oracle;
 
-use crate::bound::{Accumulator, Bounded};
+use crate::bound::Bounded;
+use crate::bound::norm::Moments;
 use crate::data::Data;
 use crate::device::{Bench, Device};
 use crate::{Check, Failure, Float, Property, strategy};
@@ -65,21 +64,6 @@ struct Problem<'a> {
 /// An output's name and type, the oracle's values, and their bounds before the last rounding.
 struct Expected(&'static str, Float, ArrayD<f64>, Bounds);
 
-fn exact(values: &ArrayD<f64>) -> Bounds {
-    values.mapv(Bounded::exact)
-}
-
-/// `op` of each element of `a` and of `b`, which broadcasts to it.
-fn with(a: &Bounds, b: &Bounds, op: impl Fn(Bounded, Bounded) -> Bounded) -> Bounds {
-    Zip::from(a).and_broadcast(b).map_collect(|&a, &b| op(a, b))
-}
-
-/// Sums in f32, with the axes kept at length 1.
-fn sums(terms: &Bounds, axes: &[usize]) -> Bounds {
-    let sums = reduce::with(terms, axes, |terms| Accumulator::F32.sum(terms.iter().copied()));
-    axes.iter().fold(sums, |sums, &axis| sums.insert_axis(Axis(axis)))
-}
-
 impl<'a> Problem<'a> {
     fn new(case: &'a Case, of_layer: bool) -> Self {
         let (shape, epsilon) = ([&*case.outer, &case.inner].concat(), case.epsilon.into());
@@ -109,47 +93,39 @@ impl<'a> Problem<'a> {
         (!self.own_statistics).then_some(&self.running)
     }
 
-    fn mean(&self, terms: &Bounds) -> Bounds {
-        let count: usize = self.averaged.iter().map(|&axis| terms.shape()[axis]).product();
-        sums(terms, &self.averaged).mapv(|sum| sum / count as f64)
+    fn moments(&self) -> Moments {
+        Moments::new(&self.x, &self.averaged, self.fixed(), self.case.epsilon)
     }
 
-    /// The mean, the variance, `x - mean` and the deviation.
-    fn moments(&self) -> [Bounds; 4] {
-        let x = exact(&self.x);
-        let mean = self.fixed().map_or_else(|| self.mean(&x), |fixed| exact(&fixed.mean));
-        let centred = with(&x, &mean, |x, mean| x - mean);
-        let variance =
-            self.fixed().map_or_else(|| self.mean(&centred.mapv(|x| x * x)), |fixed| exact(&fixed.variance));
-        let deviation =
-            variance.mapv(|variance| (variance + f64::from(self.case.epsilon)).monotone(f64::sqrt, 1.0));
-        [mean, variance, centred, deviation]
-    }
-
-    fn output(&self, scaled: &Bounds) -> Expected {
-        let y = self.norm.apply(&self.x, &self.scale, &self.bias, self.fixed());
-        Expected("y", self.case.dtype, y, with(scaled, &exact(&self.bias), |scaled, bias| scaled + bias))
+    fn output(&self, bounds: Bounds) -> Expected {
+        Expected(
+            "y",
+            self.case.dtype,
+            self.norm.apply(&self.x, &self.scale, &self.bias, self.fixed()),
+            bounds,
+        )
     }
 
     fn layer(&self) -> Vec<Expected> {
-        let [_, _, centred, deviation] = self.moments();
-        let z = with(&centred, &deviation, |x, deviation| x / deviation);
-        vec![self.output(&with(&z, &exact(&self.scale), |z, scale| z * scale))]
+        vec![self.output(self.moments().layer(&self.scale, &self.bias))]
     }
 
     fn batch(&self) -> Vec<Expected> {
-        let [mean, variance, centred, deviation] = self.moments();
-        let factor = with(&exact(&self.scale), &deviation, |scale, deviation| scale / deviation);
-        let mut expected = vec![self.output(&with(&centred, &factor, |x, factor| x * factor))];
+        let moments = self.moments();
+        let mut expected = vec![self.output(moments.batch(&self.scale, &self.bias))];
         if self.own_statistics {
             let (own, momentum) = (self.norm.statistics(&self.x), f64::from(MOMENTUM));
             let (updated, float) = (self.running.updated(&own, momentum), self.case.parameters);
-            let blend = |old, new| with(&exact(old), new, |old, new| old * momentum + new * (1.0 - momentum));
-            let blended = [blend(&self.running.mean, &mean), blend(&self.running.variance, &variance)];
-            let [new_mean, new_variance] = blended;
+            let blend = |old: &ArrayD<f64>, new: &Bounds| {
+                Zip::from(old)
+                    .and(new)
+                    .map_collect(|&old, &new| Bounded::exact(old) * momentum + new * (1.0 - momentum))
+            };
+            let new_mean = blend(&self.running.mean, &moments.mean);
+            let new_variance = blend(&self.running.variance, &moments.variance);
             expected.extend([
-                Expected("batch mean", Float::F32, own.mean, mean),
-                Expected("batch variance", Float::F32, own.variance, variance),
+                Expected("batch mean", Float::F32, own.mean, moments.mean),
+                Expected("batch variance", Float::F32, own.variance, moments.variance),
                 Expected("mean", float, updated.mean, new_mean),
                 Expected("variance", float, updated.variance, new_variance),
             ]);
@@ -158,28 +134,12 @@ impl<'a> Problem<'a> {
     }
 
     fn gradients(&self) -> Vec<Expected> {
-        let [_, _, centred, deviation] = self.moments();
-        let (z, dy) = (with(&centred, &deviation, |x, deviation| x / deviation), exact(&self.dy));
-        let mut dz = with(&dy, &exact(&self.scale), |dy, scale| dy * scale);
-        if self.own_statistics {
-            let (shift, slope) = (self.mean(&dz), self.mean(&with(&dz, &z, |dz, z| dz * z)));
-            dz = with(
-                &with(&dz, &shift, |dz, shift| dz - shift),
-                &with(&z, &slope, |z, slope| z * slope),
-                |a, b| a - b,
-            );
-        }
+        let [dx, d_scale, d_bias] = self.moments().gradients(&self.scale, &self.dy, &self.repeated);
         let oracle = self.norm.gradients(&self.x, &self.scale, self.bias.shape(), self.fixed(), &self.dy);
-        let (float, products) = (self.case.parameters, with(&dy, &z, |dy, z| dy * z));
         vec![
-            Expected(
-                "dx",
-                self.case.dtype,
-                oracle.input,
-                with(&dz, &deviation, |dz, deviation| dz / deviation),
-            ),
-            Expected("d_scale", float, oracle.scale, sums(&products, &self.repeated)),
-            Expected("d_bias", float, oracle.bias, sums(&dy, &self.repeated)),
+            Expected("dx", self.case.dtype, oracle.input, dx),
+            Expected("d_scale", self.case.parameters, oracle.scale, d_scale),
+            Expected("d_bias", self.case.parameters, oracle.bias, d_bias),
         ]
     }
 

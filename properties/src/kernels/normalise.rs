@@ -1,6 +1,6 @@
 //! Normalising an image and padding it to four channels.
 
-use ndarray::{ArrayD, ArrayViewD, Dimension, arr1};
+use ndarray::{ArrayD, ArrayRefD, ArrayViewD, Dimension, arr1};
 use proptest::prelude::Strategy;
 use proptest::sample::select;
 use serde::{Deserialize, Serialize};
@@ -100,18 +100,30 @@ impl Normalise {
             }
         };
 
-        let expected = oracle::normalise(&pixels, in_scale.into(), offsets, scales);
-        let bounds = ArrayD::from_shape_fn(expected.shape(), |index| match index[index.ndim() - 1] {
-            3 => Bounded::exact(0.0),
-            channel => {
-                let [x, factor, offset, scale] =
-                    [pixels[index], in_scale.into(), offsets[channel], scales[channel]].map(Bounded::exact);
-                ((x * factor - offset) * scale).stored(device.rounding(float))
-            }
-        });
+        let (expected, bounds) = expected(&pixels, in_scale, offsets, scales);
+        let bounds = bounds.mapv_into(|bound| bound.stored(device.rounding(float)));
         check.within("out", &got, &expected, &bounds)?;
         Ok(got)
     }
+}
+
+/// The oracle's values, and their bounds before they are stored.
+pub(crate) fn expected(
+    pixels: &ArrayRefD<f64>,
+    in_scale: f32,
+    offsets: [f64; 3],
+    scales: [f64; 3],
+) -> (ArrayD<f64>, ArrayD<Bounded>) {
+    let values = oracle::normalise(pixels, in_scale.into(), offsets, scales);
+    let bounds = ArrayD::from_shape_fn(values.shape(), |index| match index[index.ndim() - 1] {
+        3 => Bounded::exact(0.0),
+        channel => {
+            let [x, factor, offset, scale] =
+                [pixels[index], in_scale.into(), offsets[channel], scales[channel]].map(Bounded::exact);
+            (x * factor - offset) * scale
+        }
+    });
+    (values, bounds)
 }
 
 impl Property for Normalise {

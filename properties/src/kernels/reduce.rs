@@ -1,11 +1,11 @@
 //! Sum, mean, max, min and argmax over any set of axes.
 
-use ndarray::ArrayD;
+use ndarray::{ArrayD, ArrayRefD};
 use proptest::prelude::Strategy;
 use proptest::sample::select;
 use serde::{Deserialize, Serialize};
+use tilewright::DType;
 use tilewright::kernels::{self, Reduction};
-use tilewright::{Array, DType};
 use tilewright_oracles::reduce as oracle;
 
 use crate::bound::{Accumulator, Bounded};
@@ -16,7 +16,7 @@ use crate::{Check, Failure, Property, strategy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Op {
+pub(crate) enum Op {
     Sum,
     Mean,
     Max,
@@ -36,35 +36,40 @@ pub(crate) struct Case {
     device: Device,
 }
 
-impl Case {
-    fn of_floats(&self, x: &ArrayD<f64>) -> (ArrayD<f64>, ArrayD<Bounded>) {
+impl Op {
+    pub(crate) fn of_floats(self, x: &ArrayRefD<f64>, axes: &[usize]) -> ArrayD<f64> {
+        match self {
+            Self::Sum => oracle::sum(x, axes),
+            Self::Mean => oracle::mean(x, axes),
+            Self::Max => oracle::max(x, axes),
+            Self::Min => oracle::min(x, axes),
+            Self::Argmax => oracle::argmax(x, axes).mapv(|position| position as f64),
+        }
+    }
+
+    /// In f32, before the result is stored.
+    pub(crate) fn bounds(self, x: &ArrayRefD<f64>, axes: &[usize]) -> ArrayD<Bounded> {
         let sum = |terms: &[f64]| Accumulator::F32.sum(terms.iter().copied().map(Bounded::exact));
-        let chosen = |values: ArrayD<f64>| (values.clone(), values.mapv(Bounded::exact));
-        let axes = &self.axes;
-        match self.op {
-            Op::Sum => (oracle::sum(x, axes), oracle::with(x, axes, sum)),
-            Op::Mean => {
-                (oracle::mean(x, axes), oracle::with(x, axes, |terms| sum(terms) / terms.len() as f64))
-            }
-            Op::Max => chosen(oracle::max(x, axes)),
-            Op::Min => chosen(oracle::min(x, axes)),
-            Op::Argmax => chosen(oracle::argmax(x, axes).mapv(|position| position as f64)),
+        match self {
+            Self::Sum => oracle::with(x, axes, sum),
+            Self::Mean => oracle::with(x, axes, |terms| sum(terms) / terms.len() as f64),
+            Self::Max | Self::Min | Self::Argmax => self.of_floats(x, axes).mapv(Bounded::exact),
         }
     }
 
     /// Integers are summed in i64, which wraps, and the result keeps its low bits.
-    fn of_integers(&self, x: &Array) -> ArrayD<i64> {
-        let (least, greatest) = values::limits(self.dtype);
-        let wrap = |x: i64| integer_type(self.dtype).wrap(x.into()) as i64;
-        oracle::with(&integers(x), &self.axes, |terms| {
+    pub(crate) fn of_integers(self, x: &ArrayRefD<i64>, dtype: DType, axes: &[usize]) -> ArrayD<i64> {
+        let (least, greatest) = values::limits(dtype);
+        let wrap = |x: i64| integer_type(dtype).wrap(x.into()) as i64;
+        oracle::with(x, axes, |terms| {
             let sum = terms.iter().map(|&term| i128::from(term)).sum::<i128>() as i64;
             let max = terms.iter().max();
-            match self.op {
-                Op::Sum => wrap(sum),
-                Op::Mean => wrap(sum.checked_div(terms.len() as i64).unwrap_or(0)),
-                Op::Max => *max.unwrap_or(&least),
-                Op::Min => *terms.iter().min().unwrap_or(&greatest),
-                Op::Argmax => terms.iter().position(|term| Some(term) == max).unwrap_or(0) as i64,
+            match self {
+                Self::Sum => wrap(sum),
+                Self::Mean => wrap(sum.checked_div(terms.len() as i64).unwrap_or(0)),
+                Self::Max => *max.unwrap_or(&least),
+                Self::Min => *terms.iter().min().unwrap_or(&greatest),
+                Self::Argmax => terms.iter().position(|term| Some(term) == max).unwrap_or(0) as i64,
             }
         })
     }
@@ -126,7 +131,8 @@ impl Property for Reduce {
         check.classify(case.dtype, case.data.is_well_scaled());
         let name = format!("{:?}", case.op);
         let x = values::generate(case.data, "x", &case.shape, case.dtype);
-        let floats = case.dtype.is_float().then(|| case.of_floats(&x.to_f64()));
+        let floats = case.dtype.is_float().then(|| x.to_f64());
+        let floats = floats.map(|x| (case.op.of_floats(&x, &case.axes), case.op.bounds(&x, &case.axes)));
         let outputs = case.device.run(check, |bench| {
             bench.no_sum_is_rounded =
                 floats.iter().flat_map(|(_, bounds)| bounds).all(|bound| bound.error() == 0.0);
@@ -149,7 +155,11 @@ impl Property for Reduce {
                 check.within(&name, &got.to_f64(), &expected, &bounds)
             }
             (Some((positions, _)), None) => check.equal(&name, &got.to_f64(), &positions),
-            (None, _) => check.equal(&name, &integers(got), &case.of_integers(&x)),
+            (None, _) => check.equal(
+                &name,
+                &integers(got),
+                &case.op.of_integers(&integers(&x), case.dtype, &case.axes),
+            ),
         }
     }
 }

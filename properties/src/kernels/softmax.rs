@@ -1,6 +1,6 @@
 //! Softmax and log-softmax, with their gradients.
 
-use ndarray::{Array1, ArrayD, Axis, Zip};
+use ndarray::{Array1, ArrayD, ArrayRefD, Axis, Zip};
 use proptest::option::weighted;
 use proptest::prelude::{Strategy, any};
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,27 @@ pub(crate) fn row_gradient(y: &[Bounded], g: &[Bounded], log: bool) -> Vec<Bound
         let total = Accumulator::F32.dot(pairs.clone());
         pairs.map(|(y, g)| y * (g - total)).collect()
     }
+}
+
+/// [`row`] along an axis of `x`, or with a `gradient` [`row_gradient`], for which `x` is the output.
+pub(crate) fn bounds(
+    x: &ArrayRefD<f64>,
+    gradient: Option<&ArrayRefD<f64>>,
+    axis: usize,
+    log: bool,
+) -> ArrayD<Bounded> {
+    let (axis, mut bounds) = (Axis(axis), ArrayD::from_elem(x.shape(), Bounded::UNBOUNDED));
+    Zip::from(bounds.lanes_mut(axis)).and(x.lanes(axis)).and(gradient.unwrap_or(x).lanes(axis)).for_each(
+        |mut bounds, x, g| {
+            let [x, g] = [x, g].map(|lane| lane.iter().copied().map(Bounded::exact).collect::<Vec<_>>());
+            bounds.assign(&Array1::from(if gradient.is_some() {
+                row_gradient(&x, &g, log)
+            } else {
+                row(&x, log)
+            }));
+        },
+    );
+    bounds
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -130,15 +151,8 @@ impl Property for Softmax {
             bench.output(name, &result)
         })?;
 
-        let (axis, rounding) = (Axis(axis), case.device.rounding(dtype));
-        let mut bounds = ArrayD::from_elem(x.shape(), Bounded::UNBOUNDED);
-        Zip::from(bounds.lanes_mut(axis)).and(x.lanes(axis)).and(g.lanes(axis)).for_each(
-            |mut bounds, x, g| {
-                let [x, g] = [x, g].map(|lane| lane.iter().copied().map(Bounded::exact).collect::<Vec<_>>());
-                let lane = if *self == Self::Gradient { row_gradient(&x, &g, log) } else { row(&x, log) };
-                bounds.assign(&Array1::from_iter(lane.into_iter().map(|bound| bound.stored(rounding))));
-            },
-        );
+        let bounds = bounds(&x, (*self == Self::Gradient).then_some(&g), axis, log);
+        let bounds = bounds.mapv(|bound| bound.stored(case.device.rounding(dtype)));
         check.within(name, &outputs.floats(name, dtype)?, &expected, &bounds)
     }
 }

@@ -8,13 +8,10 @@ use tilewright::model::{Adam, Combine, Model, Optimiser, Session, Sgd, Training}
 use tilewright_oracles::optimiser as oracle;
 
 use super::{MAX_TILES, options, within_limits};
-use crate::bound::{Accumulator, Bounded, Overflow, Rounding};
+use crate::bound::{Accumulator, Bounded, Overflow, Rounding, update};
 use crate::data::{Data, Kind};
 use crate::device::values;
 use crate::{Check, Failure, Float, Property, strategy};
-
-const BETAS: (f64, f64) = (0.9, 0.999);
-const EPSILON: f64 = 1e-8;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -74,31 +71,21 @@ impl Case {
     /// The same on bounded numbers. The loss scale is a power of two, so scaling a term is exact. The terms are summed
     /// in f32, divided twice at most, and narrowed unless they were accumulated.
     fn bounds(&self, state: [f64; 3], terms: impl Iterator<Item = f64>, taken: usize) -> [Bounded; 3] {
-        let [w, first, second] = state.map(Bounded::exact);
         let mut g = Accumulator::F32.sum(terms.map(Bounded::exact))
             / if self.mean { self.replicas as f64 } else { 1.0 };
         if self.accumulation == 1 {
             g = g.stored(self.rounding());
         }
-        let g = g * if self.mean { 1.0 / self.accumulation as f64 } else { 1.0 } + w * self.weight_decay;
-        let (direction, first, second) = if self.adam {
-            // The device takes 1 - beta^t as -expm1(t ln beta), with expm1 within 2u.
-            let correction = |beta: f64| {
-                -(Bounded::rounded(libm::log(beta)) * (taken + 1) as f64).monotone(libm::expm1, 2.0)
-            };
-            let root = |x: Bounded| x.monotone(|x| x.max(0.0).sqrt(), 1.0);
-            let (first, second) =
-                (first * BETAS.0 + g * (1.0 - BETAS.0), second * BETAS.1 + g * (1.0 - BETAS.1) * g);
-            (
-                first / correction(BETAS.0) / (root(second) / root(correction(BETAS.1)) + EPSILON),
-                first,
-                second,
-            )
-        } else {
-            let velocity = first * self.momentum + g;
-            (velocity, velocity, second)
+        let g = g * if self.mean { 1.0 / self.accumulation as f64 } else { 1.0 };
+        let [w, first, second] = match self.optimiser() {
+            Optimiser::Adam(adam) => update::adam(adam, state, g, (taken + 1) as f64),
+            Optimiser::Sgd(sgd) => {
+                let [w, velocity] = update::sgd(sgd, [state[0], state[1]], g);
+                [w, velocity, Bounded::exact(state[2])]
+            }
+            other => panic!("{other:?} has no bound"),
         };
-        [(w - direction * self.rate).stored(self.rounding()), first, second]
+        [w.stored(self.rounding()), first, second]
     }
 }
 

@@ -162,7 +162,7 @@ impl Case {
         [self.cell.recurrent_activation, self.cell.candidate_activation, self.cell.output_activation]
     }
 
-    fn oracle(&self) -> oracle::Lstm {
+    pub(super) fn oracle(&self) -> oracle::Lstm {
         let [recurrent_activation, candidate_activation, output_activation] =
             self.activations().map(|activation| match activation {
                 LstmActivation::Pointwise(function) => nonlinearity::oracle(function).into(),

@@ -83,6 +83,14 @@ impl Link {
         Self { bounds: [exact(&values.output), exact(&values.cell)], values }
     }
 
+    fn anchor(&mut self, runs: [Option<&Array3<f64>>; 2], t: usize, row: usize) {
+        let parts = [&mut self.values.output, &mut self.values.cell].into_iter().zip(&mut self.bounds);
+        for ((values, bounds), run) in parts.zip(runs).filter_map(|(part, run)| Some((part, run?))) {
+            values.assign(&run.slice(s![t, row, ..]));
+            *bounds = exact(values);
+        }
+    }
+
     fn put(self, row: usize, ends: &mut [Expected<Ix2>; 2]) {
         for ((end, values), bounds) in ends.iter_mut().zip(pair(&self.values)).zip(self.bounds) {
             end.values.row_mut(row).assign(values);
@@ -125,6 +133,11 @@ pub(super) struct Backward {
 
 impl Problem<'_> {
     pub(super) fn expect_forward(&self, anchor: Option<&State<Ix3>>) -> Forward {
+        self.expect_forward_from(anchor.map_or([None; 2], |states| pair(states).map(Some)))
+    }
+
+    /// With an anchor for the outputs, for the cells, or for both.
+    pub(super) fn expect_forward_from(&self, anchors: [Option<&Array3<f64>>; 2]) -> Forward {
         let Self { case, oracle, parameters, inputs, .. } = self;
         let arithmetic = Arithmetic::new(self);
         // The whole pass gives what lies past each row's length; the live steps are then replaced.
@@ -139,12 +152,8 @@ impl Problem<'_> {
                 let x = inputs.sequence.slice(s![t, row, ..]);
                 let values = oracle.forward_step(parameters, &x, &link.values);
                 let bounds = arithmetic.forward_step(&exact(&x), &link.bounds[0], &link.bounds[1]);
-                link = match anchor {
-                    Some(states) => Link::exactly(states.at(t, row)),
-                    None => {
-                        Link { values: values.state.clone(), bounds: [bounds[0].clone(), bounds[1].clone()] }
-                    }
-                };
+                link = Link { values: values.state.clone(), bounds: [bounds[0].clone(), bounds[1].clone()] };
+                link.anchor(anchors, t, row);
                 for ((run, values), bounds) in saved.iter_mut().zip(listed(&values)).zip(bounds) {
                     run.set(t, row, values, bounds);
                 }

@@ -5,6 +5,7 @@ mod arithmetic;
 mod case;
 mod judge;
 mod kernel;
+pub(crate) mod op;
 mod run;
 #[cfg(test)]
 mod tests;

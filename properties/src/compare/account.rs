@@ -1,0 +1,164 @@
+//! What a comparison found, as data.
+
+use serde::Serialize;
+use tilewright::model::TensorId;
+
+/// What a node is to be blamed for, from the least to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It keeps its bounds.
+    #[default]
+    Ok,
+    /// It keeps its bounds, and most of the error in its result came with its inputs.
+    Inherits,
+    /// Some of its elements have no bound or no oracle. The others keep their bounds.
+    Unchecked,
+    /// It makes an infinity of finite inputs, and so does the oracle, as in a division by zero.
+    Infinity,
+    /// It makes a NaN of inputs that hold none, and so does the oracle.
+    Nan,
+    /// A result, or a sum on the way to one, is too large for its type.
+    Overflow,
+    /// An element is outside its bound, given the device's own inputs.
+    Wrong,
+}
+
+/// One element of an op's output.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Element {
+    /// The op.
+    pub op: String,
+    /// The output's type.
+    pub dtype: String,
+    /// The element's place in the output.
+    pub index: Vec<usize>,
+    /// What the device gave.
+    #[serde(serialize_with = "number")]
+    pub device: f64,
+    /// What the oracle gives for the device's own inputs.
+    #[serde(serialize_with = "number")]
+    pub oracle: f64,
+    /// How far apart they may be.
+    #[serde(serialize_with = "number")]
+    pub bound: f64,
+}
+
+/// The elements of a node's ops that have something in common.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Elements {
+    /// How many there are.
+    pub count: u64,
+    /// The most telling one of the first op that has any.
+    pub example: Option<Element>,
+}
+
+/// How one node fared: the ops in a row that have one name, or an op that has none.
+///
+/// An error is relative, in the Euclidean norm: |device - ideal| / |ideal| over a whole tensor.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct NodeAccount {
+    /// The node's name, or the handle of an op without one.
+    pub name: String,
+    /// Its ops that compute, or else those that move elements.
+    pub ops: Vec<String>,
+    /// The type of its result.
+    pub dtype: String,
+    /// The worst that can be said of it.
+    pub verdict: Verdict,
+    /// The elements of all its ops' outputs.
+    pub elements: u64,
+    /// The largest error that one of its ops adds, given the device's own inputs, over the finite elements.
+    #[serde(serialize_with = "number")]
+    pub own_error: f64,
+    /// The largest error of one element, as a share of that element's bound.
+    #[serde(serialize_with = "number")]
+    pub worst_error_over_bound: f64,
+    /// The error of its result against the f64 run of the original model, if that has such a tensor.
+    #[serde(serialize_with = "optional_number")]
+    pub gathered_error: Option<f64>,
+    /// The largest finite magnitude among the floats that its ops gave.
+    pub largest: f64,
+    /// The elements outside their bounds.
+    pub wrong: Elements,
+    /// The elements that [overflow](Verdict::Overflow).
+    pub overflows: Elements,
+    /// The [NaNs](Verdict::Nan) that start here.
+    pub nans: Elements,
+    /// The other [infinities](Verdict::Infinity) that start here.
+    pub infinities: Elements,
+    /// The elements that were accepted unseen.
+    pub unchecked: u64,
+    /// Why they were.
+    pub unchecked_because: Option<String>,
+    /// The elements whose bound exceeds their value, so that the check says little.
+    pub bound_over_value: u64,
+}
+
+/// How one of the model's anchors compares with the f64 run of the original model.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct OutputAccount {
+    #[serde(skip)]
+    pub(super) tensor: TensorId,
+    /// The tensor's name.
+    pub name: String,
+    /// As [`NodeAccount::gathered_error`].
+    #[serde(serialize_with = "optional_number")]
+    pub gathered_error: Option<f64>,
+    /// The largest difference in one element.
+    #[serde(serialize_with = "optional_number")]
+    pub largest_difference: Option<f64>,
+    /// The elements that are finite in f64, and an infinity or a NaN on the device.
+    pub lost: u64,
+    /// Whether the model gives the same bits when only its own anchors are read. Under stochastic rounding it need
+    /// not, and this is `None`.
+    pub same_unobserved: Option<bool>,
+}
+
+/// What a [`Comparison`](super::Comparison) found. `Display` gives the table and its summary.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Account {
+    /// The nodes, each after those that it reads.
+    pub nodes: Vec<NodeAccount>,
+    /// The anchors that an op makes.
+    pub outputs: Vec<OutputAccount>,
+    /// What an [import](super::onnx()) changed, such as a constant that was clamped to f16's range.
+    pub notices: Vec<String>,
+}
+
+impl Account {
+    /// Whether no node is wrong and no output is [lost](OutputAccount::lost). An overflow that reaches no output,
+    /// such as that of a masked score ahead of a softmax, is not a failure.
+    pub fn passed(&self) -> bool {
+        self.nodes.iter().all(|node| node.verdict != Verdict::Wrong)
+            && self.outputs.iter().all(|output| output.lost == 0 && output.same_unobserved != Some(false))
+    }
+
+    /// The first node in which something overflows.
+    pub fn first_overflow(&self) -> Option<&NodeAccount> {
+        self.nodes.iter().find(|node| node.overflows.count > 0)
+    }
+
+    /// The first node that makes a NaN.
+    pub fn first_nan(&self) -> Option<&NodeAccount> {
+        self.nodes.iter().find(|node| node.nans.count > 0)
+    }
+}
+
+/// JSON has no infinity or NaN, and `null` would not tell them apart.
+fn number<S: serde::Serializer>(x: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    if x.is_finite() { serializer.serialize_f64(*x) } else { serializer.collect_str(x) }
+}
+
+fn optional_number<S: serde::Serializer>(x: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
+    match x {
+        Some(x) => number(x, serializer),
+        None => serializer.serialize_none(),
+    }
+}

@@ -1,0 +1,176 @@
+//! An account as a table, and what it comes to.
+
+use std::fmt;
+
+use super::{Account, Element, Elements, NodeAccount, Verdict};
+use crate::harness::table;
+
+/// The summary names this many nodes of a kind; the table has them all.
+const NAMED: usize = 5;
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ok => "ok",
+            Self::Inherits => "inherits",
+            Self::Unchecked => "unchecked",
+            Self::Infinity => "INFINITY",
+            Self::Nan => "NAN",
+            Self::Overflow => "OVERFLOW",
+            Self::Wrong => "WRONG",
+        })
+    }
+}
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { op, dtype, index, device, oracle, .. } = self;
+        write!(f, "{op} gives {:?} in {dtype} at {index:?}", *device as f32)?;
+        let alike = device == oracle || (device.is_nan() && oracle.is_nan());
+        if alike { Ok(()) } else { write!(f, ", for {oracle:.7e}") }
+    }
+}
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let header = ["node", "ops", "type", "largest", "own error", "worst/bound", "gathered", "verdict"];
+        let rows: Vec<Vec<String>> =
+            [header.map(str::to_owned).to_vec()].into_iter().chain(self.nodes.iter().map(row)).collect();
+        writeln!(f, "{}", table(&rows))?;
+        self.write_outputs(f)?;
+        self.write_range(f)?;
+        self.write_checks(f)
+    }
+}
+
+fn row(node: &NodeAccount) -> Vec<String> {
+    let seen = |figure: String| {
+        if node.unchecked > 0 && node.unchecked == node.elements { "-".to_owned() } else { figure }
+    };
+    vec![
+        node.name.escape_debug().to_string(),
+        node.ops.join("+"),
+        node.dtype.clone(),
+        if node.largest == 0.0 { "-".to_owned() } else { figure(node.largest) },
+        seen(figure(node.own_error)),
+        seen(if node.worst_error_over_bound == 0.0 {
+            "exact".to_owned()
+        } else {
+            percent(node.worst_error_over_bound)
+        }),
+        node.gathered_error.map_or_else(|| "-".to_owned(), figure),
+        node.verdict.to_string(),
+    ]
+}
+
+fn figure(x: f64) -> String {
+    if x == 0.0 { "0".to_owned() } else { format!("{x:.1e}") }
+}
+
+fn percent(share: f64) -> String {
+    match 100.0 * share {
+        percent @ (0.05..1e5 | 0.0) => format!("{percent:.1}%"),
+        ..0.05 => "<0.1%".to_owned(),
+        percent => format!("{percent:.0e}%"),
+    }
+}
+
+fn quoted(node: &NodeAccount) -> String {
+    format!("'{}'", node.name.escape_debug())
+}
+
+impl Account {
+    fn write_outputs(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for output in &self.outputs {
+            write!(f, "Output '{}': ", output.name.escape_debug())?;
+            match output.gathered_error.zip(output.largest_difference) {
+                _ if output.lost > 0 => {
+                    writeln!(
+                        f,
+                        "LOST. {} of its elements are finite in f64, and not on the device.",
+                        output.lost
+                    )
+                }
+                Some((error, largest)) => {
+                    writeln!(
+                        f,
+                        "error {} against f64, and at most {} in an element.",
+                        figure(error),
+                        figure(largest)
+                    )
+                }
+                None => writeln!(f, "the f64 run has no value for it."),
+            }?;
+        }
+        Ok(())
+    }
+
+    fn write_range(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kinds: [(&str, fn(&NodeAccount) -> &Elements); 3] = [
+            ("overflow", |node| &node.overflows),
+            ("infinity from finite inputs", |node| &node.infinities),
+            ("NaN", |node| &node.nans),
+        ];
+        let mut clean = true;
+        for (kind, of) in kinds {
+            if let Some((node, example)) =
+                self.nodes.iter().find_map(|node| Some((node, of(node).example.as_ref()?)))
+            {
+                writeln!(
+                    f,
+                    "First {kind}: {}, in {} of its elements. {example}.",
+                    quoted(node),
+                    of(node).count
+                )?;
+                clean = false;
+            }
+        }
+        let halves = self.nodes.iter().rev().filter(|node| node.dtype == "f16");
+        match halves.max_by(|a, b| a.largest.total_cmp(&b.largest)).filter(|_| clean) {
+            Some(node) => {
+                let (largest, name) = (node.largest as f32, quoted(node));
+                writeln!(f, "No overflow or NaN. The largest value in f16 is {largest}, of 65504, in {name}.")
+            }
+            None if clean => writeln!(f, "No overflow or NaN."),
+            None => Ok(()),
+        }
+    }
+
+    fn write_checks(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let total = |of: fn(&NodeAccount) -> u64| self.nodes.iter().map(of).sum::<u64>();
+        let (elements, unchecked, loose) =
+            (total(|node| node.elements), total(|node| node.unchecked), total(|node| node.bound_over_value));
+        let share = percent(loose as f64 / (elements - unchecked).max(1) as f64);
+        writeln!(
+            f,
+            "Checked {} of {elements} elements. The bound exceeds the value in {share} of them.",
+            elements - unchecked
+        )?;
+        for node in self.nodes.iter().filter(|node| node.unchecked > 0).take(NAMED) {
+            let because = node.unchecked_because.as_deref().unwrap_or_default();
+            writeln!(f, "Unchecked: {} elements of {}, as {because}.", node.unchecked, quoted(node))?;
+        }
+        let wrong: Vec<_> =
+            self.nodes.iter().filter_map(|node| Some((node, node.wrong.example.as_ref()?))).collect();
+        for (node, example) in wrong.iter().take(NAMED) {
+            let bound = figure(example.bound);
+            writeln!(
+                f,
+                "Wrong: {} elements of {}. {example}, with a bound of {bound}.",
+                node.wrong.count,
+                quoted(node)
+            )?;
+        }
+        for output in self.outputs.iter().filter(|output| output.same_unobserved == Some(false)) {
+            writeln!(
+                f,
+                "Wrong: '{}' changes when the tensors before it are not read.",
+                output.name.escape_debug()
+            )?;
+        }
+        match wrong.len() {
+            0 => writeln!(f, "No node is outside its bound."),
+            count => writeln!(f, "Outside their bounds: {count} of {} nodes.", self.nodes.len()),
+        }
+    }
+}
