@@ -51,8 +51,10 @@
 //!
 //! `docs/machine.md` describes the machine and its rules.
 
+pub mod arrays;
 mod compile;
 mod error;
+mod files;
 mod graph;
 pub mod kernels;
 pub mod model;

@@ -1,7 +1,14 @@
 //! The `tilewright` command: a thin face on the libraries.
 
+mod conform;
+mod device;
+mod inputs;
 mod outline;
+mod profile;
 mod replay;
+mod run;
+mod terminal;
+mod train;
 mod verify;
 
 use std::io::{ErrorKind, Write};
@@ -26,7 +33,15 @@ enum Command {
     Verify(verify::Args),
     /// Run saved cases again
     Replay(replay::Args),
-    /// Show the repeated stretches of a schedule
+    /// Compile an ONNX model and run it on arrays
+    Run(run::Args),
+    /// Run folders in ONNX's test layout, and compare with their expected outputs
+    Conform(conform::Args),
+    /// Train an ONNX model's initializers
+    Train(train::Args),
+    /// Show an ONNX model's memory per tile and estimated cycles, without running it
+    Profile(profile::Args),
+    /// Show the repeated stretches of a schedule or an ONNX model
     Outline(outline::Args),
 }
 
@@ -51,17 +66,21 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Verify(args) => verify::run(args),
         Command::Replay(args) => Ok(replay::run(args)),
+        Command::Run(args) => run::run(args),
+        Command::Conform(args) => conform::run(args),
+        Command::Train(args) => train::run(args),
+        Command::Profile(args) => profile::run(args),
         Command::Outline(args) => outline::run(args),
     };
     let status = outcome.and_then(|outcome| print(outcome, cli.json)).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        eprintln!("error: {}", terminal::printable(&format!("{error:#}")));
         Status::Refused
     });
     ExitCode::from(status as u8)
 }
 
 fn print(outcome: Outcome, json: bool) -> anyhow::Result<Status> {
-    let text = if json { format!("{:#}\n", outcome.json) } else { outcome.text };
+    let text = if json { format!("{:#}\n", outcome.json) } else { terminal::printable(&outcome.text) };
     match std::io::stdout().write_all(text.as_bytes()) {
         // A reader such as `head` may leave early.
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),

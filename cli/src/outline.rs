@@ -7,11 +7,14 @@ use anyhow::Context;
 use serde_json::json;
 use tilewright::outline::{self, Algorithm, CALL_COST, Call, Match, Options, Schedule, ScheduleFile};
 
+use crate::device::DeviceArgs;
+use crate::inputs::{InputArgs, within};
 use crate::{Outcome, Status};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  tilewright outline model.onnx --dim batch=1 --threshold 10")]
 pub struct Args {
-    /// A schedule file: JSON, which may be gzipped
+    /// A schedule file, which is JSON, or a model named *.onnx; either may be gzipped
     file: PathBuf,
     /// Keep only matches whose own value is above this [default: 1]
     #[arg(long, value_name = "X", allow_hyphen_values = true)]
@@ -25,6 +28,10 @@ pub struct Args {
     /// The price, per op, of splitting such a range [default: 10000]
     #[arg(long, value_name = "X", allow_hyphen_values = true)]
     break_cost: Option<f32>,
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -57,8 +64,14 @@ impl Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    let outcome = ScheduleFile::read(&args.file).and_then(|schedule| report(&schedule, &args.options()));
-    outcome.with_context(|| args.file.display().to_string())
+    let name = args.file.to_string_lossy().to_lowercase();
+    let outcome = if name.trim_end_matches(".gz").ends_with(".onnx") {
+        let plan = within(&args.file, args.inputs.load(&args.file)?.plan(&args.device))?;
+        report(&plan, &args.options())
+    } else {
+        ScheduleFile::read(&args.file).and_then(|schedule| report(&schedule, &args.options()))
+    };
+    within(&args.file, outcome)
 }
 
 fn report(schedule: &impl Schedule, options: &Options) -> Result<Outcome, outline::Error> {

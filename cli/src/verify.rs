@@ -18,6 +18,7 @@ use crate::{Outcome, Status};
 const PROGRESS_STEPS: u64 = 1000;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  tilewright verify gemm --cases 20000")]
 pub struct Args {
     /// Run only the properties whose names contain this
     filter: Option<String>,

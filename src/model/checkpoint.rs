@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use super::lower::{host_name, state_name};
 use super::{Origin, Session, TensorType};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::files::{failure, write_whole};
 use crate::numeric::{Array, DType, swap_if_big_endian};
 
 const MAGIC: &str = "tilewright checkpoint ";
@@ -71,8 +72,14 @@ impl Session {
             arrays.extend(copies);
         }
         let path = path.as_ref();
-        write_whole(path, &entries, &arrays)
-            .map_err(|cause| failure(path, format!("cannot write it: {cause}")))
+        write_whole(path, |file| {
+            if !is_gzipped(path) {
+                return write_contents(file, &entries, &arrays);
+            }
+            let mut encoder = GzEncoder::new(file, Compression::default());
+            write_contents(&mut encoder, &entries, &arrays)?;
+            encoder.finish().map(drop)
+        })
     }
 
     /// Continues a saved run: the same inputs then give the same bits as if it had never stopped.
@@ -81,8 +88,8 @@ impl Session {
     pub fn restore(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let contents = self.read(path).map_err(|cause| match cause.kind() {
-            io::ErrorKind::UnexpectedEof => failure(path, "it ends too early".into()),
-            _ => failure(path, cause.to_string()),
+            io::ErrorKind::UnexpectedEof => failure(path, "it ends too early"),
+            _ => failure(path, cause),
         })?;
         for (host_name, copies) in contents {
             for (replica, values) in copies.iter().cycle().take(self.plan.options.replicas).enumerate() {
@@ -173,10 +180,6 @@ impl Session {
     }
 }
 
-fn failure(path: &Path, cause: String) -> Error {
-    Error::File { path: path.into(), cause }
-}
-
 fn read_header(reader: &mut impl BufRead, crc: &mut Crc) -> io::Result<Vec<Entry>> {
     let mut line = |limit: u64| {
         let mut line = Vec::new();
@@ -200,23 +203,6 @@ fn read_header(reader: &mut impl BufRead, crc: &mut Crc) -> io::Result<Vec<Entry
     serde_json::from_slice(&line(MAX_HEADER_BYTES)?).map_err(|cause| {
         io::Error::other(format!("its list of entries is damaged or above 128 MiB: {cause}"))
     })
-}
-
-fn write_whole(path: &Path, entries: &[Entry], arrays: &[Array]) -> io::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    // Unlike a temporary file's, these permissions are the ones that the user's other files get.
-    let temporary = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
-    let mut file = BufWriter::new(temporary.as_file());
-    if is_gzipped(path) {
-        let mut encoder = GzEncoder::new(&mut file, Compression::default());
-        write_contents(&mut encoder, entries, arrays)?;
-        encoder.finish()?;
-    } else {
-        write_contents(&mut file, entries, arrays)?;
-    }
-    file.into_inner()?.sync_all()?;
-    temporary.persist(path)?;
-    Ok(())
 }
 
 fn write_contents(out: impl Write, entries: &[Entry], arrays: &[Array]) -> io::Result<()> {

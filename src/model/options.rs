@@ -130,6 +130,10 @@ impl Options {
         (self.engine.rounding, self.engine.overflow, self.partials)
     }
 
+    pub(crate) fn replica_count(&self) -> usize {
+        self.replicas
+    }
+
     pub(super) fn runs(&self, pass: Pass) -> bool {
         !self.skipped.contains(&pass)
     }

@@ -61,7 +61,13 @@ impl Array {
     /// An array of zeros.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
         let bytes = element_count(dtype, shape)? * dtype.size();
-        Ok(Self { dtype, shape: shape.to_vec(), words: Arc::new(vec![0; bytes.div_ceil(8)]) })
+        let words = bytemuck::try_zeroed_vec(bytes.div_ceil(8)).map_err(|()| {
+            Error::invalid(
+                format!("{dtype} {shape:?}"),
+                format!("the host has no memory for its {bytes} bytes"),
+            )
+        })?;
+        Ok(Self { dtype, shape: shape.to_vec(), words: Arc::new(words) })
     }
 
     /// An array of these values, each converted by [`Element::from_f64`].

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::io::{BufRead, BufReader, Read};
+use std::io::Write;
 use std::path::Path;
 
 use prost::Message;
@@ -11,13 +11,9 @@ use prost::bytes::Bytes;
 use super::import::{self, ImportOptions, Imported};
 use super::proto::{Dimension, GraphProto, ModelProto, TensorProto, ValueInfo};
 use super::tensor::dtype_of;
-use crate::error::{Error, Result, check_limit};
+use crate::error::{Error, Result};
+use crate::files::{self, MAX_FILE_BYTES, folder_of};
 use crate::numeric::{Array, DType};
-
-/// Protobuf's own limit, which here also counts external data.
-const MAX_BYTES: usize = i32::MAX as usize;
-/// What a gzipped file may inflate to.
-const MAX_INFLATED_BYTES: usize = 1 << 29;
 
 /// An ONNX model file. Saving it again keeps all that it held, with external data moved inside.
 #[derive(Clone)]
@@ -50,8 +46,8 @@ impl File {
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let read = || {
-            let bytes = read_bytes(path)?;
-            let mut budget = MAX_BYTES - bytes.len();
+            let bytes = Bytes::from(files::read(path)?);
+            let mut budget = MAX_FILE_BYTES - bytes.len();
             let mut file = Self::decode(bytes)?;
             let graph = file.graph_mut();
             let constants =
@@ -83,6 +79,11 @@ impl File {
         self.proto.encode_to_vec()
     }
 
+    /// Saves the model, whole or not at all.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        files::write_whole(path.as_ref(), |file| file.write_all(&self.to_bytes()))
+    }
+
     pub(super) fn graph(&self) -> &GraphProto {
         self.proto.graph.as_ref().expect("a file has a graph")
     }
@@ -94,13 +95,26 @@ impl File {
     /// The inputs that have no initializer, in order. One of a type that is not supported is left out, and
     /// [`File::import`] refuses it.
     pub fn inputs(&self) -> Vec<Port> {
+        self.ports(false)
+    }
+
+    /// The inputs that have an initializer, which given values replace.
+    pub(super) fn overridable_inputs(&self) -> Vec<Port> {
+        self.ports(true)
+    }
+
+    fn ports(&self, with_initializer: bool) -> Vec<Port> {
         let initialised: HashSet<_> = self.graph().initializer.iter().map(TensorProto::name).collect();
-        self.graph()
-            .input
-            .iter()
-            .filter(|input| !initialised.contains(input.name.as_str()))
+        let inputs = self.graph().input.iter();
+        inputs
+            .filter(|input| initialised.contains(input.name.as_str()) == with_initializer)
             .filter_map(Port::of)
             .collect()
+    }
+
+    /// Fails with everything in the file that is not supported, as [`File::import`] would.
+    pub fn check_supported(&self) -> Result<()> {
+        import::check_supported(self)
     }
 
     /// The names of the outputs, in order.
@@ -149,40 +163,21 @@ impl fmt::Debug for File {
 
 /// Reads a `.pb` file that holds one tensor, and gives its name, which may be empty, and its values.
 pub fn read_tensor(path: impl AsRef<Path>) -> Result<(String, Array)> {
-    let path = path.as_ref();
-    let read = || {
-        let mut tensor = TensorProto::decode(read_bytes(path)?)
-            .map_err(|cause| Error::invalid("not an ONNX tensor, or a truncated one", cause.to_string()))?;
-        tensor.inline_external_data(folder_of(path), MAX_BYTES)?;
+    decode_tensor(path.as_ref(), files::read(path.as_ref())?)
+}
+
+pub(super) fn decode_tensor(path: &Path, bytes: Vec<u8>) -> Result<(String, Array)> {
+    let decode = || {
+        let foreign = |cause: String| Error::invalid("not an ONNX tensor, or a truncated one", cause);
+        let mut tensor =
+            TensorProto::decode(Bytes::from(bytes)).map_err(|cause| foreign(cause.to_string()))?;
+        if tensor.data_type == 0 {
+            return Err(foreign("it has no type".into()));
+        }
+        tensor.inline_external_data(folder_of(path), MAX_FILE_BYTES)?;
         Ok((tensor.name().to_owned(), tensor.to_array()?))
     };
-    read().map_err(|error: Error| error.within(&path.display().to_string()))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-fn read_bytes(path: &Path) -> Result<Bytes> {
-    let unreadable = |cause: std::io::Error| Error::invalid("it cannot be read", cause.to_string());
-    let mut file = BufReader::new(std::fs::File::open(path).map_err(unreadable)?);
-    let stored = file.get_ref().metadata().map_err(unreadable)?.len();
-    check_limit(stored.into(), MAX_BYTES, || "the size in bytes".into())?;
-    let (reader, limit): (Box<dyn Read>, _) =
-        match file.fill_buf().map_err(unreadable)?.starts_with(&[0x1f, 0x8b]) {
-            true => (Box::new(flate2::bufread::MultiGzDecoder::new(file)), MAX_INFLATED_BYTES),
-            false => (Box::new(file), MAX_BYTES),
-        };
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(stored as usize).map_err(|cause| unreadable(cause.into()))?;
-    reader.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-    if bytes.len() > limit {
-        return Err(Error::invalid(
-            "it is too large",
-            format!("it holds more than the limit of {limit} bytes"),
-        ));
-    }
-    Ok(bytes.into())
+    decode().map_err(|error: Error| error.within(&path.display().to_string()))
 }
 
 impl Port {

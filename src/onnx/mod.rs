@@ -1,23 +1,31 @@
 //! ONNX files to models and back. `docs/onnx.md` lists what is supported.
 //!
 //! ```no_run
-//! use tilewright::model::{Anchor, Options, Session};
-//! use tilewright::onnx::{File, ImportOptions};
-//! use tilewright::{Array, DType, Target};
+//! use tilewright::Target;
+//! use tilewright::model::Options;
+//! use tilewright::onnx::{File, ImportOptions, Inputs, Runner};
 //!
-//! let image = Array::zeros(DType::F32, &[1, 3, 224, 224])?;
-//! let imported = File::read("resnet18.onnx")?.import(&ImportOptions::default().input("image", image.clone()))?;
-//! let (mut model, logits) = (imported.model().clone(), imported.outputs()[0].1);
-//! model.anchor(logits, Anchor::Final)?;
-//! let mut session = Session::new(&model, &Options::new(Target::mk2()))?;
-//! println!("{:?}", session.run(&[(imported.inputs()[0].1, image)])?.get(logits)?);
+//! let file = File::read("resnet18.onnx")?;
+//! let mut inputs = Inputs::new(&file);
+//! inputs.read("image.npy")?;
+//! let imported = file.import(&ImportOptions::default().inputs(&inputs))?;
+//! let mut runner = Runner::new(imported, &Options::new(Target::mk2()))?;
+//! tilewright::arrays::write("logits.npz", &runner.run(&inputs)?)?;
 //! # Ok::<(), tilewright::Error>(())
 //! ```
 
+mod conform;
 mod file;
 mod import;
+mod inputs;
 mod proto;
+mod runner;
 mod tensor;
+mod trainer;
 
+pub use conform::{TestCase, Tolerance};
 pub use file::{Dim, File, Port, read_tensor};
 pub use import::{ImportOptions, Imported};
+pub use inputs::Inputs;
+pub use runner::Runner;
+pub use trainer::Trainer;

@@ -13,13 +13,13 @@ mod sources;
 mod support;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::File;
 use super::proto::NodeProto;
 use super::tensor::code_of;
+use super::{File, Inputs};
 use crate::error::{Error, Result};
-use crate::model::{Model, TensorId};
+use crate::model::{Anchor, Model, TensorId};
 use crate::numeric::{Array, DType};
 use node::Node;
 
@@ -27,10 +27,10 @@ use node::Node;
 #[derive(Clone, Debug, Default)]
 pub struct ImportOptions {
     inputs: BTreeMap<String, Array>,
-    shapes: BTreeMap<String, Vec<usize>>,
-    dims: BTreeMap<String, usize>,
+    pub(super) shapes: BTreeMap<String, Vec<usize>>,
+    pub(super) dims: BTreeMap<String, usize>,
     half: bool,
-    loss: Option<String>,
+    pub(super) loss: Option<String>,
     frozen: BTreeSet<String>,
 }
 
@@ -41,6 +41,11 @@ impl ImportOptions {
         self.shapes.insert(name.into(), values.shape().to_vec());
         self.inputs.insert(name.into(), values);
         self
+    }
+
+    /// Gives the values of several inputs.
+    pub fn inputs(self, inputs: &Inputs) -> Self {
+        inputs.iter().fold(self, |options, (name, values)| options.input(name, values.clone()))
     }
 
     /// Gives an input's shape alone.
@@ -79,8 +84,10 @@ impl ImportOptions {
 #[derive(Clone, Debug, Default)]
 pub struct Imported {
     model: Model,
-    inputs: Vec<(String, TensorId)>,
-    outputs: Vec<(String, TensorId)>,
+    pub(super) inputs: Vec<(String, TensorId)>,
+    /// The given inputs that became constants or weights.
+    pub(super) built_in: Vec<(String, Array)>,
+    pub(super) outputs: Vec<(String, TensorId)>,
     weights: Vec<(String, TensorId)>,
     tensors: HashMap<String, TensorId>,
     notices: Vec<String>,
@@ -90,6 +97,15 @@ impl Imported {
     /// The model. Each op carries the name of its node, or of that node's first output.
     pub fn model(&self) -> &Model {
         &self.model
+    }
+
+    /// The model with every output anchored, ready for a [`Plan`](crate::model::Plan).
+    pub fn with_outputs_anchored(&self) -> Result<Model> {
+        let (mut model, mut seen) = (self.model.clone(), HashSet::new());
+        for &(_, output) in self.outputs.iter().filter(|output| seen.insert(output.1)) {
+            model.anchor(output, Anchor::Final)?;
+        }
+        Ok(model)
     }
 
     /// The inputs that each run needs, which are those that were not built in.
@@ -125,6 +141,10 @@ struct Importer {
     half: bool,
     /// The f16 stand-ins of f32 tensors.
     halves: HashMap<TensorId, TensorId>,
+}
+
+pub(super) fn check_supported(file: &File) -> Result<()> {
+    support::check(&file.proto).map(drop)
 }
 
 pub(super) fn import(file: &File, options: &ImportOptions) -> Result<Imported> {

@@ -49,7 +49,9 @@ impl Importer {
                 let missing = || {
                     Error::invalid(&what, "its values decide a shape, so they must be given at compile time")
                 };
-                model.constant(values.ok_or_else(missing)?)?
+                let values = values.ok_or_else(missing)?;
+                self.result.built_in.push((name.into(), values.clone()));
+                model.constant(values)?
             } else {
                 let tensor = model.input(name, port.dtype(), &shape)?;
                 self.result.inputs.push((name.into(), tensor));
@@ -62,6 +64,7 @@ impl Importer {
             if let Some(given) = options.inputs.get(name) {
                 check_array(&format!("input '{name}'"), values.dtype(), values.shape(), given)?;
                 values = given.clone();
+                self.result.built_in.push((name.into(), given.clone()));
             }
             let is_weight = values.dtype().is_float() && trained.contains(name) && !built_in.contains(name);
             let tensor = if is_weight {

@@ -17,6 +17,13 @@ use crate::target::TileId;
 const OPEN_ROWS: usize = 15;
 
 impl Profile {
+    /// Saves [the page](Profile::to_html), whole or not at all.
+    pub fn save_html(&self, path: impl AsRef<std::path::Path>, title: &str) -> crate::Result<()> {
+        crate::files::write_whole(path.as_ref(), |file| {
+            std::io::Write::write_all(file, self.to_html(title).as_bytes())
+        })
+    }
+
     /// A web page with memory by tile against the limit, live memory over the steps, and cycles by op and phase.
     /// Steps count as one op when they were added in the same [scope](crate::Graph::scoped).
     pub fn to_html(&self, title: &str) -> String {

@@ -1,0 +1,136 @@
+//! The options of every command that compiles a model.
+
+use std::num::NonZeroUsize;
+
+use anyhow::Context;
+use tilewright::model::{Options, Pass};
+use tilewright::onnx::ImportOptions;
+use tilewright::{DType, EngineOptions, Error, Overflow, Rounding, Target};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Device")]
+pub struct DeviceArgs {
+    /// The machine
+    #[arg(long, value_enum, default_value = "mk2")]
+    target: Machine,
+    /// Tiles per replica [default: all that the target has]
+    #[arg(long, value_name = "N")]
+    tiles: Option<usize>,
+    /// Host threads; they change no bit [default: one per core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Compute an f32 model in f16
+    #[arg(long)]
+    half: bool,
+    /// The type of the partial sums in f16 products
+    #[arg(long, value_enum, default_value = "f32")]
+    partials: Partials,
+    /// Round to f16 stochastically, not to nearest
+    #[arg(long)]
+    stochastic_rounding: bool,
+    /// What an f16 result beyond the range becomes
+    #[arg(long, value_enum, default_value = "infinity")]
+    overflow: OverflowMode,
+    /// The seed of the tiles' generators
+    #[arg(long, value_name = "S", default_value_t = 0)]
+    seed: u64,
+    /// Do not compile repeated stretches as functions
+    #[arg(long)]
+    no_outline: bool,
+    /// The length of a symbolic dimension that no input settles; may be repeated
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
+    dims: Vec<(String, usize)>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Machine {
+    Mk1,
+    Mk2,
+    Bow,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Partials {
+    F16,
+    F32,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum OverflowMode {
+    Infinity,
+    Saturate,
+    Nan,
+}
+
+fn parse_dim(text: &str) -> anyhow::Result<(String, usize)> {
+    let (name, len) = text.rsplit_once('=').context("expected a name and a length, such as batch=4")?;
+    Ok((name.into(), len.parse()?))
+}
+
+impl DeviceArgs {
+    fn whole_machine(&self) -> Target {
+        match self.target {
+            Machine::Mk1 => Target::mk1(),
+            Machine::Mk2 => Target::mk2(),
+            Machine::Bow => Target::bow(),
+        }
+    }
+
+    pub fn target(&self) -> anyhow::Result<Target> {
+        let machine = self.whole_machine();
+        self.tiles.map_or(Ok(machine), |tiles| machine.with_tiles(tiles)).context("--tiles")
+    }
+
+    pub fn options(&self) -> anyhow::Result<Options> {
+        let engine = EngineOptions::default()
+            .seed(self.seed)
+            .threads(self.threads.map_or(0, NonZeroUsize::get))
+            .rounding(if self.stochastic_rounding { Rounding::Stochastic } else { Rounding::Nearest })
+            .overflow(match self.overflow {
+                OverflowMode::Infinity => Overflow::Infinity,
+                OverflowMode::Saturate => Overflow::Saturate,
+                OverflowMode::Nan => Overflow::Nan,
+            });
+        let partials = match self.partials {
+            Partials::F16 => DType::F16,
+            Partials::F32 => DType::F32,
+        };
+        Ok(Options::new(self.target()?)
+            .engine(engine)
+            .partials(partials)
+            .pass(Pass::Outline, !self.no_outline))
+    }
+
+    pub fn import_options(&self) -> ImportOptions {
+        let options = ImportOptions::default().half(self.half);
+        self.dims.iter().fold(options, |options, (name, len)| options.dim(name, *len))
+    }
+
+    /// What to try when a model does not fit.
+    pub fn advice(&self) -> String {
+        let most = self.whole_machine().tiles();
+        let remedies = [
+            (self.tiles.is_some_and(|tiles| tiles < most), format!("more --tiles (the target has {most})")),
+            (matches!(self.target, Machine::Mk1), "--target mk2, whose tiles are larger".into()),
+            (!self.half, "--half".into()),
+            (self.no_outline, "leaving out --no-outline".into()),
+            (true, "a smaller batch or shorter inputs".into()),
+        ];
+        let remedies: Vec<_> =
+            remedies.into_iter().filter_map(|(helps, remedy)| helps.then_some(remedy)).collect();
+        format!("Try {}", remedies.join(", or "))
+    }
+
+    /// The error, with advice if it is that the model does not fit.
+    pub fn explain(&self, error: Error) -> anyhow::Error {
+        match error {
+            Error::OutOfMemory { .. } => {
+                let advice = self.advice();
+                anyhow::anyhow!(
+                    "it does not fit: {error}. {advice}; `tilewright profile` shows where the memory goes"
+                )
+            }
+            _ => error.into(),
+        }
+    }
+}

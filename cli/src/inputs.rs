@@ -1,0 +1,69 @@
+//! A model's file and the arrays for its inputs.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use tilewright::model::Plan;
+use tilewright::onnx::{File, Imported, Inputs};
+
+use crate::device::DeviceArgs;
+use crate::terminal::notify;
+
+#[derive(clap::Args)]
+pub struct InputArgs {
+    /// An archive whose arrays are named as the model's inputs
+    #[arg(long, value_name = "IN.npz")]
+    inputs: Vec<PathBuf>,
+    /// One input, from a .npy or .pb file; may be repeated
+    #[arg(long, value_name = "NAME=FILE")]
+    input: Vec<String>,
+}
+
+/// A model as it was read, with the inputs that were given, which may not be all.
+pub struct Loaded {
+    pub file: File,
+    pub inputs: Inputs,
+}
+
+/// Names the model's file in an error.
+pub fn within<T>(model: &Path, result: Result<T, impl Into<anyhow::Error>>) -> anyhow::Result<T> {
+    result.map_err(|error| error.into().context(model.display().to_string()))
+}
+
+impl InputArgs {
+    /// Reads the model and the arrays, and prints the notices.
+    pub fn load(&self, model: &Path) -> anyhow::Result<Loaded> {
+        let file = File::read(model)?;
+        within(model, file.check_supported())?;
+        let mut inputs = Inputs::new(&file);
+        for path in &self.inputs {
+            inputs.read(path)?;
+        }
+        let ports = file.inputs();
+        for pair in &self.input {
+            // Either side may hold an equals sign of its own.
+            let declared = ports
+                .iter()
+                .find_map(|port| Some((port.name(), pair.strip_prefix(port.name())?.strip_prefix('=')?)));
+            let parts = declared.or(pair.split_once('='));
+            let (name, path) = parts.with_context(|| format!("--input {pair}: expected NAME=FILE"))?;
+            inputs.read_one(name, path)?;
+        }
+        notify(inputs.notices());
+        Ok(Loaded { file, inputs })
+    }
+}
+
+impl Loaded {
+    /// Imports the model for the shapes of the given inputs, and prints the notices.
+    pub fn import(&self, device: &DeviceArgs) -> tilewright::Result<Imported> {
+        let imported = self.file.import(&device.import_options().inputs(&self.inputs))?;
+        notify(imported.notices());
+        Ok(imported)
+    }
+
+    /// The model as it would run.
+    pub fn plan(&self, device: &DeviceArgs) -> anyhow::Result<Plan> {
+        Ok(Plan::new(&self.import(device)?.with_outputs_anchored()?, &device.options()?)?)
+    }
+}

@@ -1,0 +1,79 @@
+//! `tilewright profile`.
+
+use std::path::PathBuf;
+
+use serde_json::{Map, Value, json};
+use tilewright::{Cycles, MemoryKind, Profile};
+
+use crate::device::DeviceArgs;
+use crate::inputs::{InputArgs, within};
+use crate::terminal::{busy, check_output};
+use crate::{Outcome, Status};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tilewright profile model.onnx --dim batch=8 --half --html profile.html")]
+pub struct Args {
+    /// The model
+    #[arg(value_name = "MODEL.onnx")]
+    model: PathBuf,
+    /// Also save the profile as a self-contained web page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
+    args.html.as_deref().map_or(Ok(()), check_output)?;
+    let plan = within(&args.model, args.inputs.load(&args.model)?.plan(&args.device))?;
+    let profile = within(&args.model, busy("compiling", || plan.profile()))?;
+    if let Some(path) = &args.html {
+        profile.save_html(path, &args.model.file_name().unwrap_or_default().to_string_lossy())?;
+    }
+    let verdict = match profile.memory().fits() {
+        true => "The model fits.".into(),
+        false => {
+            let tile = profile.memory().fullest_tile();
+            let (needed, available) =
+                (profile.memory().bytes_per_tile()[tile.index()], profile.target().tile_bytes());
+            format!(
+                "The model does not fit: {tile} needs {needed} bytes and has {available}. {}.",
+                args.device.advice()
+            )
+        }
+    };
+    Ok(Outcome { status: Status::Success, text: format!("{profile}{verdict}\n"), json: to_json(&profile) })
+}
+
+fn to_json(profile: &Profile) -> Value {
+    let cycles = |of: Cycles| json!({ "compute": of.compute, "exchange": of.exchange, "sync": of.sync, "host": of.host, "total": of.total() });
+    let (target, memory) = (profile.target(), profile.memory());
+    let kind = |&kind: &MemoryKind| {
+        (kind.to_string().replace(' ', "_"), memory.of_kind(kind).iter().sum::<u64>().into())
+    };
+    let largest = memory.largest().iter().map(|(name, bytes)| json!({ "name": name, "bytes": bytes }));
+    let steps = profile
+        .steps()
+        .iter()
+        .map(|step| json!({ "name": step.name, "runs": step.runs, "cycles": cycles(step.cycles) }));
+    json!({
+        "target": {
+            "name": target.name(),
+            "tiles": target.tiles(),
+            "tile_bytes": target.tile_bytes(),
+            "clock_hz": target.clock_hz(),
+        },
+        "fits": memory.fits(),
+        "cycles": cycles(profile.cycles()),
+        "memory": {
+            "bytes_per_tile": memory.bytes_per_tile(),
+            "code_bytes": memory.code_bytes(),
+            "bytes_by_kind": MemoryKind::ALL.iter().map(kind).collect::<Map<_, _>>(),
+            "fullest_tile": memory.fullest_tile().index(),
+            "largest": largest.collect::<Vec<_>>(),
+        },
+        "steps": steps.collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,100 @@
+//! `tilewright run`.
+
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tilewright::onnx::Runner;
+use tilewright::{Array, arrays};
+
+use crate::device::DeviceArgs;
+use crate::inputs::{InputArgs, Loaded, within};
+use crate::terminal::{Progress, busy, check_output, notify};
+use crate::{Outcome, Status};
+
+/// The elements of each output that are printed.
+const SHOWN: usize = 6;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tilewright run model.onnx --inputs in.npz --outputs out.npz")]
+pub struct Args {
+    /// The model
+    #[arg(value_name = "MODEL.onnx")]
+    model: PathBuf,
+    #[command(flatten)]
+    inputs: InputArgs,
+    /// Where to save the outputs, named as the model names them
+    #[arg(long, value_name = "OUT.npz")]
+    outputs: Option<PathBuf>,
+    /// Run this many times, and keep the last outputs
+    #[arg(long, value_name = "N", default_value = "1")]
+    repeat: NonZeroU64,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
+    args.outputs.as_deref().map_or(Ok(()), check_output)?;
+    let (options, started) = (args.device.options()?, Instant::now());
+    let loaded = args.inputs.load(&args.model)?;
+    // A fault of the model is reported before a missing input, unless that input is its cause.
+    let imported = within(&args.model, loaded.import(&args.device))?;
+    // The file's bytes are let go here, before the tiles take their memory.
+    let Loaded { inputs, file } = loaded;
+    drop(file);
+    within(&args.model, inputs.check_complete())?;
+    let runner = busy("compiling", || Runner::new(imported, &options));
+    let mut runner = within(&args.model, runner.map_err(|error| args.device.explain(error)))?;
+    let compiling = started.elapsed();
+
+    let (mut outputs, mut total, mut fastest) = (Vec::new(), Duration::ZERO, Duration::MAX);
+    let mut progress = Progress::new(args.repeat.get(), "runs");
+    for _ in 0..args.repeat.get() {
+        let started = Instant::now();
+        outputs = within(&args.model, runner.run(&inputs))?;
+        (total, fastest) = (total + started.elapsed(), fastest.min(started.elapsed()));
+        progress.advance();
+    }
+    drop(progress);
+    if let Some(path) = &args.outputs {
+        arrays::write(path, &outputs)?;
+    }
+
+    let profile = runner.session().profile();
+    let cycles = profile.cycles().total() / args.repeat.get();
+    let (mut text, mut rows) = (String::new(), Vec::new());
+    for (name, values) in &outputs {
+        let (start, not_finite) = summarise(values);
+        text += &format!("{name}: {} {:?} = {start}\n", values.dtype(), values.shape());
+        rows.push(json!({ "name": name, "dtype": values.dtype(), "shape": values.shape() }));
+        if not_finite > 0 {
+            notify(&[format!(
+                "'{name}' has {not_finite} infinite or NaN elements; `tilewright compare` finds the first"
+            )]);
+        }
+    }
+    let mean = total.div_f64(args.repeat.get() as f64);
+    text += &format!(
+        "compiled in {compiling:.2?}; a run takes {mean:.2?} here, and an estimated {cycles} cycles ({:.2?}) on the device\n",
+        Duration::from_secs_f64(cycles as f64 / profile.target().clock_hz())
+    );
+    let json = json!({
+        "outputs": rows,
+        "runs": args.repeat,
+        "compile_seconds": compiling.as_secs_f64(),
+        "seconds_per_run": mean.as_secs_f64(),
+        "fastest_run_seconds": fastest.as_secs_f64(),
+        "cycles_per_run": cycles,
+    });
+    Ok(Outcome { status: Status::Success, text, json })
+}
+
+/// The first elements as text, and the number of all that are not finite.
+fn summarise(values: &Array) -> (String, usize) {
+    let numbers = values.to_f64();
+    let show = |&x: &f64| if values.dtype().is_float() { format!("{:?}", x as f32) } else { x.to_string() };
+    let mut shown: Vec<_> = numbers.iter().take(SHOWN).map(show).collect();
+    shown.extend((values.len() > SHOWN).then(|| "...".into()));
+    (format!("[{}]", shown.join(", ")), numbers.iter().filter(|x| !x.is_finite()).count())
+}

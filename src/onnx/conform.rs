@@ -1,0 +1,193 @@
+//! Folders in ONNX's test layout: `model.onnx`, and `test_data_set_N/{input,output}_N.pb`.
+
+use std::path::{Path, PathBuf};
+
+use half::f16;
+
+use super::{File, ImportOptions, Inputs, Runner, read_tensor};
+use crate::error::{Error, Result};
+use crate::files::failure;
+use crate::model::Options;
+use crate::numeric::{Array, DType};
+
+const MODEL: &str = "model.onnx";
+/// How far below the given folder cases are looked for.
+const MAX_DEPTH: usize = 8;
+
+/// A model with inputs and the outputs expected of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TestCase {
+    folder: PathBuf,
+}
+
+/// How far a float may be from the expected one: `absolute + relative |expected|`, or two steps of f16 for an f16.
+///
+/// These are the terms of whoever wrote the case. The default is ONNX's: relative 1e-3, absolute 1e-7.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tolerance {
+    relative: f64,
+    absolute: f64,
+}
+
+impl Default for Tolerance {
+    fn default() -> Self {
+        Self { relative: 1e-3, absolute: 1e-7 }
+    }
+}
+
+impl Tolerance {
+    /// Sets the part that grows with the expected value.
+    pub fn relative(self, relative: f64) -> Self {
+        Self { relative, ..self }
+    }
+
+    /// Sets the part that does not.
+    pub fn absolute(self, absolute: f64) -> Self {
+        Self { absolute, ..self }
+    }
+
+    /// How the actual array differs from the expected one, if it does.
+    fn difference(self, actual: &Array, expected: &Array) -> Option<String> {
+        let describe = |array: &Array| format!("{} {:?}", array.dtype(), array.shape());
+        if describe(actual) != describe(expected) {
+            return Some(format!("it is {}, but {} is expected", describe(actual), describe(expected)));
+        }
+        if actual == expected {
+            return None;
+        }
+        let (dtype, got, wanted) = (actual.dtype(), actual.to_f64(), expected.to_f64());
+        let elements = actual.bytes().chunks(dtype.size()).zip(expected.bytes().chunks(dtype.size()));
+        let wrong =
+            got.indexed_iter().zip(&wanted).zip(elements).filter(|&(((_, &got), &wanted), (own, other))| {
+                if dtype.is_float() { !self.accepts(got, wanted, dtype) } else { own != other }
+            });
+        let wrong: Vec<_> = wrong.map(|(((index, &got), &wanted), _)| (index, got, wanted)).collect();
+        // A NaN sorts above every number.
+        let (index, got, wanted) =
+            wrong.iter().max_by(|a, b| (a.1 - a.2).abs().total_cmp(&(b.1 - b.2).abs()))?;
+        let (index, count) = (ndarray::Dimension::slice(index), actual.len());
+        Some(format!(
+            "{} of {count} elements differ; the worst, at {index:?}, is {got:e} and should be {wanted:e} (off by {:.1e})",
+            wrong.len(),
+            (got - wanted).abs()
+        ))
+    }
+
+    fn accepts(self, got: f64, wanted: f64, dtype: DType) -> bool {
+        if !got.is_finite() || !wanted.is_finite() {
+            return got == wanted || (got.is_nan() && wanted.is_nan());
+        }
+        let rank = |x: f64| i32::from(f16::from_f64(x.abs()).to_bits()) * if x < 0.0 { -1 } else { 1 };
+        (got - wanted).abs() <= self.absolute + self.relative * wanted.abs()
+            || (dtype == DType::F16 && rank(got).abs_diff(rank(wanted)) <= 2)
+    }
+}
+
+impl TestCase {
+    /// The folder itself if it is a case, and otherwise all cases below it, by name. There must be one.
+    pub fn find(folder: impl AsRef<Path>) -> Result<Vec<Self>> {
+        let (folder, mut found) = (folder.as_ref(), Vec::new());
+        collect(folder, MAX_DEPTH, &mut found)?;
+        match found.is_empty() {
+            true => Err(failure(folder, format!("there is no {MODEL} in it or below it"))),
+            false => Ok(found),
+        }
+    }
+
+    /// Where it is.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Compiles and runs the model for each data set, and describes each output that is not as expected.
+    pub fn run(
+        &self,
+        import: &ImportOptions,
+        options: &Options,
+        tolerance: Tolerance,
+    ) -> Result<Vec<String>> {
+        let file = File::read(self.folder.join(MODEL))?;
+        let sets = numbered(&self.folder, "test_data_set_", "")?;
+        if sets.is_empty() {
+            return Err(failure(&self.folder, "it has no folder test_data_set_0"));
+        }
+        let mut differences = Vec::new();
+        for set in sets {
+            let mut inputs = Inputs::new(&file);
+            let ports: Vec<_> = file.inputs().iter().map(|port| port.name().to_owned()).collect();
+            for (name, values) in tensors(&set, "input_", &ports, |name| inputs.is_optional(name))? {
+                inputs.insert(&name, &values)?;
+            }
+            let expected = tensors(&set, "output_", &file.outputs(), |_| false)?;
+            if expected.is_empty() {
+                return Err(failure(&set, "it has no file output_0.pb"));
+            }
+            let imported = file.import(&import.clone().inputs(&inputs))?;
+            inputs.check_complete()?;
+            let outputs = Runner::new(imported, options)?.run(&inputs)?;
+            for (name, expected) in expected {
+                let actual = outputs.iter().find(|output| output.0 == name);
+                let (_, actual) =
+                    actual.ok_or_else(|| Error::Unknown { kind: "output", name: name.clone() })?;
+                let set = set.file_name().unwrap_or_default().display();
+                differences.extend(
+                    tolerance.difference(actual, &expected).map(|how| format!("{set}, '{name}': {how}")),
+                );
+            }
+        }
+        Ok(differences)
+    }
+}
+
+fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listing = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<_> =
+        listing.map_err(|cause| failure(folder, format!("it cannot be listed: {cause}")))?;
+    paths.sort();
+    Ok(paths)
+}
+
+fn collect(folder: &Path, depth: usize, found: &mut Vec<TestCase>) -> Result<()> {
+    let entries = entries(folder)?;
+    if entries.contains(&folder.join(MODEL)) || !numbered(folder, "test_data_set_", "")?.is_empty() {
+        found.push(TestCase { folder: folder.into() });
+    } else if depth > 0 {
+        // A link may name a case, but is not searched, since it could lead back here.
+        let below = |path: &PathBuf| if path.is_symlink() { 0 } else { depth - 1 };
+        entries.iter().filter(|path| path.is_dir()).try_for_each(|path| collect(path, below(path), found))?;
+    }
+    Ok(())
+}
+
+fn number_of(path: &Path, prefix: &str, suffix: &str) -> Option<usize> {
+    path.file_name()?.to_str()?.strip_prefix(prefix)?.strip_suffix(suffix)?.parse().ok()
+}
+
+/// The entries named `{prefix}N{suffix}`, by rising N.
+fn numbered(folder: &Path, prefix: &str, suffix: &str) -> Result<Vec<PathBuf>> {
+    let mut paths = entries(folder)?;
+    paths.retain(|path| number_of(path, prefix, suffix).is_some());
+    paths.sort_by_key(|path| number_of(path, prefix, suffix));
+    Ok(paths)
+}
+
+/// A data set's inputs or outputs. A tensor goes by its own name if the model has that, and else by its number.
+fn tensors(
+    set: &Path,
+    prefix: &str,
+    names: &[String],
+    is_also_known: impl Fn(&str) -> bool,
+) -> Result<Vec<(String, Array)>> {
+    let read = |path: &PathBuf| {
+        let (own, values) = read_tensor(path)?;
+        if names.contains(&own) || is_also_known(&own) {
+            return Ok((own, values));
+        }
+        let name = number_of(path, prefix, ".pb").and_then(|number| names.get(number));
+        Ok((
+            name.ok_or_else(|| failure(path, format!("the model has only {}", names.len())))?.clone(),
+            values,
+        ))
+    };
+    numbered(set, prefix, ".pb")?.iter().map(read).collect()
+}

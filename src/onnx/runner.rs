@@ -1,0 +1,49 @@
+//! Inference by the file's names.
+
+use std::collections::HashSet;
+
+use super::{Imported, Inputs};
+use crate::error::{Error, Result};
+use crate::model::{Options, Session, TensorId};
+use crate::numeric::Array;
+
+/// An imported model, compiled to give all its outputs.
+#[derive(Debug)]
+pub struct Runner {
+    session: Session,
+    inputs: Vec<(String, TensorId)>,
+    built_in: Vec<(String, Array)>,
+    outputs: Vec<(String, TensorId)>,
+}
+
+impl Runner {
+    /// Compiles the model and loads it.
+    pub fn new(imported: Imported, options: &Options) -> Result<Self> {
+        let session = Session::new(&imported.with_outputs_anchored()?, options)?;
+        let Imported { inputs, built_in, mut outputs, .. } = imported;
+        let mut seen = HashSet::new();
+        outputs.retain(|(name, _)| seen.insert(name.clone()));
+        Ok(Self { session, inputs, built_in, outputs })
+    }
+
+    /// Runs once, and gives the outputs in the file's order and types. An input that was built into the model
+    /// must be as it was then.
+    pub fn run(&mut self, inputs: &Inputs) -> Result<Vec<(String, Array)>> {
+        let mut streamed = Vec::new();
+        for (name, values) in inputs.iter() {
+            if let Some(&(_, tensor)) = self.inputs.iter().find(|input| input.0 == name) {
+                streamed.push((tensor, values.clone()));
+            } else if !self.built_in.iter().any(|input| input.0 == name && input.1 == *values) {
+                let cause = "other values for it were built into the model, so it must be imported again";
+                return Err(Error::invalid(format!("input '{name}'"), cause));
+            }
+        }
+        let results = self.session.run(&streamed)?;
+        self.outputs.iter().map(|(name, tensor)| Ok((name.clone(), results.get(*tensor)?.clone()))).collect()
+    }
+
+    /// The session, for its plan and its profile.
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+}
