@@ -49,6 +49,7 @@ impl Property for Neighbours {
     }
 
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
+        check.classify(Float::F16, false);
         let scale = 0.5f64.powi(case.halvings.into());
         let x = case.data.floats("x", case.len, case.values).mapv(|x| Float::F32.round(x * scale)).into_dyn();
         let mut device = case.device.clone();

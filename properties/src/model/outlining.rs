@@ -55,6 +55,7 @@ impl Property for Outlining {
     }
 
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
+        check.classify(case.network.float, false);
         let Built { mut model, output } = case.network.build(&[])?;
         let loss = model.l1_loss(output, 1.0, LossReduction::Mean)?;
         if case.trains {

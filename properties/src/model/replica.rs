@@ -86,6 +86,7 @@ impl Property for Weights {
     }
 
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
+        check.classify(case.network.float, false);
         let (model, options) = (case.trained()?, case.run.options(true)?);
         let mut managed = Session::new(&model, &options)?;
         let mut control = Session::new(&model, &options.manage_generators(false))?;
@@ -137,6 +138,7 @@ impl Property for Labels {
     }
 
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
+        check.classify(case.network.float, false);
         let mut model = case.trained()?;
         for tensor in model.tensors().to_vec() {
             model.anchor(tensor.id(), Anchor::Final)?;
