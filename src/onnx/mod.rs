@@ -15,6 +15,7 @@
 //! ```
 
 mod conform;
+mod export;
 mod file;
 mod import;
 mod inputs;

@@ -1,0 +1,122 @@
+//! Elementwise functions. One that takes several nodes works in f32, so that f16 is rounded once, as on the device.
+
+use super::writer::{Value, Writer, float, int, text};
+use crate::kernels::{Activation, Binary, Unary};
+use crate::numeric::DType;
+
+pub(super) fn is_unsigned(dtype: DType) -> bool {
+    matches!(dtype, DType::U8 | DType::U32 | DType::Bool)
+}
+
+pub(super) fn unary(w: &Writer, function: Unary, x: Value) -> Value {
+    let number = |value: f64| w.scalar(x.dtype, value);
+    let operator = match function {
+        Unary::Neg if is_unsigned(x.dtype) => return w.op("Sub", &[number(0.0), x]),
+        Unary::Sign => {
+            let signed = if is_unsigned(x.dtype) { x } else { w.select(w.is(x, "Less", 0), number(-1.0), x) };
+            return w.select(w.is(x, "Greater", 0), number(1.0), signed);
+        }
+        Unary::Square => return w.op("Mul", &[x, x]),
+        Unary::Floor => return rounded(w, x, "Less", -1.0),
+        Unary::Ceil => return rounded(w, x, "Greater", 1.0),
+        Unary::Rsqrt => return w.within(DType::F32, x, |x| w.op("Reciprocal", &[w.op("Sqrt", &[x])])),
+        Unary::Neg => "Neg",
+        Unary::Abs => "Abs",
+        Unary::Sqrt => "Sqrt",
+        Unary::Reciprocal => "Reciprocal",
+        Unary::Exp => "Exp",
+        Unary::Log => "Log",
+        Unary::Erf => "Erf",
+        Unary::Not => "Not",
+    };
+    w.op(operator, &[x])
+}
+
+fn remainder(w: &Writer, a: Value, b: Value) -> Value {
+    w.node("Mod", &[a, b], [int("fmod", true)])
+}
+
+/// Drops the fraction, and takes a `step` if that lay on the given `side` of 0. Each operation is exact. An infinity
+/// has NaN for a fraction, and stays.
+fn rounded(w: &Writer, x: Value, side: &'static str, step: f64) -> Value {
+    let fraction = remainder(w, x, w.scalar(x.dtype, 1));
+    let whole = w.select(w.is(w.op("Abs", &[fraction]), "Greater", 0), w.op("Sub", &[x, fraction]), x);
+    w.select(w.is(fraction, side, 0), w.with("Add", whole, step), whole)
+}
+
+pub(super) fn binary(w: &Writer, function: Binary, a: Value, b: Value) -> Value {
+    let through = |dtype, operator| w.within(dtype, a, |a| w.op(operator, &[a, w.cast(b, dtype)]));
+    // ONNX gives bools no order.
+    let ordered = if a.dtype == DType::Bool { DType::I32 } else { a.dtype };
+    let compare = |operator| w.compare(operator, w.cast(a, ordered), w.cast(b, ordered));
+    match function {
+        Binary::Add => w.op("Add", &[a, b]),
+        Binary::Sub => w.op("Sub", &[a, b]),
+        Binary::Mul => w.op("Mul", &[a, b]),
+        Binary::Div => w.op("Div", &[a, b]),
+        Binary::Pow => through(if is_unsigned(a.dtype) { DType::I64 } else { a.dtype }, "Pow"),
+        Binary::Min => through(ordered, "Min"),
+        Binary::Max => through(ordered, "Max"),
+        Binary::Remainder => remainder(w, a, b),
+        // ONNX has this for integers only.
+        Binary::Modulo if a.dtype.is_float() => {
+            let rest = remainder(w, a, b);
+            let opposed = |ours, other| w.op("And", &[w.is(rest, ours, 0), w.is(b, other, 0)]);
+            let wraps = w.op("Or", &[opposed("Less", "Greater"), opposed("Greater", "Less")]);
+            w.select(wraps, w.op("Add", &[rest, b]), rest)
+        }
+        Binary::Modulo => w.op("Mod", &[a, b]),
+        Binary::Equal => w.compare("Equal", a, b),
+        Binary::NotEqual | Binary::Xor => w.op("Not", &[w.compare("Equal", a, b)]),
+        Binary::Less => compare("Less"),
+        Binary::LessOrEqual => compare("LessOrEqual"),
+        Binary::Greater => compare("Greater"),
+        Binary::GreaterOrEqual => compare("GreaterOrEqual"),
+        Binary::And => w.op("And", &[a, b]),
+        Binary::Or => w.op("Or", &[a, b]),
+    }
+}
+
+pub(super) fn activation(w: &Writer, function: Activation, x: Value) -> Value {
+    let wide = |formula: &dyn Fn(Value) -> Value| w.within(DType::F32, x, formula);
+    match function {
+        Activation::Sigmoid => w.op("Sigmoid", &[x]),
+        Activation::Tanh => w.op("Tanh", &[x]),
+        Activation::Relu => w.op("Relu", &[x]),
+        Activation::LeakyRelu { alpha } => w.node("LeakyRelu", &[x], [float("alpha", alpha)]),
+        Activation::HardSigmoid { alpha, beta } => {
+            w.node("HardSigmoid", &[x], [float("alpha", alpha), float("beta", beta)])
+        }
+        Activation::HardSwish => w.op("HardSwish", &[x]),
+        Activation::Gelu => w.op("Gelu", &[x]),
+        Activation::GeluTanh => w.node("Gelu", &[x], [text("approximate", "tanh")]),
+        Activation::Swish => wide(&|x| w.op("Mul", &[x, w.op("Sigmoid", &[x])])),
+        Activation::Affine { alpha, beta } => wide(&|x| w.with("Add", w.with("Mul", x, alpha), beta)),
+        Activation::ThresholdedRelu { alpha } => {
+            wide(&|x| w.select(w.is(x, "LessOrEqual", alpha), w.scalar(x.dtype, 0), x))
+        }
+        Activation::ScaledTanh { alpha, beta } => {
+            wide(&|x| w.with("Mul", w.op("Tanh", &[w.with("Mul", x, beta)]), alpha))
+        }
+        Activation::Elu { alpha } => {
+            wide(&|x| w.select(w.is(x, "Greater", 0), x, w.with("Mul", expm1(w, x), alpha)))
+        }
+        Activation::Softsign => wide(&|x| w.op("Div", &[x, w.with("Add", w.op("Abs", &[x]), 1)])),
+        Activation::Softplus => wide(&|x| {
+            let tail = w.op("Exp", &[w.op("Neg", &[w.op("Abs", &[x])])]);
+            w.op("Add", &[w.op("Relu", &[x]), log1p(w, tail)])
+        }),
+    }
+}
+
+/// `tanh(x / 2) (e^x + 1)`, in which nothing cancels near 0.
+fn expm1(w: &Writer, x: Value) -> Value {
+    w.op("Mul", &[w.op("Tanh", &[w.with("Mul", x, 0.5)]), w.with("Add", w.op("Exp", &[x]), 1)])
+}
+
+/// `ln(u) + (x - (u - 1)) / u` for `u = 1 + x`: the second term restores what the sum rounded away.
+fn log1p(w: &Writer, x: Value) -> Value {
+    let sum = w.with("Add", x, 1);
+    let lost = w.op("Sub", &[x, w.with("Sub", sum, 1)]);
+    w.op("Add", &[w.op("Log", &[sum]), w.op("Div", &[lost, sum])])
+}

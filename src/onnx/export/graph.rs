@@ -1,0 +1,171 @@
+//! Keeps what the outputs need, names it, and makes the protobuf of it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use prost::Message;
+
+use super::writer::{Entry, Source, Step, Value, Writer};
+use crate::error::{Error, Result, check_limit};
+use crate::files::MAX_FILE_BYTES;
+use crate::model::TensorInfo;
+use crate::numeric::DType;
+use crate::onnx::proto::{
+    Dimension, GraphProto, ModelProto, NodeProto, OperatorSet, Shape, TensorProto, TensorType, TypeProto,
+    ValueInfo,
+};
+use crate::onnx::tensor::code_of;
+
+/// The first in which `ceil_mode` counts windows as the device does.
+const OPSET: i64 = 22;
+const IR_VERSION: i64 = 10;
+
+pub(super) struct Output<'a> {
+    pub name: &'a str,
+    pub info: &'a TensorInfo,
+    pub value: Value,
+}
+
+/// Hands out names that differ from each other.
+#[derive(Default)]
+pub(super) struct Names {
+    taken: HashSet<String>,
+    suffixes: HashMap<String, usize>,
+}
+
+impl Names {
+    pub fn new<'a>(taken: impl Iterator<Item = &'a str>) -> Self {
+        Self { taken: taken.map(Into::into).collect(), suffixes: HashMap::new() }
+    }
+
+    pub fn fresh(&mut self, wanted: &str) -> String {
+        let (suffix, mut name) = (self.suffixes.entry(wanted.into()).or_default(), wanted.to_owned());
+        while !self.taken.insert(name.clone()) {
+            *suffix += 1;
+            name = format!("{wanted}_{suffix}");
+        }
+        name
+    }
+}
+
+pub(super) fn assemble(writer: Writer, outputs: &[Output]) -> Result<ModelProto> {
+    writer.enter(None);
+    let results: Vec<_> = outputs.iter().map(|output| claim(&writer, output)).collect();
+    let (entries, mut steps) = (writer.entries.into_inner(), writer.steps.into_inner());
+    let mut needed = vec![false; entries.len()];
+    results.iter().for_each(|&result| needed[result] = true);
+    steps.reverse();
+    steps.retain(|step| {
+        let is_needed = step.outputs.iter().any(|&output| needed[output]);
+        step.inputs.iter().flatten().for_each(|&input| needed[input] |= is_needed);
+        is_needed
+    });
+    steps.reverse();
+    check_expressible(&steps)?;
+
+    let kept = || entries.iter().enumerate().filter(|&(index, _)| needed[index]);
+    let mut names = fixed_names(&entries, &needed, outputs, &results)?;
+    let (mut graph, mut node_names) = (GraphProto::default(), Names::default());
+    let mut free = Names::new(names.values().map(String::as_str));
+    let mut name = |index: usize, otherwise: &str| {
+        let wanted = entries[index].name.as_deref().unwrap_or(otherwise);
+        names.entry(index).or_insert_with(|| free.fresh(wanted)).clone()
+    };
+    let stored = kept().map(|(_, entry)| match &entry.source {
+        Source::Initializer(values) => values.bytes().len() as u128,
+        _ => 0,
+    });
+    check_limit(stored.sum(), MAX_FILE_BYTES, || {
+        "the size in bytes of the model's weights and constants".into()
+    })?;
+    for (index, entry) in kept() {
+        match &entry.source {
+            Source::Input(dtype, shape) => graph.input.push(declare(&name(index, "input"), *dtype, shape)),
+            Source::Initializer(values) => {
+                graph.initializer.push(TensorProto::from_array(&name(index, "constant"), values));
+            }
+            Source::Node => {}
+        }
+    }
+    for Step { operator, scope, inputs, outputs, attributes } in steps {
+        let operator = operator.expect("all that is left can be expressed");
+        let label = node_names.fresh(scope.as_deref().filter(|scope| !scope.is_empty()).unwrap_or(operator));
+        graph.node.push(NodeProto {
+            input: inputs.iter().map(|input| input.map_or(String::new(), |input| name(input, ""))).collect(),
+            output: outputs.iter().map(|&output| name(output, &format!("{label}_output"))).collect(),
+            name: Some(label),
+            op_type: operator.into(),
+            attribute: attributes,
+            ..NodeProto::default()
+        });
+    }
+    graph.name = "model".into();
+    graph.output =
+        outputs.iter().map(|port| declare(port.name, port.info.dtype(), port.info.shape())).collect();
+    let model = ModelProto {
+        ir_version: Some(IR_VERSION),
+        producer_name: Some("tilewright".into()),
+        producer_version: Some(env!("CARGO_PKG_VERSION").into()),
+        opset_import: vec![OperatorSet { domain: Some(String::new()), version: OPSET }],
+        graph: Some(graph),
+        ..ModelProto::default()
+    };
+    check_limit(model.encoded_len() as u128, MAX_FILE_BYTES, || "the size in bytes of the ONNX file".into())?;
+    Ok(model)
+}
+
+/// A value that can carry the output's name: its own if it is free, and otherwise a copy.
+fn claim(writer: &Writer, output: &Output) -> usize {
+    let is_usable = match &writer.entries.borrow()[output.value.index] {
+        Entry { is_fixed: true, name, .. } => name.as_deref() == Some(output.name),
+        Entry { source, .. } => matches!(source, Source::Node),
+    };
+    let index = if is_usable { output.value } else { writer.op("Identity", &[output.value]) }.index;
+    let entry = &mut writer.entries.borrow_mut()[index];
+    (entry.name, entry.is_fixed) = (Some(output.name.into()), true);
+    index
+}
+
+/// Those of the inputs, weights and outputs.
+fn fixed_names(
+    entries: &[Entry],
+    needed: &[bool],
+    outputs: &[Output],
+    results: &[usize],
+) -> Result<HashMap<usize, String>> {
+    let fixed = entries.iter().enumerate().filter(|&(index, entry)| needed[index] && entry.is_fixed);
+    let names: HashMap<_, _> =
+        fixed.filter_map(|(index, entry)| Some((index, entry.name.clone()?))).collect();
+    let (mut owners, mut listed) = (HashMap::<&str, usize>::new(), HashSet::new());
+    names.values().for_each(|name| *owners.entry(name).or_default() += 1);
+    for (output, result) in outputs.iter().zip(results) {
+        if output.name.is_empty() || owners[output.name] > 1 || !listed.insert(result) {
+            let what = format!("output '{}'", output.name.escape_debug());
+            return Err(Error::invalid(what, "it needs a name that no input, weight or other output has"));
+        }
+    }
+    Ok(names)
+}
+
+fn check_expressible(steps: &[Step]) -> Result<()> {
+    let mut found = BTreeMap::new();
+    for step in steps {
+        if let Err(what) = &step.operator {
+            found.entry(what).or_insert((&step.scope, 0)).1 += 1;
+        }
+    }
+    let line = |(what, (scope, count)): (&String, (&Option<String>, usize))| match (scope, count) {
+        (None, 1) => what.clone(),
+        (None, _) => format!("{what} ({count} times)"),
+        (Some(node), 1) => format!("{what} (node '{}')", node.escape_debug()),
+        (Some(node), _) => format!("{what} (node '{}', and {} more)", node.escape_debug(), count - 1),
+    };
+    let lines: Vec<_> = found.into_iter().map(line).collect();
+    if lines.is_empty() { Ok(()) } else { Err(Error::unsupported("ONNX cannot express", lines.join("; "))) }
+}
+
+fn declare(name: &str, dtype: DType, shape: &[usize]) -> ValueInfo {
+    let dim = shape.iter().map(|&len| Dimension { dim_value: Some(len as i64), ..Dimension::default() });
+    let tensor = TensorType { elem_type: code_of(dtype), shape: Some(Shape { dim: dim.collect() }) };
+    let value_type = Some(TypeProto { tensor_type: Some(tensor), ..TypeProto::default() });
+    ValueInfo { name: name.into(), value_type, ..ValueInfo::default() }
+}
