@@ -32,9 +32,16 @@ fn every_way_of_saving_an_array_gives_the_same_result() {
         folder.write("m.onnx", dense()).write(name, bytes);
         for option in ["--input in/x=", "--inputs "] {
             let ran = folder.run(&format!("run m.onnx {option}{name} --outputs out.npz --tiles 4")).ends(0);
-            assert_eq!(folder.arrays("out.npz"), [("/out/y".into(), floats(&[2, 2], &[4.0, -1.0, 10.0, -1.0]))]);
+            assert_eq!(
+                folder.arrays("out.npz"),
+                [("/out/y".into(), floats(&[2, 2], &[4.0, -1.0, 10.0, -1.0]))]
+            );
             if option == "--inputs " {
-                assert!(ran.stderr.contains(notice) && ran.stderr.is_empty() == notice.is_empty(), "{}", ran.stderr);
+                assert!(
+                    ran.stderr.contains(notice) && ran.stderr.is_empty() == notice.is_empty(),
+                    "{}",
+                    ran.stderr
+                );
             }
         }
     }
@@ -43,22 +50,31 @@ fn every_way_of_saving_an_array_gives_the_same_result() {
 #[test]
 fn integers_change_width_but_never_value() {
     let folder = Folder::new();
-    let identity = |dtype| Graph::default().input("x", dtype, "2").node("Identity", &["x"], "y").outputs(&["y"]);
+    let identity =
+        |dtype| Graph::default().input("x", dtype, "2").node("Identity", &["x"], "y").outputs(&["y"]);
     folder.write("narrow.onnx", identity(I32)).write("wide.onnx", identity(I64));
     let run = |model: &str, bytes: Vec<u8>| {
         folder.write("x.npy", bytes).run(&format!("run {model} --input x=x.npy --outputs y.npz --tiles 1"))
     };
 
-    run("narrow.onnx", npy("<i8", false, "2,", &le_i64(&[-7, i32::MAX.into()]))).ends(0).says(&["from int64 to i32"]);
+    run("narrow.onnx", npy("<i8", false, "2,", &le_i64(&[-7, i32::MAX.into()])))
+        .ends(0)
+        .says(&["from int64 to i32"]);
     assert_eq!(folder.arrays("y.npz")[0].1, Array::new(&[2], &[-7, i32::MAX]).unwrap());
     run("wide.onnx", npy("|i1", false, "2,", &[0xff, 5])).ends(0).says(&["from int8 to i64"]);
     assert_eq!(folder.arrays("y.npz")[0].1, Array::new(&[2], &[-1i64, 5]).unwrap());
     run("wide.onnx", npy("<u8", false, "2,", &le_i64(&[i64::MAX, 0]))).ends(0);
     assert_eq!(folder.arrays("y.npz")[0].1, Array::new(&[2], &[i64::MAX, 0]).unwrap());
 
-    run("narrow.onnx", npy("<i8", false, "2,", &le_i64(&[0, 1 << 31]))).ends(2).says(&["'x'", "2147483648", "int32"]);
+    run("narrow.onnx", npy("<i8", false, "2,", &le_i64(&[0, 1 << 31]))).ends(2).says(&[
+        "'x'",
+        "2147483648",
+        "int32",
+    ]);
     run("wide.onnx", npy("<u8", false, "2,", &le_i64(&[-1, 0]))).ends(2).says(&["18446744073709551615"]);
-    run("wide.onnx", npy("<f4", false, "2,", &le_f32(&[1.0, 2.0]))).ends(2).says(&["float32", "int64 is needed"]);
+    run("wide.onnx", npy("<f4", false, "2,", &le_f32(&[1.0, 2.0])))
+        .ends(2)
+        .says(&["float32", "int64 is needed"]);
 }
 
 #[test]

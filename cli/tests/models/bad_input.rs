@@ -21,7 +21,11 @@ fn graph() -> Graph {
 #[track_caller]
 fn refused(model: &[u8], inputs: &[u8], phrases: &[&str]) {
     let folder = Folder::new();
-    folder.write("model/m.onnx", model).write("in.npz", inputs).write("out.npz", "earlier").write("secret", [0; 12]);
+    folder
+        .write("model/m.onnx", model)
+        .write("in.npz", inputs)
+        .write("out.npz", "earlier")
+        .write("secret", [0; 12]);
     folder.run_confined("run model/m.onnx --inputs in.npz --outputs out.npz").ends(2).says(phrases);
     assert_eq!(std::fs::read(folder.path("out.npz")).unwrap(), b"earlier");
     assert_eq!(folder.0.path().read_dir().unwrap().count(), 4, "nothing is left behind");
@@ -62,7 +66,11 @@ fn a_tensor_of_2_to_the_40_elements() {
     model_refused(&filled.node("ConstantOfShape", &["shape"], "y").outputs(&["y"]), &["make y", "limit"]);
     let stored = graph().initializer(f32_tensor("w", &[1 << 40], &[0.0])).node("Relu", &["w"], "y");
     model_refused(&stored.outputs(&["y"]), &["'w'", "limit"]);
-    refused(&dense(), &archive_of(&npy("<f4", false, "1099511627776,", &[0; 4])), &["in.npz", "in/x", "limit"]);
+    refused(
+        &dense(),
+        &archive_of(&npy("<f4", false, "1099511627776,", &[0; 4])),
+        &["in.npz", "in/x", "limit"],
+    );
 }
 
 #[test]
@@ -70,7 +78,10 @@ fn external_data_outside_the_folder() {
     for location in ["../secret", "/secret", "a/../../secret"] {
         let entry = Message::default().bytes(1, "location").bytes(2, location);
         let model = graph().initializer(tensor("w", F32, &[3]).bytes(13, entry).int(14, 1));
-        model_refused(&model.node("Add", &["in/x", "w"], "y").outputs(&["y"]), &["'w'", "outside the model's folder"]);
+        model_refused(
+            &model.node("Add", &["in/x", "w"], "y").outputs(&["y"]),
+            &["'w'", "outside the model's folder"],
+        );
     }
 }
 
@@ -100,7 +111,10 @@ fn a_damaged_array() {
         (whole[..whole.len() - 30].to_vec(), "truncated"),
         (b"1,2,3\n".to_vec(), "not a .npy or .npz file"),
         (flipped, "checksum"),
-        (archive_of(&npy("<f4", false, "100000000, 3", &[0; 12])), "needs 1200000000 bytes, but there are 12"),
+        (
+            archive_of(&npy("<f4", false, "100000000, 3", &[0; 12])),
+            "needs 1200000000 bytes, but there are 12",
+        ),
         (archive_of(&npy("<f4", false, "-1, 3", &[0; 12])), "its shape is (-1, 3)"),
         (archive_of(&npy("<f4", false, &nested, &[])), "records"),
         (archive_of(&npy("|O", false, "1, 3", &[0; 12])), "not floats"),

@@ -96,8 +96,13 @@ impl Graph {
 
     /// The bytes of a model of opset 18.
     pub fn outputs(self, names: &[&str]) -> Vec<u8> {
-        let graph = names.iter().fold(self.0, |graph, name| graph.bytes(12, Message::default().bytes(1, name)));
-        Message::default().int(1, 8).bytes(7, graph.bytes(2, "test")).bytes(8, Message::default().int(2, 18)).0
+        let graph =
+            names.iter().fold(self.0, |graph, name| graph.bytes(12, Message::default().bytes(1, name)));
+        Message::default()
+            .int(1, 8)
+            .bytes(7, graph.bytes(2, "test"))
+            .bytes(8, Message::default().int(2, 18))
+            .0
     }
 }
 
@@ -118,7 +123,9 @@ pub fn npy(descr: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
 pub fn npz(method: CompressionMethod, arrays: &[(&str, &[u8])]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for (name, bytes) in arrays {
-        archive.start_file(format!("{name}.npy"), SimpleFileOptions::default().compression_method(method)).unwrap();
+        archive
+            .start_file(format!("{name}.npy"), SimpleFileOptions::default().compression_method(method))
+            .unwrap();
         archive.write_all(bytes).unwrap();
     }
     archive.finish().unwrap().into_inner()

@@ -11,8 +11,10 @@ const TILES: [usize; 3] = [7, 16, 1472];
 
 /// A folder with this archive unpacked in it, and the archive's cases.
 fn unpacked(archive: &str) -> (Folder, Vec<PathBuf>) {
-    let (folder, data) = (Folder::new(), std::env::var_os("TILEWRIGHT_DATA").expect("TILEWRIGHT_DATA is set"));
-    let status = Command::new("tar").arg("-xzf").arg(Path::new(&data).join(archive)).current_dir(&folder.0).status();
+    let (folder, data) =
+        (Folder::new(), std::env::var_os("TILEWRIGHT_DATA").expect("TILEWRIGHT_DATA is set"));
+    let status =
+        Command::new("tar").arg("-xzf").arg(Path::new(&data).join(archive)).current_dir(&folder.0).status();
     assert!(status.unwrap().success());
     let names = folder.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into());
     let cases: Vec<PathBuf> = names.collect();
@@ -25,7 +27,10 @@ fn unpacked(archive: &str) -> (Folder, Vec<PathBuf>) {
 fn onnxs_own_cases_pass() {
     let (folder, cases) = unpacked("onnx-node.tar.gz");
     for tiles in TILES {
-        assert_eq!(folder.run(&format!("conform . --tiles {tiles} --json")).ends(0).json()["passed"], cases.len());
+        assert_eq!(
+            folder.run(&format!("conform . --tiles {tiles} --json")).ends(0).json()["passed"],
+            cases.len()
+        );
     }
 }
 
@@ -47,13 +52,18 @@ fn training_reaches_pytorchs_weights() {
     for (case, tiles) in cases.iter().flat_map(|case| TILES.map(|tiles| (case.to_str().unwrap(), tiles))) {
         let options = std::fs::read(folder.path(case).join("options.json")).unwrap();
         let options: serde_json::Map<_, _> = serde_json::from_slice(&options).unwrap();
-        let options: String = options.iter().map(|(key, value)| format!(" --{key} {value}").replace('"', "")).collect();
-        let line = format!("train {case}/model.onnx --inputs {case}/data.npz --save out.onnx --tiles {tiles}{options}");
+        let options: String =
+            options.iter().map(|(key, value)| format!(" --{key} {value}").replace('"', "")).collect();
+        let line = format!(
+            "train {case}/model.onnx --inputs {case}/data.npz --save out.onnx --tiles {tiles}{options}"
+        );
         folder.run(&line).ends(0);
-        let [before, after] = [&format!("{case}/model.onnx"), "out.onnx"].map(|name| File::read(folder.path(name)).unwrap());
+        let [before, after] =
+            [&format!("{case}/model.onnx"), "out.onnx"].map(|name| File::read(folder.path(name)).unwrap());
         for (name, expected) in folder.arrays(&format!("{case}/expected.npz")) {
             let distance = |file: &File| {
-                (file.initializer(&name).unwrap().to_f64() - expected.to_f64()).fold(0.0, |most: f64, x| x.abs().max(most))
+                (file.initializer(&name).unwrap().to_f64() - expected.to_f64())
+                    .fold(0.0, |most: f64, x| x.abs().max(most))
             };
             // The archive's term: 0.2 % of the tensor's largest change.
             assert!(distance(&after) <= 0.002 * distance(&before), "{case}: {name} on {tiles} tiles");
@@ -66,10 +76,14 @@ fn training_reaches_pytorchs_weights() {
 fn random_operator_cases_agree_with_onnx_runtime() {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models/random_cases.py");
     let (folder, python) = (Folder::new(), std::env::var_os("PYTHON").unwrap_or("python3".into()));
-    assert!(Command::new(python).arg(script).arg(folder.0.path()).args(["3500", "0"]).status().unwrap().success());
+    assert!(
+        Command::new(python).arg(script).arg(folder.0.path()).args(["3500", "0"]).status().unwrap().success()
+    );
     for tiles in [1, 7, 1472] {
         // Sums that cancel leave the references' own rounding, which ONNX's default does not allow for.
-        let passed = folder.run(&format!("conform . --tiles {tiles} --atol 1e-5 --json")).ends(0).json()["passed"].take();
+        let passed =
+            folder.run(&format!("conform . --tiles {tiles} --atol 1e-5 --json")).ends(0).json()["passed"]
+                .take();
         assert!(passed.as_u64().unwrap() > 3000, "the references ran only {passed} cases");
     }
 }

@@ -20,7 +20,10 @@ fn the_json_adds_up_and_follows_the_device_options() {
 #[test]
 fn a_model_that_does_not_fit_still_has_a_profile_and_a_page() {
     let (folder, name) = (Folder::new(), "<script>alert(1)</script>");
-    folder.write("m.onnx", Graph::default().input("x", F32, "1000000").node("Exp", &["x"], name).outputs(&[name]));
+    folder.write(
+        "m.onnx",
+        Graph::default().input("x", F32, "1000000").node("Exp", &["x"], name).outputs(&[name]),
+    );
     folder.run("profile m.onnx --tiles 2").ends(0).says(&["does not fit: tile0 needs", "more --tiles"]);
     assert_eq!(folder.run("profile m.onnx --tiles 2 --json --html p.html").ends(0).json()["fits"], false);
     let page = std::fs::read_to_string(folder.path("p.html")).unwrap();

@@ -25,7 +25,9 @@ fn stochastic_rounding_follows_the_seed_and_not_the_threads() {
     folder.write("m.onnx", Graph::default().input("x", F32, "64").node("Exp", &["x"], "y").outputs(&["y"]));
     folder.write("x.npy", npy("<f4", false, "64,", &le_f32(&[1.0; 64])));
     let result = |options: &str| {
-        folder.run(&format!("run m.onnx --inputs x.npy --outputs y.npz --half --stochastic-rounding {options}")).ends(0);
+        folder
+            .run(&format!("run m.onnx --inputs x.npy --outputs y.npz --half --stochastic-rounding {options}"))
+            .ends(0);
         folder.arrays("y.npz")
     };
     assert_eq!(result("--seed 1 --threads 1"), result("--seed 1 --threads 2"));
@@ -38,12 +40,14 @@ fn a_shape_may_be_an_input_and_an_initializer_may_be_replaced() {
     let graph = graph.initializer(f32_tensor("scale", &[], &[2.0])).node("Mul", &["x", "scale"], "scaled");
     let folder = Folder::new();
     folder.write("m.onnx", graph.node("Reshape", &["scaled", "shape"], "y").outputs(&["y", "shape", "y"]));
-    let (x, shape) = (npy("<f4", false, "4,", &le_f32(&[1.0, 2.0, 3.0, 4.0])), npy("<i8", false, "2,", &le_i64(&[-1, 2])));
+    let (x, shape) =
+        (npy("<f4", false, "4,", &le_f32(&[1.0, 2.0, 3.0, 4.0])), npy("<i8", false, "2,", &le_i64(&[-1, 2])));
     folder.write("in.npz", npz(Stored, &[("x", &x), ("shape", &shape)]));
     folder.write("scale.npy", npy("<f4", false, "", &le_f32(&[10.0])));
     for (option, y) in [("", [2.0, 4.0, 6.0, 8.0]), ("--input scale=scale.npy", [10.0, 20.0, 30.0, 40.0])] {
         folder.run(&format!("run m.onnx --inputs in.npz --outputs out.npz --tiles 3 {option}")).ends(0);
-        let expected = [("y".into(), floats(&[2, 2], &y)), ("shape".into(), Array::new(&[2], &[-1i64, 2]).unwrap())];
+        let expected =
+            [("y".into(), floats(&[2, 2], &y)), ("shape".into(), Array::new(&[2], &[-1i64, 2]).unwrap())];
         assert_eq!(folder.arrays("out.npz"), expected);
     }
 }
@@ -52,7 +56,8 @@ fn a_shape_may_be_an_input_and_an_initializer_may_be_replaced() {
 fn outline_finds_a_models_repeated_layers() {
     let mut graph = Graph::default().input("x0", F32, "batch 2");
     for layer in 0..2 {
-        let [x, w, product, y] = [("x", layer), ("w", layer), ("p", layer), ("x", layer + 1)].map(|(a, n)| format!("{a}{n}"));
+        let [x, w, product, y] =
+            [("x", layer), ("w", layer), ("p", layer), ("x", layer + 1)].map(|(a, n)| format!("{a}{n}"));
         graph = graph.initializer(f32_tensor(&w, &[2, 2], &[layer as f32; 4]));
         graph = graph.node("MatMul", &[&x, &w], &product).node("Tanh", &[&product], &y);
     }

@@ -12,7 +12,8 @@ fn folder(batch: &str) -> Folder {
     for name in ["w", "b", "unused"] {
         graph = graph.initializer(f32_tensor(name, &[], &[0.0]));
     }
-    let graph = graph.node("Mul", &["x", "w"], "p").node("Add", &["p", "b"], "y").node("ReduceSum", &["y"], "loss");
+    let graph =
+        graph.node("Mul", &["x", "w"], "p").node("Add", &["p", "b"], "y").node("ReduceSum", &["y"], "loss");
     let (folder, samples) = (Folder::new(), npy("<f4", false, "5,", &le_f32(&[1.0, 2.0, 4.0, 8.0, 16.0])));
     folder.write("m.onnx", graph.outputs(&["loss"])).write("data.npz", npz(Stored, &[("x", &samples)]));
     folder
@@ -42,7 +43,11 @@ fn batches_replicas_epochs_and_optimisers_give_the_expected_weights() {
         let ran = train(&folder, &format!("--loss loss --learning-rate 1 --json {options}"));
         let names = ran.ends(0).says(&["the last 1 of 5 samples are dropped"]).json()["trained"].take();
         assert_eq!(names, serde_json::json!(if options == "--freeze b" { &["w"][..] } else { &["w", "b"] }));
-        approx::assert_relative_eq!(&trained(&folder)[..], &expected[..], max_relative = 4.0 * f64::from(f32::EPSILON));
+        approx::assert_relative_eq!(
+            &trained(&folder)[..],
+            &expected[..],
+            max_relative = 4.0 * f64::from(f32::EPSILON)
+        );
     }
 }
 
