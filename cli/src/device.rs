@@ -101,6 +101,10 @@ impl DeviceArgs {
             .pass(Pass::Outline, !self.no_outline))
     }
 
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
     pub fn import_options(&self) -> ImportOptions {
         let options = ImportOptions::default().half(self.half);
         self.dims.iter().fold(options, |options, (name, len)| options.dim(name, *len))

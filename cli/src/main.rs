@@ -1,5 +1,6 @@
 //! The `tilewright` command: a thin face on the libraries.
 
+mod compare;
 mod conform;
 mod device;
 mod inputs;
@@ -37,6 +38,8 @@ enum Command {
     Run(run::Args),
     /// Run folders in ONNX's test layout, and compare with their expected outputs
     Conform(conform::Args),
+    /// Diff each node of an ONNX model against f64, and find the first overflow
+    Compare(compare::Args),
     /// Train an ONNX model's initializers
     Train(train::Args),
     /// Show an ONNX model's memory per tile and estimated cycles, without running it
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
         Command::Replay(args) => Ok(replay::run(args)),
         Command::Run(args) => run::run(args),
         Command::Conform(args) => conform::run(args),
+        Command::Compare(args) => compare::run(args),
         Command::Train(args) => train::run(args),
         Command::Profile(args) => profile::run(args),
         Command::Outline(args) => outline::run(args),

@@ -68,6 +68,8 @@ pub struct NodeAccount {
     pub ops: Vec<String>,
     /// The type of its result.
     pub dtype: String,
+    /// Whether it follows from constants alone, as the arithmetic on shapes does.
+    pub constant: bool,
     /// The worst that can be said of it.
     pub verdict: Verdict,
     /// The elements of all its ops' outputs.
@@ -83,6 +85,8 @@ pub struct NodeAccount {
     pub gathered_error: Option<f64>,
     /// The largest finite magnitude among the floats that its ops gave.
     pub largest: f64,
+    /// Likewise among those in f16.
+    pub largest_in_f16: f64,
     /// The elements outside their bounds.
     pub wrong: Elements,
     /// The elements that [overflow](Verdict::Overflow).
@@ -115,6 +119,8 @@ pub struct OutputAccount {
     pub largest_difference: Option<f64>,
     /// The elements that are finite in f64, and an infinity or a NaN on the device.
     pub lost: u64,
+    /// The node from which such elements lead to it, through every node between.
+    pub lost_since: Option<String>,
     /// Whether the model gives the same bits when only its own anchors are read. Under stochastic rounding it need
     /// not, and this is `None`.
     pub same_unobserved: Option<bool>,

@@ -1,6 +1,7 @@
 //! One op's outputs on the device, against the oracle on the device's own inputs.
 
 use ndarray::{ArrayRefD, Dimension, IntoDimension};
+use tilewright::DType;
 use tilewright::model::TensorInfo;
 
 use super::{Element, Elements, NodeAccount, Verdict};
@@ -155,6 +156,9 @@ impl NodeAccount {
             }
             if got.is_finite() && output.tensor.dtype().is_float() {
                 self.largest = self.largest.max(got.abs());
+            }
+            if got.is_finite() && output.tensor.dtype() == DType::F16 {
+                self.largest_in_f16 = self.largest_in_f16.max(got.abs());
             }
         }
         wrong.add_to(&mut self.wrong, output);

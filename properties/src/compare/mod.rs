@@ -31,7 +31,7 @@ mod reference;
 mod text;
 
 use std::any::Any;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 pub use account::{Account, Element, Elements, NodeAccount, OutputAccount, Verdict};
@@ -39,9 +39,9 @@ use device::Observer;
 pub use inputs::seeded_inputs;
 use judge::{Distance, Output};
 use ndarray::ArrayD;
-pub use onnx::{Inputs, onnx};
+pub use onnx::onnx;
 use reference::Reference;
-use tilewright::model::{Model, Op, OpKind, Operator, Options, TensorId};
+use tilewright::model::{Model, Op, OpKind, Operator, Options, TensorId, TensorInfo};
 use tilewright::{Array, Result};
 
 use crate::bound::Bounded;
@@ -106,7 +106,8 @@ impl<'a> Comparison<'a> {
         Self { progress: Box::new(progress), ..self }
     }
 
-    /// Runs the model on `inputs`, which are as a session takes them. The oracles use rayon's current pool.
+    /// Runs the model on `inputs`, which are as a session takes them. The bounds and the f64 run share rayon's current
+    /// pool.
     ///
     /// # Errors
     /// Those of a session, such as that the model does not fit. A check that fails is not an error.
@@ -126,6 +127,8 @@ impl<'a> Comparison<'a> {
         let anchors: HashSet<TensorId> = self.model.anchors().iter().map(|&(tensor, _)| tensor).collect();
         let arithmetic = Arithmetic::of(&self.options);
 
+        // For each tensor that has lost elements, the index of the node that lost them first.
+        let mut losses: HashMap<TensorId, usize> = HashMap::new();
         let mut account = Account { nodes: Vec::new(), outputs: Vec::new(), notices: Vec::new() };
         for (index, ops) in nodes.iter().enumerate() {
             let done = index as f64 / nodes.len() as f64;
@@ -145,6 +148,11 @@ impl<'a> Comparison<'a> {
                 let distance = ideal.as_ref().map(|ideal| Distance::between(&got, ideal));
                 let gathered_error = distance.map(|distance| distance.relative);
                 node.gathered_error = node.gathered_error.into_iter().chain(gathered_error).reduce(f64::max);
+                let lost = ideal.map_or(0, |ideal| judge::lost(&got, &ideal));
+                if lost > 0 {
+                    let earlier = ops.iter().flat_map(|op| op.inputs()).filter_map(|input| losses.get(input));
+                    losses.insert(result, earlier.copied().min().unwrap_or(index));
+                }
                 if anchors.contains(&result) {
                     let same = device::same_bits(&got, &unobserved.get(result)?.into());
                     account.outputs.push(OutputAccount {
@@ -152,14 +160,17 @@ impl<'a> Comparison<'a> {
                         name: tensor.name().map_or_else(|| tensor.label(), str::to_owned),
                         gathered_error,
                         largest_difference: distance.map(|distance| distance.largest),
-                        lost: ideal.map_or(0, |ideal| judge::lost(&got, &ideal)),
+                        lost,
+                        lost_since: losses
+                            .get(&result)
+                            .map(|&at| account.nodes.get(at).unwrap_or(&node).name.clone()),
                         same_unobserved: (!arithmetic.stochastic).then_some(same),
                     });
                 }
             }
-            node.dtype = results.first().map_or(Ok(String::new()), |&result| {
-                self.model.dtype(result).map(|dtype| dtype.to_string())
-            })?;
+            let mut infos = results.iter().map(|result| &self.model.tensors()[result.index()]);
+            node.dtype = infos.clone().next().map(|first| first.dtype().to_string()).unwrap_or_default();
+            node.constant = infos.all(TensorInfo::is_fixed);
             node.conclude();
             account.nodes.push(node);
         }

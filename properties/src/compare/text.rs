@@ -34,9 +34,20 @@ impl fmt::Display for Element {
 impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let header = ["node", "ops", "type", "largest", "own error", "worst/bound", "gathered", "verdict"];
+        let is_dull = |node: &&NodeAccount| {
+            node.constant && !node.dtype.starts_with('f') && node.verdict == Verdict::Ok
+        };
+        let (dull, shown): (Vec<_>, Vec<_>) = self.nodes.iter().partition(is_dull);
         let rows: Vec<Vec<String>> =
-            [header.map(str::to_owned).to_vec()].into_iter().chain(self.nodes.iter().map(row)).collect();
+            [header.map(str::to_owned).to_vec()].into_iter().chain(shown.into_iter().map(row)).collect();
         writeln!(f, "{}", table(&rows))?;
+        if !dull.is_empty() {
+            writeln!(
+                f,
+                "Not shown: {} nodes on constant integers, such as shapes. All are exact.",
+                dull.len()
+            )?;
+        }
         self.write_outputs(f)?;
         self.write_range(f)?;
         self.write_checks(f)
@@ -84,13 +95,12 @@ impl Account {
         for output in &self.outputs {
             write!(f, "Output '{}': ", output.name.escape_debug())?;
             match output.gathered_error.zip(output.largest_difference) {
-                _ if output.lost > 0 => {
-                    writeln!(
-                        f,
-                        "LOST. {} of its elements are finite in f64, and not on the device.",
-                        output.lost
-                    )
-                }
+                _ if output.lost > 0 => writeln!(
+                    f,
+                    "LOST. {} elements are finite in f64 and not on the device, which goes back to '{}'.",
+                    output.lost,
+                    output.lost_since.as_deref().unwrap_or_default().escape_debug()
+                ),
                 Some((error, largest)) => {
                     writeln!(
                         f,
@@ -102,38 +112,48 @@ impl Account {
                 None => writeln!(f, "the f64 run has no value for it."),
             }?;
         }
-        Ok(())
+        let inexact = self.nodes.iter().rev().filter(|node| node.own_error > 0.0);
+        inexact.max_by(|a, b| a.own_error.total_cmp(&b.own_error)).map_or(Ok(()), |node| {
+            writeln!(f, "The largest own error is {}, in {}.", figure(node.own_error), quoted(node))
+        })
     }
 
     fn write_range(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kinds: [(&str, fn(&NodeAccount) -> &Elements); 3] = [
-            ("overflow", |node| &node.overflows),
-            ("infinity from finite inputs", |node| &node.infinities),
-            ("NaN", |node| &node.nans),
+        let found = [
+            self.write_first(f, "overflow", |node| &node.overflows)?,
+            self.write_first(f, "infinity from finite inputs", |node| &node.infinities)?,
+            self.write_first(f, "NaN", |node| &node.nans)?,
         ];
-        let mut clean = true;
-        for (kind, of) in kinds {
-            if let Some((node, example)) =
-                self.nodes.iter().find_map(|node| Some((node, of(node).example.as_ref()?)))
-            {
-                writeln!(
-                    f,
-                    "First {kind}: {}, in {} of its elements. {example}.",
-                    quoted(node),
-                    of(node).count
-                )?;
-                clean = false;
-            }
+        if found.contains(&true) {
+            return Ok(());
         }
-        let halves = self.nodes.iter().rev().filter(|node| node.dtype == "f16");
-        match halves.max_by(|a, b| a.largest.total_cmp(&b.largest)).filter(|_| clean) {
+        let halves = self.nodes.iter().rev().filter(|node| node.largest_in_f16 > 0.0);
+        match halves.max_by(|a, b| a.largest_in_f16.total_cmp(&b.largest_in_f16)) {
             Some(node) => {
-                let (largest, name) = (node.largest as f32, quoted(node));
+                let (largest, name) = (node.largest_in_f16 as f32, quoted(node));
                 writeln!(f, "No overflow or NaN. The largest value in f16 is {largest}, of 65504, in {name}.")
             }
-            None if clean => writeln!(f, "No overflow or NaN."),
-            None => Ok(()),
+            None => writeln!(f, "No overflow or NaN."),
         }
+    }
+
+    /// Says whether any node has such elements.
+    fn write_first(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        kind: &str,
+        of: fn(&NodeAccount) -> &Elements,
+    ) -> Result<bool, fmt::Error> {
+        let mut nodes = self.nodes.iter().filter_map(|node| Some((node, of(node).example.as_ref()?)));
+        let Some((first, example)) = nodes.next() else { return Ok(false) };
+        writeln!(f, "First {kind}: {}, in {} of its elements. {example}.", quoted(first), of(first).count)?;
+        let later: Vec<_> = nodes.by_ref().take(NAMED).map(|(node, _)| quoted(node)).collect();
+        match nodes.count() {
+            _ if later.is_empty() => {}
+            0 => writeln!(f, "  Later: {}.", later.join(", "))?,
+            more => writeln!(f, "  Later: {} and {more} more.", later.join(", "))?,
+        }
+        Ok(true)
     }
 
     fn write_checks(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -128,7 +128,7 @@ impl Step<'_> {
             OpKind::Conv(op) => {
                 let [x, w] = self.floats();
                 multiplied(w.shape()[1] * taps(&op.windows))
-                    .bounds([x, w], |[x, w]| products::conv(op, x, w, shape))
+                    .bounds([x, w], |[x, w]| products::conv(&op.windows, op.groups, [x, w], shape))
             }
             OpKind::ConvDataGrad(ops::ConvDataGrad { conv: op, .. }) => {
                 let [dy, w] = self.floats();

@@ -14,10 +14,7 @@ impl Step<'_> {
     pub(super) fn layer_values(&self) -> Result<Vec<Value>, Unevaluated> {
         let shape = self.output(0).shape();
         let outputs: Vec<ArrayD<f64>> = match self.kind() {
-            OpKind::Conv(op) => {
-                let [x, w] = self.floats();
-                vec![products::conv(op, x, w, shape)]
-            }
+            OpKind::Conv(op) => vec![products::conv(&op.windows, op.groups, self.floats(), shape)],
             OpKind::ConvDataGrad(op) => {
                 let [dy, w] = self.floats();
                 vec![conv(&op.conv).data_gradient(shape, w, dy)]
@@ -92,7 +89,7 @@ pub(super) fn pool(of: &[Window], ceil_mode: bool) -> Pool {
     Pool { windows: windows(of), ceil_mode }
 }
 
-fn windows(windows: &[Window]) -> Vec<tilewright_oracles::Window> {
+pub(super) fn windows(windows: &[Window]) -> Vec<tilewright_oracles::Window> {
     let namesake = |&Window { size, stride, dilation, pad_before, pad_after, .. }: &Window| {
         tilewright_oracles::Window { size, stride, dilation, pad_before, pad_after }
     };

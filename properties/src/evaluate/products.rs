@@ -1,27 +1,17 @@
-//! Matrix products and convolutions: the oracles on all cores, and the bound of a sum of products.
+//! Matrix products and convolutions, and the bound of a sum of products.
+//!
+//! A real model has billions of products, which the oracles' plain loops take minutes over. So these two go through
+//! ndarray's f64 product, and a test holds them to the oracles.
 
-use std::ops::Range;
-
-use ndarray::{Array2, ArrayD, ArrayRefD, Axis, Slice, Zip, s};
-use rayon::prelude::*;
-use tilewright::model::ops;
-use tilewright_oracles::conv::Conv;
-use tilewright_oracles::gemm;
+use ndarray::linalg::general_mat_mul;
+use ndarray::{Array2, Array3, ArrayD, ArrayRefD, Dimension, Zip, indices, s};
+use tilewright::model::Window;
 
 use super::value::reshaped;
 use crate::bound::{Accumulator, Bounded};
 
-/// Products enough to be worth a task of their own.
-const TERMS_PER_TASK: usize = 1 << 24;
-
-/// Cuts `count` rows of `terms` products each into tasks. No sum is cut, so the threads change no bit.
-fn in_tasks<T: Send>(count: usize, terms: usize, task: impl Fn(Range<usize>) -> T + Sync) -> Vec<T> {
-    let rows = TERMS_PER_TASK.div_ceil(terms.max(1));
-    if count <= rows {
-        return vec![task(0..count)];
-    }
-    (0..count).into_par_iter().step_by(rows).map(|start| task(start..count.min(start + rows))).collect()
-}
+/// A convolution lays out the inputs of this many windows at a time.
+const WINDOWS_AT_ONCE: usize = 256;
 
 /// `[..., m, k]` times `[..., k, n]`, which gives `shape`.
 pub(super) fn matmul(a: &ArrayRefD<f64>, b: &ArrayRefD<f64>, shape: &[usize]) -> ArrayD<f64> {
@@ -29,32 +19,53 @@ pub(super) fn matmul(a: &ArrayRefD<f64>, b: &ArrayRefD<f64>, shape: &[usize]) ->
     let (groups, m, n) = (leading.iter().product(), shape[leading.len()], shape[leading.len() + 1]);
     let [a, b] = [(a, (groups, m, k)), (b, (groups, k, n))]
         .map(|(operand, shape)| operand.to_shape(shape).expect("merging axes keeps the size"));
-    let blocks = (0..groups).flat_map(|group| -> Vec<Array2<f64>> {
-        in_tasks(m, k * n, |rows| gemm::matmul(&a.slice(s![group, rows, ..]), &b.slice(s![group, .., ..])))
-    });
-    ArrayD::from_shape_vec(shape, blocks.flatten().collect()).expect("the blocks fill the product")
+    let mut product = Array3::zeros((groups, m, n));
+    for ((a, b), mut product) in a.outer_iter().zip(b.outer_iter()).zip(product.outer_iter_mut()) {
+        general_mat_mul(1.0, &a, &b, 0.0, &mut product);
+    }
+    reshaped(&product.into_dyn(), shape)
 }
 
-/// The convolution, which gives `shape`.
-pub(super) fn conv(op: &ops::Conv, x: &ArrayRefD<f64>, w: &ArrayRefD<f64>, shape: &[usize]) -> ArrayD<f64> {
-    let oracle = super::layers::conv(op);
-    let terms = shape[0] * shape[2..].iter().chain(&w.shape()[1..]).product::<usize>();
-    // A task takes whole groups, or some filters of the only group.
-    let count = if op.groups == 1 { shape[1] } else { op.groups };
-    let filters = shape[1] / count.max(1);
-    let blocks = in_tasks(count, filters * terms, |range| {
-        let scaled = |each: usize| Slice::from(range.start * each..range.end * each);
-        let w = w.slice_axis(Axis(0), scaled(filters));
-        if op.groups == 1 {
-            return oracle.apply(x, &w);
+/// The convolution, which gives `shape`: each group's filters times a column of inputs for each window.
+pub(super) fn conv(
+    windows: &[Window],
+    groups: usize,
+    [x, w]: [&ArrayRefD<f64>; 2],
+    shape: &[usize],
+) -> ArrayD<f64> {
+    let area = |shape: &[usize]| shape[2..].iter().product::<usize>();
+    let (filters, channels, taps) = (shape[1] / groups, w.shape()[1], area(w.shape()));
+    let planes = x.to_shape((shape[0], x.shape()[1], area(x.shape()))).expect("merging axes keeps the size");
+    let rows = w.to_shape((groups, filters, channels * taps)).expect("the groups share the filters equally");
+    let position = |window: &[usize], tap: &[usize]| {
+        windows.iter().enumerate().try_fold(0, |outer, (axis, of)| {
+            let at = (window[axis] * of.stride + tap[axis] * of.dilation).checked_sub(of.pad_before)?;
+            let len = x.shape()[2 + axis];
+            (at < len).then_some(outer * len + at)
+        })
+    };
+
+    let (mut y, mut all) =
+        (Array3::zeros((shape[0], shape[1], area(shape))), indices(&shape[2..]).into_iter());
+    for start in (0..area(shape)).step_by(WINDOWS_AT_ONCE) {
+        let block: Vec<_> = all.by_ref().take(WINDOWS_AT_ONCE).collect();
+        let of_tap = |tap: &[usize]| block.iter().map(|window| position(window.slice(), tap)).collect();
+        let positions: Vec<Vec<_>> =
+            indices(&w.shape()[2..]).into_iter().map(|tap| of_tap(tap.slice())).collect();
+        for (n, group) in indices((shape[0], groups)) {
+            let mut columns = Array2::zeros((channels * taps, block.len()));
+            for (row, mut inputs) in columns.outer_iter_mut().enumerate() {
+                let plane = planes.slice(s![n, group * channels + row / taps, ..]);
+                for (input, at) in inputs.iter_mut().zip(&positions[row % taps]) {
+                    *input = at.map_or(0.0, |at| plane[at]);
+                }
+            }
+            let mut part =
+                y.slice_mut(s![n, group * filters..(group + 1) * filters, start..start + block.len()]);
+            general_mat_mul(1.0, &rows.slice(s![group, .., ..]), &columns, 0.0, &mut part);
         }
-        Conv { groups: range.len(), ..oracle.clone() }.apply(&x.slice_axis(Axis(1), scaled(w.shape()[1])), &w)
-    });
-    let blocks: Vec<_> = blocks.iter().map(|block| block.view()).collect();
-    reshaped(
-        &ndarray::concatenate(Axis(1), &blocks).expect("the blocks differ in their filters alone"),
-        shape,
-    )
+    }
+    reshaped(&y.into_dyn(), shape)
 }
 
 /// A result in which each element sums at most so many `terms`: products of one element of each operand.
@@ -91,5 +102,35 @@ impl Sums<'_> {
                 self.accumulator.dot_of_totals(self.terms, sum, count * finite, count * magnitude, whole);
             if self.divided { bound / count } else { bound }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tilewright_oracles::conv::Conv;
+    use tilewright_oracles::gemm::Gemm;
+
+    use super::*;
+    use crate::Float;
+    use crate::data::{Data, Kind};
+    use crate::evaluate::layers;
+
+    #[test]
+    fn products_and_convolutions_of_whole_numbers_equal_the_oracles() {
+        let data = Data::new(Kind::Exact, 1);
+        for k in [0, 1, 300] {
+            let [a, b] = [("a", (3, 5, k)), ("b", (3, k, 7))]
+                .map(|(name, shape)| data.floats(name, shape, Float::F32));
+            let expected = Gemm::default().grouped(&a, &b, &Array3::zeros((3, 5, 7))).into_dyn();
+            assert_eq!(matmul(&a.into_dyn(), &b.into_dyn(), &[3, 5, 7]), expected);
+        }
+        let windows = [Window::new(3).with_stride(2).with_padding(1, 2), Window::new(2).with_dilation(3)];
+        for (groups, channels) in [(1, 4), (3, 2), (2, 0)] {
+            let x = data.floats("x", vec![2, groups * channels, 41, 30], Float::F32);
+            let w = data.floats("w", vec![6, channels, 3, 2], Float::F32);
+            let expected = Conv { windows: layers::windows(&windows), groups }.apply(&x, &w);
+            assert!(expected.len() > 2 * 6 * 2 * WINDOWS_AT_ONCE);
+            assert_eq!(conv(&windows, groups, [&x, &w], expected.shape()), expected);
+        }
     }
 }

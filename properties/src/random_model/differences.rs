@@ -4,6 +4,7 @@
 
 use ndarray::{ArrayD, arr0};
 use tilewright::Array;
+use tilewright::kernels::Unary;
 use tilewright::model::{Op, OpKind, Origin, TensorId};
 use tilewright_oracles::finite_difference;
 
@@ -60,6 +61,7 @@ pub(super) fn check(built: Built, data: Data, check: &mut Check) -> Result<(), F
         }
     }
 
+    let centre_levels = levels(&centre, forward);
     for source in sources {
         let (at, name) = (centre.get(source).expect("sources are set"), model.tensor(source)?.label());
         let direction: ArrayD<f64> =
@@ -74,10 +76,9 @@ pub(super) fn check(built: Built, data: Data, check: &mut Check) -> Result<(), F
         let loss_at = |distance: &ndarray::Array0<f64>| {
             let mut moved = centre.clone();
             moved.set(source, Value::from(&direction * distance[()] + at.floats()));
-            run(&mut moved, forward, data)
-                .ok()
-                .and(moved.get(loss))
-                .map_or(f64::NAN, |loss| loss.floats().sum())
+            let is_smooth =
+                run(&mut moved, forward, data).is_ok() && levels(&moved, forward) == centre_levels;
+            moved.get(loss).filter(|_| is_smooth).map_or(f64::NAN, |loss| loss.floats().sum())
         };
         let (slope, resolution) = (slope_in(&centre), RESOLUTION * largest.max(1.0));
         let Some(estimate) = finite_difference::gradient(loss_at, &arr0(0.0), STEP, resolution).slopes[()]
@@ -95,6 +96,21 @@ pub(super) fn check(built: Built, data: Data, check: &mut Check) -> Result<(), F
         check.within("slope", &arr0(slope), &arr0(estimate), &arr0(bound))?;
     }
     Ok(())
+}
+
+/// The values of the functions that only jump. Where a step of the differences spans many jumps, they look like a slope.
+fn levels(evaluation: &Evaluation, ops: &[&Op]) -> Vec<f64> {
+    let mut levels = Vec::new();
+    for op in ops {
+        let jumps = matches!(op.kind(), OpKind::Unary(Unary::Floor | Unary::Ceil | Unary::Sign));
+        let values = op.outputs().iter().filter_map(|&output| evaluation.get(output));
+        levels.extend(
+            values
+                .filter(|value| jumps || matches!(value, Value::Integers(_)))
+                .flat_map(|value| value.to_f64()),
+        );
+    }
+    levels
 }
 
 /// Evaluates `ops` in turn. Any function of the seed will do for a random op, so long as its gradient has the same.
