@@ -46,9 +46,8 @@ const TOLERANCE: &[Edit] = &[
         "let mut mismatches = Vec::new();",
         r#"if let Some(property) = &*FIXED_FOR {
             let want = ndarray::Zip::from(got).and(oracle).and(bounds).map_collect(|&got, &want, bound| {
-                match bound.range {
-                    _ if bound.error() == f64::INFINITY => got,
-                    Range::MayOverflow(result) | Range::Overflows(result) if equal(got, result) => got,
+                match bound.judge(got, want) {
+                    Judgement::Unchecked | Judgement::Overflowed => got,
                     _ => want,
                 }
             });

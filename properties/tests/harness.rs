@@ -115,6 +115,20 @@ fn a_failure_that_needs_certain_data_shrinks_with_a_new_seed() {
     assert_eq!(run(Campaign::new(1).fail_fast(), toy).reports[0].case()["rows"], 1);
 }
 
+#[test]
+fn a_failure_that_needs_rare_data_shrinks_to_one_element() {
+    let rare = |c: &Case| c.data.integers("x", c.rows, 0, 99).iter().any(|&x| x == 0).then_some("x");
+    for seed in 0..4 {
+        assert_eq!(run(Campaign::new(seed).fail_fast(), Toy(rare)).reports[0].case()["rows"], 1);
+    }
+}
+
+#[test]
+fn an_option_is_turned_on_if_that_lets_a_size_fall() {
+    let fault = |c: &Case| (c.rows > if c.flag { 2 } else { 40 }).then_some("x");
+    assert_shrinks_to(fault, json!({"rows": 3, "flag": true}));
+}
+
 fn two_faults(case: &Case) -> Option<&'static str> {
     assert!(case.columns < 50, "{} columns", case.columns);
     (case.rows > 20).then_some("wrong")

@@ -6,7 +6,7 @@ pub const FAULTS: &[Fault] = &[
     // One value between two f16s.
     Fault {
         name: "truncation_for_rounding",
-        properties: &["elementwise_cast", "scaled_add"],
+        properties: &["elementwise_cast", "scaled_add", "model_random_inference"],
         minimal: &[("shape", 1)],
         file: "src/numeric/rounding.rs",
         edits: &[(

@@ -17,14 +17,14 @@ pub const FAULTS: &[Fault] = &[
     // One value that is read twice.
     Fault {
         name: "fan_out_keeps_one_gradient",
-        properties: &["model_gradient"],
+        properties: &["model_gradient", "model_random_gradients"],
         minimal: &[("shape", 1)],
         file: "src/model/autodiff.rs",
         edits: &[("self.add(earlier, part)?", "if $on { part } else { $found }")],
     },
     Fault {
         name: "adam_step_off_by_one",
-        properties: &["model_optimiser"],
+        properties: &["model_optimiser", "model_random_training"],
         minimal: &[("len", 1), ("steps", 1)],
         file: "src/model/ops/update.rs",
         edits: &[("step as f32 * self.log", "(step + u32::from($on)) as f32 * self.log")],
@@ -39,7 +39,7 @@ pub const FAULTS: &[Fault] = &[
     // A layer's result, and a second layer whose backward pass reads both it and a view of it.
     Fault {
         name: "in_place_ignores_views",
-        properties: &["model_outlining"],
+        properties: &["model_outlining", "model_random_training"],
         minimal: &[("block", 2), ("repeats", 1)],
         file: "src/model/passes/in_place.rs",
         edits: &[("filter(|_| op.traits().view", "$found && !$on")],

@@ -2,12 +2,19 @@
 //!
 //! proptest goes first, since it keeps dependent fields in step. But it visits each field once, and a smaller tile
 //! count often lets a size that it has already left shrink again. So the case's fields are then edited, singly, in
-//! pairs and with fresh data, until nothing changes. Every edit goes down a well-founded order, so this ends.
+//! pairs and with fresh data, until nothing changes.
+//!
+//! That can stop at a case that is simple but not small: seven elements, because one in a hundred values shows the
+//! fault, or a long sum, because only a forced plan splits a short one. So last come random edits that lower a size,
+//! redraw the data, and may give one option any other value. No case is tried twice, and all runs are counted, so this
+//! ends.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use proptest::strategy::ValueTree;
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
 use serde_json::Value;
 
 use super::failure::catching;
@@ -17,10 +24,15 @@ use super::{Check, Failure, Property};
 
 /// Runs allowed to each of the two stages. Counts rather than times, so that every host gives the same report.
 const PROPTEST_RUNS: usize = 500;
-const EDIT_RUNS: usize = 5000;
+const EDIT_RUNS: usize = 7000;
+/// Random edits, whose runs count among the second stage's, and the data seeds that they draw from.
+const RANDOM_EDITS: usize = 2000;
+const RANDOM_SEEDS: usize = 1000;
 /// Cases drawn to learn the range of each field, and how many of them are taken down to their simplest.
 const SAMPLES: u64 = 512;
 const SIMPLIFIED_SAMPLES: u64 = 8;
+/// Values kept of each field, for random edits.
+const EXAMPLES: usize = 32;
 /// Data seeds tried on a smaller case that passes with the present one.
 const SEEDS: u64 = 8;
 /// Failures are not monotone in a size, so within this distance of its least value every smaller one is tried.
@@ -32,11 +44,14 @@ pub(super) fn minimise<P: Property>(
     failure: &Failure,
     stop: &AtomicBool,
 ) -> P::Case {
+    let first = fields::to_value(&tree.current());
     let mut shrinker = Shrinker {
         property,
         signature: failure.signature(),
-        best: fields::to_value(&tree.current()),
-        passed: HashSet::new(),
+        tried: HashSet::from([first.to_string()]),
+        best: first,
+        random: ChaCha8Rng::seed_from_u64(0),
+        random_edits_left: RANDOM_EDITS,
         runs_left: PROPTEST_RUNS,
         stop,
     };
@@ -49,7 +64,11 @@ pub(super) fn minimise<P: Property>(
 
     shrinker.runs_left = EDIT_RUNS;
     let ranges = Ranges::learn(property);
-    while shrinker.by_property() || shrinker.singly(&ranges) || shrinker.together(&ranges) {}
+    while shrinker.by_property()
+        || shrinker.singly(&ranges)
+        || shrinker.together(&ranges)
+        || shrinker.at_random(&ranges)
+    {}
     shrinker.case()
 }
 
@@ -57,7 +76,9 @@ struct Shrinker<'a, P> {
     property: &'a P,
     signature: String,
     best: Value,
-    passed: HashSet<String>,
+    tried: HashSet<String>,
+    random: ChaCha8Rng,
+    random_edits_left: usize,
     runs_left: usize,
     stop: &'a AtomicBool,
 }
@@ -75,9 +96,10 @@ impl<P: Property> Shrinker<'_, P> {
     fn adopt(&mut self, candidate: Value) -> bool {
         let Ok(case) = fields::from_value(&candidate) else { return false };
         let candidate = fields::to_value(&case);
-        let text = candidate.to_string();
-        let known = candidate == self.best || self.passed.contains(&text);
-        if known || self.exhausted() || self.property.validate(&case).is_err() {
+        if self.exhausted()
+            || !self.tried.insert(candidate.to_string())
+            || self.property.validate(&case).is_err()
+        {
             return false;
         }
         self.runs_left -= 1;
@@ -85,8 +107,6 @@ impl<P: Property> Shrinker<'_, P> {
         let fails = result.is_err_and(|failure| failure.signature() == self.signature);
         if fails {
             self.best = candidate;
-        } else {
-            self.passed.insert(text);
         }
         fails
     }
@@ -135,6 +155,51 @@ impl<P: Property> Shrinker<'_, P> {
                 && partners.any(|(other, value)| self.adopt(fields::with(&edited, other, value.clone())))
         })
     }
+
+    /// Lowers one size and redraws the data. Every other time, it also gives one option a value from the strategy.
+    fn at_random(&mut self, ranges: &Ranges) -> bool {
+        let base = self.best.clone();
+        let (seeds, others): (Vec<_>, Vec<_>) = fields::walk(&base).into_iter().partition(Field::is_seed);
+        let (mut lowerings, mut options) = (Vec::new(), Vec::new());
+        for field in &others {
+            let edit = |value| (&field.pointer, value);
+            if field.value.is_array() || integer(field.value).is_some() {
+                lowerings.extend(ranges.simpler::<P>(&base, field).into_iter().map(edit));
+            } else if field.variant().is_some() || !field.value.is_object() {
+                options.extend(ranges.others(field).map(edit));
+            }
+        }
+        let to_beat = sizes(&base);
+        while self.random_edits_left > 0 && !lowerings.is_empty() && !self.exhausted() {
+            self.random_edits_left -= 1;
+            let changes_an_option = self.random_edits_left.is_multiple_of(2) && !options.is_empty();
+            let mut below = |count: usize| self.random.next_u32() as usize % count;
+            let mut candidate = base.clone();
+            for edits in [&lowerings].into_iter().chain(changes_an_option.then_some(&options)) {
+                let (pointer, value) = &edits[below(edits.len())];
+                candidate = fields::with(&candidate, pointer, value.clone());
+            }
+            for seed in &seeds {
+                candidate = fields::with(&candidate, &seed.pointer, below(RANDOM_SEEDS).into());
+            }
+            if sizes(&candidate) < to_beat && self.adopt(candidate) {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// A case's integers, seeds aside, and its lists' lengths. The largest is first, so it counts most in a comparison.
+fn sizes(case: &Value) -> Vec<u128> {
+    let of_field = |field: &Field| match field.value {
+        _ if field.is_seed() => None,
+        Value::Array(items) => Some(items.len() as u128),
+        value => integer(value).map(i128::unsigned_abs),
+    };
+    let mut sizes: Vec<_> = fields::walk(case).iter().filter_map(of_field).collect();
+    sizes.sort_unstable_by(|a, b| b.cmp(a));
+    sizes
 }
 
 /// What the strategy gives each field, so that shrinking does not make up a case of 0 tiles.
@@ -151,6 +216,8 @@ struct FieldRange {
     variants: BTreeMap<String, Value>,
     /// Which of `null`, `false` and 1.0 occur.
     plain: Vec<Value>,
+    /// The first few distinct values.
+    examples: Vec<Value>,
 }
 
 fn integer(value: &Value) -> Option<i128> {
@@ -169,6 +236,12 @@ impl Ranges {
             }
         }
         Self(ranges)
+    }
+
+    /// Some other values that the strategy gives `field`.
+    fn others(&self, field: &Field) -> impl Iterator<Item = Value> {
+        let examples = self.0.get(&field.name).into_iter().flat_map(|range| &range.examples);
+        examples.filter(|&example| example != field.value).cloned()
     }
 
     /// Simpler values for `field`, the simplest first.
@@ -203,6 +276,9 @@ impl Ranges {
 impl FieldRange {
     fn include(&mut self, field: &Field) {
         let value = field.value;
+        if self.examples.len() < EXAMPLES && !self.examples.contains(value) {
+            self.examples.push(value.clone());
+        }
         if let Some(integer) = integer(value) {
             self.integer = self.integer.into_iter().chain([integer]).min_by_key(|integer| integer.abs());
         } else if let Some(items) = value.as_array() {

@@ -11,7 +11,7 @@ use tilewright_oracles::rounding::Precision;
 
 use super::broadcast::Broadcast;
 use crate::bound::{Bounded, Rounding};
-use crate::data::Data;
+use crate::data::{Data, Kind};
 use crate::device::values::{self, integer_type, integers, numbers};
 use crate::device::{Bench, Device};
 use crate::{Check, Failure, Float, Property, strategy};
@@ -296,7 +296,8 @@ impl Elementwise {
             Self::Unary => UNARY.iter().copied().map(Op::Unary).collect(),
             Self::Binary => BINARY.iter().copied().map(Op::Binary).collect(),
             Self::Select => vec![Op::Select],
-            Self::Cast => types.map(Op::Cast).to_vec(),
+            // Only f16 has modes of rounding and of overflow, so it is the target three times as often.
+            Self::Cast => types.into_iter().chain([F16; 2]).map(Op::Cast).collect(),
             Self::ScaledAdd => {
                 let scales = [Factor::Constant, Factor::Tensor(Float::F32), Factor::Tensor(Float::F16)];
                 [Float::F32, Float::F16]
@@ -335,7 +336,13 @@ impl Property for Elementwise {
     fn strategy(&self) -> impl Strategy<Value = Case> {
         let destination = prop_oneof![3 => Just(Destination::New), 2 => Just(Destination::InPlace), 1 => Just(Destination::Aliased)];
         let broadcast = [(); 3].map(|()| Broadcast::sometimes());
-        (self.ops(), strategy::shape(4, 1100), destination, broadcast, Data::any(), Device::any(3)).prop_map(
+        // A cast goes wrong at the ends of its types' ranges, which most kinds of data do not reach.
+        let extreme = Data::of(select(&[Kind::Wide, Kind::Special][..]));
+        let data = match self {
+            Self::Cast => prop_oneof![2 => Data::any(), 1 => extreme].boxed(),
+            _ => Data::any().boxed(),
+        };
+        (self.ops(), strategy::shape(4, 1100), destination, broadcast, data, Device::any(3)).prop_map(
             |((op, dtype), shape, destination, broadcast, data, device)| Case {
                 op,
                 dtype,
@@ -355,8 +362,8 @@ impl Property for Elementwise {
 
     fn default_cases(&self) -> u64 {
         match self {
-            Self::Binary => 1500,
-            Self::Unary | Self::Cast => 700,
+            Self::Binary | Self::Cast => 1500,
+            Self::Unary => 700,
             Self::Select | Self::ScaledAdd => 300,
         }
     }

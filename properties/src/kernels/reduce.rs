@@ -120,6 +120,18 @@ impl Property for Reduce {
         case.device.validate(&case.shape)
     }
 
+    /// The reduced axes as one, alone or beside one axis for all the others.
+    fn simpler(&self, case: &Case) -> Vec<Case> {
+        let merged = |reduced: bool| {
+            let axes = (0..case.shape.len()).filter(|axis| case.axes.contains(axis) == reduced);
+            axes.map(|axis| case.shape[axis]).product::<usize>()
+        };
+        let (kept, terms) = (merged(false), merged(true));
+        let forms = [(vec![terms], 0), (vec![kept, terms], 1), (vec![terms, kept], 0)];
+        let shorter = forms.into_iter().filter(|(shape, _)| shape.len() < case.shape.len());
+        shorter.map(|(shape, axis)| Case { shape, axes: vec![axis], ..case.clone() }).collect()
+    }
+
     fn default_cases(&self) -> u64 {
         match self {
             Self::Values => 900,

@@ -1,13 +1,24 @@
-//! Stochastic rounding gives one of a value's two neighbours, and so leaves exact values alone.
+//! Stochastic rounding gives one of a value's two neighbours, and so leaves exact values alone. At a tie it
+//! tosses a fair coin, and every element has its own.
 
+use std::collections::HashMap;
+
+use ndarray::{Array1, ArrayD, Axis};
 use proptest::prelude::{Strategy, any};
 use serde::{Deserialize, Serialize};
-use tilewright::{DType, Overflow, Rounding, kernels};
+use tilewright::{DType, Overflow, Rounding, Tensor, kernels};
 use tilewright_oracles::rounding::Precision;
 
 use crate::data::Data;
 use crate::device::Device;
 use crate::{Check, Failure, Float, Property, strategy};
+
+/// Halfway from 1 to the next f16.
+const TIE: f64 = 1.0 + 1.0 / 2048.0;
+/// How often each tie is rounded. Two given coins fall alike every time with a chance of 2^-64.
+const TOSSES: usize = 64;
+/// The most ties in a case.
+const COINS: usize = 48;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +34,28 @@ pub(crate) struct Case {
 }
 
 pub(crate) struct Neighbours;
+
+/// Judges `[tosses, coins]` rounded ties. Right rounding fails with a chance under 2^-53.
+fn check_coins(rounded: &ArrayD<f64>) -> Result<(), Failure> {
+    let (mut seen, mut heads) = (HashMap::new(), 0);
+    for (coin, tosses) in rounded.axis_iter(Axis(1)).enumerate() {
+        let falls = tosses.fold(0u64, |falls, &toss| falls << 1 | u64::from(toss > TIE));
+        if falls == 0 || falls == u64::MAX {
+            return Err(Failure::new(format!("tie {coin} always rounds the same way"), ""));
+        }
+        if let Some(other) = seen.insert(falls, coin) {
+            let detail = format!("They round alike {TOSSES} times in a row.");
+            return Err(Failure::new(format!("ties {other} and {coin} share their noise"), detail));
+        }
+        heads += falls.count_ones();
+    }
+    // By Hoeffding's inequality, n fair tosses stray by t with a chance of at most 2 exp(-2 t^2 / n), here 2^-63.
+    let tosses = rounded.len() as f64;
+    if (f64::from(heads) - tosses / 2.0).abs() > (32.0 * std::f64::consts::LN_2 * tosses).sqrt() {
+        return Err(Failure::new(format!("{heads} of {tosses} ties round up"), ""));
+    }
+    Ok(())
+}
 
 impl Property for Neighbours {
     type Case = Case;
@@ -52,7 +85,7 @@ impl Property for Neighbours {
         check.classify(Float::F16, false);
         let scale = 0.5f64.powi(case.halvings.into());
         let x = case.data.floats("x", case.len, case.values).mapv(|x| Float::F32.round(x * scale)).into_dyn();
-        let mut device = case.device.clone();
+        let (mut device, coins) = (case.device.clone(), case.len.min(COINS));
         device.stochastic_rounding = true;
         let outputs = device.run(check, |bench| {
             bench.options = bench
@@ -62,7 +95,13 @@ impl Property for Neighbours {
                 .seed(case.seed.into());
             let x = bench.floats("x", &x, Float::F32)?;
             let rounded = kernels::cast(&mut bench.graph, &mut bench.program, &x, DType::F16)?;
-            bench.output("rounded", &rounded)
+            bench.output("rounded", &rounded)?;
+            let ties = bench.floats("ties", &Array1::from_elem(coins, TIE), Float::F32)?;
+            let mut toss = || {
+                kernels::cast(&mut bench.graph, &mut bench.program, &ties, DType::F16)?.reshape(&[1, coins])
+            };
+            let tosses = (0..TOSSES).map(|_| toss()).collect::<Result<Vec<_>, _>>()?;
+            bench.output("rounded ties", &Tensor::concat(&tosses, 0)?)
         })?;
         let rounded = outputs.floats("rounded", Float::F16)?;
         let mut allowed = x.clone();
@@ -71,6 +110,7 @@ impl Property for Neighbours {
             check.count(if below == above { "exact values" } else { "values between neighbours" }, 1);
             *x = if got == above { above } else { below };
         });
-        check.equal("rounded", &rounded, &allowed)
+        check.equal("rounded", &rounded, &allowed)?;
+        check_coins(&outputs.floats("rounded ties", Float::F16)?)
     }
 }

@@ -3,7 +3,7 @@
 use super::shadow::{Checked, PRISTINE, RUBBISH, Shadow, Symbol};
 use crate::compile::{self, Action, Address, Image, Span, Task, Transfer};
 use crate::graph::{ComputeSetData, Contents, Edge, Graph, Step, Tensor, VariableId, VertexData};
-use crate::target::TileId;
+use crate::target::{TileId, WORD_BYTES};
 
 type Element = (VariableId, usize);
 
@@ -137,12 +137,29 @@ impl<'a> Checker<'a> {
                 self.vertex(set, vertex, task.tile, call.fields, &mut written)?;
                 run += 1;
             }
+            self.stores_keep_apart(task)?;
             self.scatter(task)?;
         }
         if run != vertices.len() {
             return Err(format!("{run} of its {} vertices run", vertices.len()));
         }
         self.settle(written)
+    }
+
+    /// A tile stores whole words, so its vertices must not write parts of one. The simulator would not show it.
+    fn stores_keep_apart(&self, task: &Task<Address>) -> Checked {
+        let (code, word) = (&self.image.code, WORD_BYTES as u32);
+        let mut stores = Vec::new();
+        for (vertex, call) in task.vertices.of(&code.vertices).iter().enumerate() {
+            let written =
+                call.fields.of(&code.fields).iter().filter(|slot| slot.access.writes() && slot.bytes > 0);
+            stores.extend(written.map(|slot| (slot.at.offset, slot.at.offset + slot.bytes - 1, vertex)));
+        }
+        stores.sort_unstable();
+        if stores.array_windows().any(|[(_, last, a), (first, _, b)]| a != b && last / word >= first / word) {
+            return Err(format!("two vertices on {} store into one word", task.tile));
+        }
+        Ok(())
     }
 
     fn vertex(
