@@ -68,7 +68,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command {
         Command::Verify(args) => verify::run(args),
-        Command::Replay(args) => Ok(replay::run(args)),
+        Command::Replay(args) => replay::run(args),
         Command::Run(args) => run::run(args),
         Command::Conform(args) => conform::run(args),
         Command::Compare(args) => compare::run(args),

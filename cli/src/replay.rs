@@ -8,17 +8,33 @@ use tilewright_properties::SavedCase;
 use crate::{Outcome, Status};
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  tilewright replay tilewright-reports/gemm-cc1d7329.json --onnx gemm-case"
+)]
 pub struct Args {
     /// Case files, as `verify` and `cargo test` save them
     #[arg(required = true, value_name = "CASE.json")]
     cases: Vec<PathBuf>,
+    /// Also write the case as an ONNX test folder, with the oracle's outputs as the expected ones
+    #[arg(long, value_name = "DIR")]
+    onnx: Option<PathBuf>,
 }
 
 /// A file that is refused does not keep the others from running.
-pub fn run(args: Args) -> Outcome {
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
+    let Some(folder) = &args.onnx else { return Ok(replay(&args.cases)) };
+    anyhow::ensure!(args.cases.len() == 1, "--onnx takes one case, not {}", args.cases.len());
+    SavedCase::load(&args.cases[0])?.to_onnx()?.save(folder)?;
+    let (mut outcome, folder) = (replay(&args.cases), folder.display().to_string());
+    outcome.text += &format!("Wrote the ONNX test folder {folder}\n");
+    outcome.json["onnx"] = folder.into();
+    Ok(outcome)
+}
+
+fn replay(cases: &[PathBuf]) -> Outcome {
     let properties = tilewright_properties::all();
     let (mut status, mut text, mut rows) = (Status::Success, String::new(), Vec::new());
-    for path in &args.cases {
+    for path in cases {
         let file = path.display().to_string();
         match SavedCase::load(path).and_then(|case| Ok((case.replay(&properties)?, case))) {
             Ok((None, case)) => {

@@ -6,6 +6,9 @@ use std::process::{Command, Output};
 use serde_json::Value;
 
 const CASE: &str = include_str!("../../properties/regressions/bounds-sign-of-a-zero-divisor-is-unknown.json");
+const GEMM: &str = r#"{"version": 1, "property": "gemm", "case": {
+    "m": 2, "k": 33, "n": 3, "dtype": "f32", "partials": "f32", "output": "f32", "transpose_a": true,
+    "transpose_b": false, "alpha": 2.0, "beta": -1.0, "data": {"kind": "exact", "seed": 1}}}"#;
 
 fn command(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tilewright"));
@@ -70,6 +73,15 @@ fn a_case_replays_as_an_editor_on_windows_saves_it() {
 }
 
 #[test]
+fn a_case_exports_as_an_onnx_test_folder_that_conforms() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("case.json"), GEMM).unwrap();
+    let exported = command(folder.path(), "replay case.json --onnx new/gemm --json").output().unwrap();
+    assert_eq!((exported.status.code(), json(&exported)["onnx"].as_str()), (Some(0), Some("new/gemm")));
+    assert!(command(folder.path(), "conform new/gemm --rtol 0 --atol 0").output().unwrap().status.success());
+}
+
+#[test]
 fn a_refused_file_does_not_stop_the_others() {
     let output = run("replay case.json good.json", "{");
     assert_eq!(output.status.code(), Some(2));
@@ -89,6 +101,10 @@ fn bad_input_is_refused_by_name() {
         ("replay case.json", "[".repeat(100_000), "case.json: not a case file"),
         ("replay case.json", edited("\"version\": 1", "\"version\": 2"), "has version 2"),
         ("replay case.json", edited("bounds", "nonesuch"), "no property named \"nonesuch\""),
+        ("replay case.json --onnx out", CASE.into(), "ONNX cannot express: a case of \"bounds\""),
+        ("replay case.json good.json --onnx out", CASE.into(), "--onnx takes one case, not 2"),
+        ("replay case.json --onnx good.json", GEMM.into(), "good.json: "),
+        ("replay case.json --onnx out", GEMM.replace("33", "33000000000"), "not a valid `gemm` case"),
         ("replay case.json", edited("f32", "f8"), "unknown variant `f8`"),
         ("replay case.json", edited("dtype", "type"), "unknown field `type`"),
     ];

@@ -13,16 +13,19 @@ mod float;
 mod harness;
 pub mod kernels;
 mod model;
+mod onnx;
 mod outline;
 mod program;
 mod random_model;
 pub mod strategy;
 
+pub use bound::Accuracy;
 pub use float::Float;
 pub use harness::{
     AnyProperty, Campaign, Check, Error, Failure, OutputStats, Property, PropertyStats, Report, SavedCase,
     assert_holds,
 };
+pub use onnx::{Answer, OnnxCase, on_runtime};
 
 /// Lists each property once, for [`all`] and as a `#[test]` of its own name.
 macro_rules! register {

@@ -3,7 +3,7 @@
 Usage: check_folders.py PARENT
 
 Every folder in PARENT must pass the checker. Its outputs must also be the expected ones, unless its name ends in
-"-unrun". Prints a line for each that fails, and exits with 1 if any does.
+"-unrun". Prints the error and the graph of each that fails, and exits with 1 if any does.
 """
 
 import sys
@@ -57,7 +57,8 @@ def main() -> int:
             check(folder)
         except Exception as error:  # noqa: BLE001 - the checker, the runtime and NumPy share no narrower type.
             failures += 1
-            print(f"{folder.name}: {' '.join(str(error).split())[:400]}")
+            graph = onnx.printer.to_text(onnx.load(folder / "model.onnx").graph)
+            print(f"{folder.name}: {' '.join(str(error).split())[:400]}\n    {' '.join(graph.split())[:600]}")
     print(f"{len(folders) - failures} of {len(folders)} folders pass")
     return 1 if failures or not folders else 0
 

@@ -8,6 +8,7 @@
 //! The bound is used with the *oracle's* value, never with the value carried here, so a wrong formula in a bound
 //! cannot excuse a wrong result.
 
+mod accuracy;
 mod judgement;
 pub(crate) mod norm;
 mod number;
@@ -15,6 +16,7 @@ pub(crate) mod soundness;
 mod sum;
 pub(crate) mod update;
 
+pub use accuracy::Accuracy;
 pub(crate) use judgement::Judgement;
 pub use number::Bounded;
 pub(crate) use number::Range;

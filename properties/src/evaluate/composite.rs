@@ -70,7 +70,8 @@ impl Step<'_> {
         let (labels, dtype) = (labels.collect::<Result<Vec<_>, _>>()?, values::float(self.input(0).dtype()));
         let formula = loss::Formula::from(kind);
         let scores = formula.oracle(dtype.unwrap_or_default()).apply(&outputs, &labels)?;
-        let (losses, deltas) = formula.bounds(dtype.unwrap_or_default(), &outputs, &labels);
+        let (losses, deltas) =
+            formula.bounds(dtype.unwrap_or_default(), &outputs, &labels, Default::default());
         Ok(vec![
             (scores.losses.into_dyn().into(), Some(losses.mapv(&stored).into_dyn())),
             (scores.deltas.into_dyn().into(), Some(deltas.mapv(&stored).into_dyn())),

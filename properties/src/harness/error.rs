@@ -15,7 +15,7 @@ pub enum Error {
         /// What the operating system said.
         cause: io::Error,
     },
-    /// A file is not a case that this release can run.
+    /// A file is not a case that this release can run, or export.
     #[error("{}: {reason}", path.display())]
     BadCase {
         /// The file.

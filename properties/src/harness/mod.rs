@@ -1,4 +1,4 @@
-//! Runs properties. Nothing here knows of the device, or of any kernel.
+//! Runs properties. Nothing here knows of the device, and of the kernels only which cases ONNX can express.
 
 mod campaign;
 mod check;
@@ -16,6 +16,7 @@ pub use campaign::Campaign;
 pub use check::Check;
 pub use error::Error;
 pub use failure::Failure;
+pub(crate) use property::parse_case;
 pub use property::{AnyProperty, Property};
 pub use report::Report;
 pub(crate) use report::table;

@@ -129,10 +129,14 @@ impl<P: Property> Erased for P {
     }
 
     fn replay(&self, case: &Value) -> Result<Option<Report>, String> {
-        let case = fields::from_value(case).map_err(|error| error.to_string())?;
-        self.validate(&case)?;
-        Ok(explain(self, &case))
+        Ok(explain(self, &parse_case(self, case)?))
     }
+}
+
+/// A serialised case, or why it is not valid.
+pub(crate) fn parse_case<P: Property>(property: &P, case: &Value) -> Result<P::Case, String> {
+    let case = fields::from_value(case).map_err(|error| error.to_string())?;
+    property.validate(&case).map(|()| case)
 }
 
 /// Each case has a generator of its own, so it is the same whichever thread runs it and whatever ran before.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use super::failure::catching;
 use super::{Error, Failure};
 use crate::data::hash;
 
@@ -68,10 +69,22 @@ impl Report {
         write(&prose, &self.to_string()).map_err(Error::io(&prose))
     }
 
-    fn replay_command(&self) -> String {
+    /// The case file, as a word for the shell.
+    fn quoted_path(&self) -> String {
         let path = self.path.as_ref().map_or_else(|| self.file_name(), |path| path.display().to_string());
         let plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-        let path = if plain { path } else { format!("'{}'", path.replace('\'', r"'\''")) };
+        if plain { path } else { format!("'{}'", path.replace('\'', r"'\''")) }
+    }
+
+    fn export_command(&self) -> Option<String> {
+        // The failure may be the oracle's own panic.
+        catching(|| Ok(crate::onnx::export(&self.property, &self.case()).map(drop)?)).ok()?;
+        let program = if self.built_in { "cargo run --release --" } else { "tilewright" };
+        Some(format!("{program} replay {} --onnx onnx-case", self.quoted_path()))
+    }
+
+    fn replay_command(&self) -> String {
+        let path = self.quoted_path();
         if self.built_in {
             format!("cargo run --release -- replay {path}")
         } else {
@@ -105,7 +118,11 @@ impl fmt::Display for Report {
             block(f, &self.inputs.join("\n"))?;
         }
         writeln!(f, "\nTo replay it:\n")?;
-        block(f, &self.replay_command())
+        block(f, &self.replay_command())?;
+        self.export_command().map_or(Ok(()), |command| {
+            writeln!(f, "\nTo export it as an ONNX test folder:\n")?;
+            block(f, &command)
+        })
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::Value;
 use serde_json::ser::{Formatter, Serializer};
 
 use super::{AnyProperty, Error, Report};
+use crate::OnnxCase;
 
 const VERSION: u64 = 1;
 const MAX_BYTES: u64 = 16 << 20;
@@ -53,6 +54,12 @@ impl SavedCase {
     /// The name of the property that the case belongs to.
     pub fn property(&self) -> &str {
         &self.property
+    }
+
+    /// The case as an ONNX model with the oracle's outputs, or why ONNX cannot express it.
+    pub fn to_onnx(&self) -> Result<OnnxCase, Error> {
+        crate::onnx::export(&self.property, &self.case)
+            .map_err(|error| Error::BadCase { path: self.path.clone(), reason: error.to_string() })
     }
 
     /// Runs the case under the one of `properties` that it names. There is a report if it fails.

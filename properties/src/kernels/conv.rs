@@ -1,5 +1,7 @@
 //! Convolution and its two gradients.
 
+mod onnx;
+
 use ndarray::{ArrayD, Slice};
 use proptest::prelude::{Just, Strategy, prop_oneof};
 use serde::{Deserialize, Serialize};

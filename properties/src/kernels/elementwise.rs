@@ -1,5 +1,7 @@
 //! Unary and binary functions, select, cast and scaled add, on every element type.
 
+mod onnx;
+
 use ndarray::{ArrayD, Axis};
 use proptest::prelude::{Just, Strategy, prop_oneof};
 use proptest::sample::select;

@@ -1,5 +1,7 @@
 //! Gather and its gradient.
 
+mod onnx;
+
 use ndarray::ArrayD;
 use proptest::option::weighted;
 use proptest::prelude::{Strategy, any};

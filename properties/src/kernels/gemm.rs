@@ -1,5 +1,7 @@
 //! Matrix products.
 
+mod onnx;
+
 use ndarray::{Array3, ArrayView2, ArrayView3, ArrayViewMut2, Axis, s};
 use proptest::option::weighted;
 use proptest::prelude::{Just, Strategy, any, prop_oneof};
@@ -64,7 +66,18 @@ impl Gemm {
     }
 
     /// Checks `multiply(alpha, a, b, beta, c)`, whose operands and result are values of `dtype`, and whose sums are
-    /// held in `partials`, in any order. `a` and `b` may be column-major.
+    /// held in `partials`, in any order. `a` and `b` may be column-major, and `c` is row-major. Where `beta` is 0,
+    /// `c` is full of NaN. Any size may be 0.
+    ///
+    /// ```
+    /// use ndarray::linalg::general_mat_mul;
+    /// use tilewright_properties::kernels::Gemm;
+    /// use tilewright_properties::{Float, assert_holds};
+    ///
+    /// assert_holds(Gemm::on_host(Float::F32, Float::F32, |alpha, a, b, beta, mut c| {
+    ///     general_mat_mul(alpha, &a, &b, beta, &mut c)
+    /// }));
+    /// ```
     pub fn on_host(
         dtype: Float,
         partials: Float,
@@ -176,22 +189,28 @@ impl Case {
     }
 }
 
-impl Gemm {
+impl Case {
+    fn expected(&self, operands: &Operands) -> Array3<f64> {
+        let [a, b] = self.oriented(operands);
+        let scaling =
+            oracle::Gemm { alpha: self.alpha.into(), beta: self.beta().into(), ..Default::default() };
+        scaling.grouped(&a, &b, &operands.c)
+    }
+
     /// The sum is bounded by [`Accumulator::dot`]; scaling it and adding `beta * c` are f32 operations, and the
     /// result is rounded once. A host library may instead scale an operand, or each block's sum, and add into c.
     /// That is a dot product of k + 1 terms with one more rounding in each, so it gets the larger of the two bounds.
-    fn bounds(&self, case: &Case, operands: &Operands, device: &Device) -> Array3<Bounded> {
-        let on_host = matches!(self.0, Kernel::Host { .. });
+    fn bounds(&self, operands: &Operands, device: &Device, on_host: bool) -> Array3<Bounded> {
         let terms = if on_host { 1 } else { TERMS_PER_ROUNDING };
-        let accumulator = Accumulator::rounding_every(terms, device.rounding(case.partials));
-        let [a, b] = case.oriented(operands);
-        let [alpha, beta] = [case.alpha, case.beta()].map(|factor| Bounded::exact(factor.into()));
+        let accumulator = Accumulator::rounding_every(terms, device.rounding(self.partials));
+        let [a, b] = self.oriented(operands);
+        let [alpha, beta] = [self.alpha, self.beta()].map(|factor| Bounded::exact(factor.into()));
         Array3::from_shape_fn(operands.c.dim(), |(group, row, column)| {
             let pairs = || {
-                (0..case.k)
+                (0..self.k)
                     .map(|i| (Bounded::exact(a[[group, row, i]]), Bounded::exact(b[[group, i, column]])))
             };
-            let old = (case.beta() != 0.0).then(|| Bounded::exact(operands.c[[group, row, column]]));
+            let old = (self.beta() != 0.0).then(|| Bounded::exact(operands.c[[group, row, column]]));
             let scaled = alpha * accumulator.dot(pairs());
             let mut result = old.map_or(scaled, |old| scaled + beta * old);
             if on_host {
@@ -199,10 +218,12 @@ impl Gemm {
                     accumulator.dot(pairs().map(|(a, b)| (alpha * a, b)).chain(old.map(|old| (beta, old))));
                 result = if merged.error() > result.error() { merged } else { result };
             }
-            result.stored(device.rounding(case.output))
+            result.stored(device.rounding(self.output))
         })
     }
+}
 
+impl Gemm {
     fn build(&self, case: &Case, operands: &Operands, bench: &mut Bench) -> Result<()> {
         let stored = |values: &Array3<f64>, grouped: bool, float| {
             values::from_floats(values, float).reshape(&values.shape()[usize::from(!grouped)..])
@@ -312,11 +333,9 @@ impl Property for Gemm {
         let precision = format!("{}/{} to {}", case.dtype, case.partials, case.output);
         check.classify(precision, case.data.is_well_scaled() && !is_long);
         let (operands, device) = (case.operands(), case.device.clone().unwrap_or_default());
-        let bounds = self.bounds(case, &operands, &device);
+        let bounds = case.bounds(&operands, &device, matches!(self.0, Kernel::Host { .. }));
         let [a, b] = case.oriented(&operands);
-        let scaling =
-            oracle::Gemm { alpha: case.alpha.into(), beta: case.beta().into(), ..Default::default() };
-        let expected = scaling.grouped(&a, &b, &operands.c);
+        let expected = case.expected(&operands);
 
         let got = if let Kernel::Host { multiply, .. } = &self.0 {
             let [a, b, mut c] = [a, b, operands.c.view()].map(|operand| operand.mapv(|x| x as f32));

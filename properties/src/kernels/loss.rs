@@ -1,5 +1,7 @@
 //! Both classification losses, with their deltas and the count of correct rows.
 
+mod onnx;
+
 use ndarray::{Array1, Array2, ArrayView2, arr0};
 use proptest::option::weighted;
 use proptest::prelude::{Just, Strategy, any, prop_oneof};
@@ -9,7 +11,7 @@ use tilewright::{Array, DType, Graph, Program, Result, Tensor, kernels};
 use tilewright_oracles::loss::{self as oracle, MASKED};
 
 use super::nonlinearity::ln;
-use crate::bound::{Accumulator, Bounded};
+use crate::bound::{Accumulator, Accuracy, Bounded};
 use crate::data::{Data, Kind};
 use crate::device::{Bench, Device, values};
 use crate::{Check, Failure, Float, Property, strategy};
@@ -25,7 +27,11 @@ enum Kernel {
 }
 
 /// The property `loss`: each row's loss, its deltas, masked rows, the counter, and labels out of range.
-pub struct Loss(Kernel);
+pub struct Loss {
+    kernel: Kernel,
+    accuracy: Accuracy,
+    only: Option<Formula>,
+}
 
 impl Loss {
     /// Checks a kernel that takes the arguments of [`tilewright::kernels::loss`], and gives the losses and deltas.
@@ -42,11 +48,33 @@ impl Loss {
         + Sync
         + 'static,
     ) -> Self {
-        Self(Kernel::Device(Box::new(kernel)))
+        Self::of(Kernel::Device(Box::new(kernel)))
     }
 
     /// Checks `score(kind, outputs, labels)`, which computes in f32 on values of `dtype`, and gives the losses, the
     /// deltas and the number of correct rows. Each label is a class or [masked](kernels::MASKED_LABEL).
+    /// [`kernels::Loss`] has the formulas. A row is correct if its first maximum is at the label, and NaN is the
+    /// largest value.
+    ///
+    /// ```
+    /// use ndarray::{Array1, Array2};
+    /// use tilewright::kernels::{Loss::SumSquared, MASKED_LABEL};
+    /// use tilewright_properties::{Float, assert_holds, kernels::Loss};
+    ///
+    /// let loss = Loss::on_host(Float::F32, |_, outputs, labels| {
+    ///     let (mut deltas, mut correct) = (Array2::zeros(outputs.dim()), 0);
+    ///     for (row, &label) in labels.iter().enumerate().filter(|(_, label)| **label != MASKED_LABEL) {
+    ///         let (p, label) = (outputs.row(row), label as usize);
+    ///         deltas.row_mut(row).assign(&p);
+    ///         deltas[[row, label]] -= 1.0;
+    ///         let beats = |a: f32, b: f32| a > b || (a.is_nan() && !b.is_nan());
+    ///         let best = (0..p.len()).reduce(|best, at| if beats(p[at], p[best]) { at } else { best });
+    ///         correct += u32::from(best == Some(label));
+    ///     }
+    ///     (Array1::from_iter(deltas.outer_iter().map(|d| d.dot(&d) / 2.0)), deltas, correct)
+    /// });
+    /// assert_holds(loss.only(SumSquared));
+    /// ```
     pub fn on_host(
         dtype: Float,
         score: impl Fn(kernels::Loss, ArrayView2<f32>, &[u32]) -> (Array1<f32>, Array2<f32>, u32)
@@ -54,7 +82,23 @@ impl Loss {
         + Sync
         + 'static,
     ) -> Self {
-        Self(Kernel::Host(dtype, Box::new(score)))
+        Self::of(Kernel::Host(dtype, Box::new(score)))
+    }
+
+    fn of(kernel: Kernel) -> Self {
+        Self { kernel, accuracy: Accuracy::default(), only: None }
+    }
+
+    /// States how accurate the kernel's logarithm is.
+    #[must_use]
+    pub fn accuracy(self, accuracy: Accuracy) -> Self {
+        Self { accuracy, ..self }
+    }
+
+    /// Keeps to this one loss, with these scales, for a kernel that has no other.
+    #[must_use]
+    pub fn only(self, loss: kernels::Loss) -> Self {
+        Self { only: Some(loss.into()), ..self }
     }
 }
 
@@ -67,7 +111,7 @@ impl Default for Loss {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Formula {
     SumSquared,
@@ -193,6 +237,7 @@ impl Formula {
         dtype: Float,
         outputs: &Array2<f64>,
         labels: &[u32],
+        accuracy: Accuracy,
     ) -> (Array1<Bounded>, Array2<Bounded>) {
         let [target, scale] = match self {
             Self::SumSquared => [1.0; 2],
@@ -215,6 +260,7 @@ impl Formula {
                 Accumulator::F32.dot(deltas.row(row).iter().map(|&delta| (delta, delta))) * 0.5
             }
             Self::CrossEntropy { .. } => {
+                let ln = |x| accuracy.of(ln(x));
                 ln(target) - ln(Bounded::exact(outputs[[row, labels[row] as usize]]) + epsilon(dtype))
             }
         });
@@ -230,12 +276,13 @@ impl Property for Loss {
     }
 
     fn strategy(&self) -> impl Strategy<Value = Case> {
-        let host = if let Kernel::Host(dtype, _) = self.0 { Some(dtype) } else { None };
+        let host = if let Kernel::Host(dtype, _) = self.kernel { Some(dtype) } else { None };
+        let only = self.only;
         let scale = || prop_oneof![Just(1.0), select(&[2.0, 0.5, 3.0, 1000.0f32][..])];
         let cross_entropy = (scale(), scale())
             .prop_map(|(output_scale, delta_scale)| Formula::CrossEntropy { output_scale, delta_scale });
         (
-            prop_oneof![Just(Formula::SumSquared), cross_entropy],
+            prop_oneof![Just(Formula::SumSquared), cross_entropy].prop_map(move |any| only.unwrap_or(any)),
             (strategy::size(0, 200), strategy::size(1, 1100), strategy::float()),
             select(&[DType::U32, DType::U32, DType::I64, DType::I32, DType::U8][..]),
             any::<bool>(),
@@ -273,6 +320,9 @@ impl Property for Loss {
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {
+        if self.only.is_some_and(|only| only != case.loss) {
+            return Err("this kernel has another loss".into());
+        }
         if case.classes == 0 || !case.label_type.is_integer() {
             return Err("there must be a class, and the labels must be integers".into());
         }
@@ -294,7 +344,7 @@ impl Property for Loss {
         let (outputs, device) = (case.outputs(), case.device.clone().unwrap_or_default());
         let labels = case.labels(&outputs);
         let before = case.counter.unwrap_or(0);
-        let (losses, deltas, counter) = match &self.0 {
+        let (losses, deltas, counter) = match &self.kernel {
             Kernel::Host(_, score) => {
                 let outputs = outputs.mapv(|p| p as f32);
                 check.input("outputs", &outputs);
@@ -315,7 +365,7 @@ impl Property for Loss {
         };
 
         let expected = case.loss.oracle(case.dtype).apply(&outputs, &labels)?;
-        let (loss_bounds, delta_bounds) = case.loss.bounds(case.dtype, &outputs, &labels);
+        let (loss_bounds, delta_bounds) = case.loss.bounds(case.dtype, &outputs, &labels, self.accuracy);
         let stored = |bound: Bounded| bound.stored(device.rounding(case.dtype));
         check.within("losses", &losses, &expected.losses.into_dyn(), &loss_bounds.mapv(stored).into_dyn())?;
         check.within(

@@ -2,16 +2,7 @@
 //!
 //! The public ones take the kernel under test: tilewright's by default, another written on the graph API, or a
 //! function on the host with a stated precision. All get the same cases, bounds, shrinking and reports.
-//!
-//! ```
-//! use ndarray::linalg::general_mat_mul;
-//! use tilewright_properties::kernels::Gemm;
-//! use tilewright_properties::{Float, assert_holds};
-//!
-//! assert_holds(Gemm::on_host(Float::F32, Float::F32, |alpha, a, b, beta, mut c| {
-//!     general_mat_mul(alpha, &a, &b, beta, &mut c)
-//! }));
-//! ```
+//! `docs/other-kernels.md` is the manual, and each `on_host` has an example.
 
 mod broadcast;
 pub(crate) mod collective;
@@ -34,7 +25,7 @@ mod windows;
 
 pub use gemm::{Gemm, GemmSettings};
 pub use loss::Loss;
-pub use lstm::{Lstm, LstmCall, LstmKernel};
+pub use lstm::{HostLstm, Lstm, LstmCall, LstmKernel, LstmOperands};
 pub use normalise::Normalise;
 use proptest::prelude::Strategy;
 

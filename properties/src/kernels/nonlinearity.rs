@@ -1,5 +1,7 @@
 //! Activation functions and their gradients.
 
+mod onnx;
+
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
 use proptest::prelude::{Just, Strategy, any, prop_oneof};
@@ -197,6 +199,12 @@ pub(crate) struct Case {
     device: Device,
 }
 
+impl Case {
+    fn name(&self) -> String {
+        format!("{:?}", self.activation).chars().take_while(|c| c.is_alphabetic()).collect()
+    }
+}
+
 pub(crate) enum Nonlinearities {
     Forward,
     Gradient,
@@ -249,7 +257,7 @@ impl Property for Nonlinearities {
         let Case { activation, pass, dtype, data, .. } = *case;
         check.classify(dtype, data.is_well_scaled());
         let (function, rounding) = (oracle(activation), case.device.rounding(dtype));
-        let mut name: String = format!("{activation:?}").chars().take_while(|c| c.is_alphabetic()).collect();
+        let mut name = case.name();
         let [mut x, gradient] = ["x", "gradient"].map(|name| data.floats(name, &*case.shape, dtype));
         if pass == Pass::GradientFromOutput {
             name += " from output";

@@ -1,5 +1,7 @@
 //! Layer and batch normalisation, and their gradients.
 
+mod onnx;
+
 use ndarray::{ArrayD, Zip};
 use proptest::prelude::{Strategy, any};
 use proptest::sample::select;

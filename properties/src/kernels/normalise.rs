@@ -1,5 +1,7 @@
 //! Normalising an image and padding it to four channels.
 
+mod onnx;
+
 use ndarray::{ArrayD, ArrayRefD, ArrayViewD, Dimension, arr1};
 use proptest::prelude::Strategy;
 use proptest::sample::select;
@@ -48,6 +50,17 @@ struct Operands {
     scales: [f64; 3],
 }
 
+impl Case {
+    fn operands(&self) -> Operands {
+        let image = values::generate(self.data, "image", &[&self.pixels[..], &[3]].concat(), self.dtype);
+        let [offsets, scales] = ["offsets", "scales"].map(|name| {
+            let channels = self.data.floats(name, 3, output_type(self.dtype));
+            [channels[0], channels[1], channels[2]]
+        });
+        Operands { image, in_scale: self.in_scale, offsets, scales }
+    }
+}
+
 fn output_type(input: DType) -> Float {
     values::float(input).unwrap_or(Float::F16)
 }
@@ -63,7 +76,23 @@ impl Normalise {
         Self(Kernel::Device(Box::new(kernel)))
     }
 
-    /// Checks `normalise(image, in_scale, offsets, scales)`, which computes in f32 on values of `dtype`.
+    /// Checks `normalise(image, in_scale, offsets, scales)`, which computes in f32 on values of `dtype`. The image is
+    /// `[..., 3]`, with up to three axes before the channels, and the result is `[..., 4]`.
+    ///
+    /// ```
+    /// use ndarray::{ArrayD, Axis, Zip};
+    /// use tilewright_properties::kernels::Normalise;
+    /// use tilewright_properties::{Float, assert_holds};
+    ///
+    /// assert_holds(Normalise::on_host(Float::F32, |image, in_scale, offsets, scales| {
+    ///     let last = image.ndim() - 1;
+    ///     let mut out = ArrayD::zeros([&image.shape()[..last], &[4]].concat());
+    ///     Zip::from(out.lanes_mut(Axis(last))).and(image.lanes(Axis(last))).for_each(|mut out, pixel| {
+    ///         (0..3).for_each(|c| out[c] = pixel[c].mul_add(in_scale, -offsets[c]) * scales[c]);
+    ///     });
+    ///     out
+    /// }));
+    /// ```
     pub fn on_host(
         dtype: Float,
         normalise: impl Fn(ArrayViewD<f32>, f32, [f32; 3], [f32; 3]) -> ArrayD<f32> + Send + Sync + 'static,
@@ -156,13 +185,7 @@ impl Property for Normalise {
 
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
         check.classify(case.dtype, case.data.is_well_scaled());
-        let image = values::generate(case.data, "image", &[&case.pixels[..], &[3]].concat(), case.dtype);
-        let [offsets, scales] = ["offsets", "scales"].map(|name| {
-            let channels = case.data.floats(name, 3, output_type(case.dtype));
-            [channels[0], channels[1], channels[2]]
-        });
-        let operands = Operands { image, in_scale: case.in_scale, offsets, scales };
-        self.run(&operands, &case.device.clone().unwrap_or_default(), check).map(drop)
+        self.run(&case.operands(), &case.device.clone().unwrap_or_default(), check).map(drop)
     }
 }
 

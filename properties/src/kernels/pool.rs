@@ -1,5 +1,7 @@
 //! Max and average pooling, and their gradients.
 
+mod onnx;
+
 use ndarray::ArrayD;
 use proptest::prelude::{Just, Strategy, any, prop_oneof};
 use serde::{Deserialize, Serialize};
@@ -57,6 +59,15 @@ impl Case {
             })
         };
         (0..self.batch * self.channels).flat_map(of_image).collect()
+    }
+
+    /// The bound of each window's average, for an output of the shape `y`.
+    fn means(&self, x: &ArrayD<f64>, y: &[usize]) -> Vec<Bounded> {
+        let inputs: Vec<_> = x.iter().copied().map(Bounded::exact).collect();
+        let mean = |(under, count): (Vec<usize>, f64)| {
+            Accumulator::F32.sum(under.iter().map(|&at| inputs[at])) / count
+        };
+        self.windows(y).into_iter().map(mean).collect()
     }
 
     /// Each input's gradient is a sum in f32 of the terms that are sent to its index.
@@ -187,11 +198,7 @@ impl Property for Pool {
                 ("dx", pool.average_gradient(x.shape(), &dy, padded), case.sums(sent))
             }
             Self::Max | Self::Average => {
-                let inputs: Vec<_> = x.iter().copied().map(Bounded::exact).collect();
-                let mean = |(under, count): (Vec<usize>, f64)| {
-                    Accumulator::F32.sum(under.iter().map(|&at| inputs[at])) / count
-                };
-                let bounds = case.windows(y.shape()).into_iter().map(mean).collect();
+                let bounds = case.means(&x, y.shape());
                 ("y", y, bounds)
             }
         };

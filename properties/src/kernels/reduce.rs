@@ -1,5 +1,7 @@
 //! Sum, mean, max, min and argmax over any set of axes.
 
+mod onnx;
+
 use ndarray::{ArrayD, ArrayRefD};
 use proptest::prelude::Strategy;
 use proptest::sample::select;

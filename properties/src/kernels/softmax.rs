@@ -1,5 +1,7 @@
 //! Softmax and log-softmax, with their gradients.
 
+mod onnx;
+
 use ndarray::{Array1, ArrayD, ArrayRefD, Axis, Zip};
 use proptest::option::weighted;
 use proptest::prelude::{Strategy, any};

@@ -10,7 +10,7 @@ use tilewright::kernels::{Gate, LstmActivation, LstmCell};
 use tilewright_oracles::lstm::Parameters;
 
 use super::case::Problem;
-use crate::bound::{Accumulator, Bounded, Rounding};
+use crate::bound::{Accumulator, Accuracy, Bounded, Rounding};
 use crate::kernels::gemm::TERMS_PER_ROUNDING;
 use crate::kernels::{nonlinearity, softmax};
 
@@ -47,6 +47,8 @@ pub(super) struct Arithmetic<'a> {
     parameters: &'a Parameters,
     pub rounding: Rounding,
     pub accumulator: Accumulator,
+    /// For a kernel on the host, that of its activations.
+    host: Option<Accuracy>,
 }
 
 impl<'a> Arithmetic<'a> {
@@ -59,7 +61,15 @@ impl<'a> Arithmetic<'a> {
             parameters: &problem.parameters,
             rounding: case.device.rounding(case.dtype),
             accumulator,
+            host: None,
         }
+    }
+
+    /// For the forward pass of a kernel that rounds to nearest, and adds the terms before a gate in any order.
+    pub fn on_host(problem: &'a Problem, accuracy: Accuracy) -> Self {
+        let [rounding, partials] = [problem.case.dtype, problem.case.partials].map(Rounding::nearest);
+        let accumulator = Accumulator::rounding_every(1, partials);
+        Self { rounding, accumulator, host: Some(accuracy), ..Self::new(problem) }
     }
 
     fn stored(&self, row: Row) -> Row {
@@ -67,12 +77,13 @@ impl<'a> Arithmetic<'a> {
     }
 
     pub fn activated(&self, activation: LstmActivation, z: &[Bounded]) -> Row {
-        self.stored(match activation {
+        let row = match activation {
             LstmActivation::Pointwise(function) => {
                 z.iter().map(|&z| nonlinearity::value(function, z)).collect()
             }
             _ => softmax::row(z, false),
-        })
+        };
+        self.stored(row.into_iter().map(|y| self.host.unwrap_or_default().of(y)).collect())
     }
 
     /// `sum + P * v`, for one row of the peepholes.
@@ -83,16 +94,23 @@ impl<'a> Arithmetic<'a> {
         }
     }
 
-    /// `x W + h U + b`.
-    fn linear(&self, gate: Gate, x: &[Bounded], h: &[Bounded]) -> Row {
+    /// `x W + h U + b + P * c`, with this row of the peepholes if the gate has one.
+    fn argument(&self, gate: Gate, x: &[Bounded], h: &[Bounded], seen: Option<(usize, &[Bounded])>) -> Row {
         let slot = self.cell.gate_order.iter().position(|&other| other == gate).expect("the case is valid");
-        let Parameters { input_weights, recurrent_weights, biases, .. } = self.parameters;
+        let Parameters { input_weights, recurrent_weights, biases, peepholes } = self.parameters;
         let unit = |unit| {
             let [xw, hu] = [(x, input_weights), (h, recurrent_weights)].map(|(v, weights)| {
                 let column = weights.slice(s![slot, .., unit]);
-                self.accumulator.dot(v.iter().copied().zip(column.iter().copied().map(Bounded::exact)))
+                v.iter().copied().zip(column.into_iter().copied().map(Bounded::exact))
             });
-            xw + hu + Bounded::exact(biases[[slot, unit]])
+            let bias = Bounded::exact(biases[[slot, unit]]);
+            let peeped = peepholes.as_ref().zip(seen);
+            let peeped = peeped.map(|(weights, (row, c))| (Bounded::exact(weights[[row, unit]]), c[unit]));
+            if self.host.is_some() {
+                return self.accumulator.dot(xw.chain(hu).chain([(Bounded::exact(1.0), bias)]).chain(peeped));
+            }
+            let sum = self.accumulator.dot(xw) + self.accumulator.dot(hu) + bias;
+            peeped.map_or(sum, |(weight, c)| sum + weight * c)
         };
         (0..h.len()).map(unit).collect()
     }
@@ -108,9 +126,9 @@ impl<'a> Arithmetic<'a> {
             self.activated(activation, &z.iter().map(clip).collect::<Row>())
         };
 
-        let z_f = self.peep(self.linear(Gate::Forget, x, h), 0, c);
-        let z_i = self.peep(self.linear(Gate::Input, x, h), 1, c);
-        let z_g = self.linear(Gate::Candidate, x, h);
+        let z_f = self.argument(Gate::Forget, x, h, Some((0, c)));
+        let z_i = self.argument(Gate::Input, x, h, Some((1, c)));
+        let z_g = self.argument(Gate::Candidate, x, h, None);
         let (i, g) = (gate(rec, &z_i), gate(act, &z_g));
         let f = if self.cell.coupled {
             self.stored(i.iter().map(|&i| one - i).collect())
@@ -118,7 +136,7 @@ impl<'a> Arithmetic<'a> {
             gate(rec, &z_f)
         };
         let new_c = self.stored(plus(&times(&f, c), &times(&i, &g)));
-        let z_o = self.peep(self.linear(Gate::Output, x, h), 2, &new_c);
+        let z_o = self.argument(Gate::Output, x, h, Some((2, &new_c)));
         let (o, activated) = (gate(rec, &z_o), self.activated(out, &new_c));
 
         let mut rows = vec![self.stored(times(&o, &activated)), new_c, activated, f, i, g, o];

@@ -158,6 +158,13 @@ impl Case {
         self.device.validate(&[self.steps, self.batch, self.inputs.max(self.hidden), self.hidden])
     }
 
+    /// The same case with its gates in order, unless they are.
+    pub(super) fn in_usual_gate_order(&self) -> Option<Self> {
+        let mut cell = self.cell;
+        cell.gate_order = LstmCell::default().gate_order;
+        (cell != self.cell).then(|| Self { cell, ..self.clone() })
+    }
+
     fn activations(&self) -> [LstmActivation; 3] {
         [self.cell.recurrent_activation, self.cell.candidate_activation, self.cell.output_activation]
     }

@@ -62,7 +62,7 @@ impl<D: Dimension> Expected<D> {
 }
 
 impl Expected<Ix3> {
-    fn set(&mut self, t: usize, row: usize, values: &ArrayRef1<f64>, bounds: Row) {
+    pub fn set(&mut self, t: usize, row: usize, values: &ArrayRef1<f64>, bounds: Row) {
         self.values.slice_mut(s![t, row, ..]).assign(values);
         self.bounds.slice_mut(s![t, row, ..]).assign(&Array1::from(bounds));
     }

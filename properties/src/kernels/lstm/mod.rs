@@ -3,14 +3,17 @@
 
 mod arithmetic;
 mod case;
+mod host;
 mod judge;
 mod kernel;
+mod onnx;
 pub(crate) mod op;
 mod run;
 #[cfg(test)]
 mod tests;
 
 use case::{Case, Problem, Variant};
+pub use host::{HostLstm, LstmOperands};
 use judge::{CARRIED, Expected, INITIAL, LAST, Named, SAVED, STEP_GRADIENTS, named};
 pub(crate) use kernel::Ours;
 pub use kernel::{LstmCall, LstmKernel};
@@ -18,7 +21,6 @@ use ndarray::Ix3;
 use proptest::prelude::Strategy;
 use proptest::sample::select;
 use run::Passes;
-use tilewright::kernels::LstmCell;
 
 use crate::data::{Data, Kind};
 use crate::device::Outputs;
@@ -160,9 +162,7 @@ impl Property for Lstm {
     }
 
     fn simpler(&self, case: &Case) -> Vec<Case> {
-        let mut cell = case.cell;
-        cell.gate_order = LstmCell::default().gate_order;
-        if cell == case.cell { Vec::new() } else { vec![Case { cell, ..case.clone() }] }
+        case.in_usual_gate_order().into_iter().collect()
     }
 
     fn default_cases(&self) -> u64 {

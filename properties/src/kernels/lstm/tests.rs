@@ -1,3 +1,5 @@
+use tilewright::kernels::LstmCell;
+
 use super::*;
 use crate::Float;
 use crate::device::Device;

@@ -1,0 +1,109 @@
+//! The kernels' properties, of anything that runs ONNX models.
+
+use std::sync::Arc;
+
+use proptest::prelude::Strategy;
+use tilewright::{Array, Error};
+
+use super::{Expressible, OnnxCase, Visitor};
+use crate::bound::Accuracy;
+use crate::device::values::numbers;
+use crate::{AnyProperty, Check, Failure, Property};
+
+/// What a runtime makes of a case: the model's outputs in order, or `None` if it says that it lacks the type, the
+/// operator or the attribute.
+pub type Answer = Result<Option<Vec<Array>>, Failure>;
+
+type Run = dyn Fn(&OnnxCase) -> Answer + Send + Sync;
+
+/// The forward kernels' properties, each with its cases handed to `run` as ONNX models.
+///
+/// Sums may be in any order, and are in f32. `accuracy` covers each transcendental function, activation and softmax,
+/// and each division, which may be a product with the reciprocal. The norms' bounds follow ONNX's formula, which
+/// subtracts the mean first. A case that ONNX cannot express, or that the runtime declines, passes and is counted.
+///
+/// ```
+/// use tilewright::model::{Anchor, Options, Session};
+/// use tilewright::onnx::ImportOptions;
+/// use tilewright_properties::{Accuracy, assert_holds, on_runtime};
+///
+/// // Here the runtime is tilewright's own importer.
+/// let properties = on_runtime(Accuracy::default(), |case| {
+///     let imported = case.model().import(&ImportOptions::default())?;
+///     let (mut model, y) = (imported.model().clone(), imported.outputs()[0].1);
+///     model.anchor(y, Anchor::Final)?;
+///     let inputs: Vec<_> = imported.inputs().iter().map(|x| x.1).zip(case.inputs().to_vec()).collect();
+///     let options = Options::new(tilewright::Target::mk2().with_tiles(4)?);
+///     Ok(Some(vec![Session::new(&model, &options)?.run(&inputs)?.get(y)?.clone()]))
+/// });
+/// properties.into_iter().filter(|property| property.name() == "gather").for_each(assert_holds);
+/// ```
+pub fn on_runtime(
+    accuracy: Accuracy,
+    run: impl Fn(&OnnxCase) -> Answer + Send + Sync + 'static,
+) -> Vec<AnyProperty> {
+    let mut collector = Collector { accuracy, run: Arc::new(run), properties: Vec::new() };
+    super::visit_all(&mut collector);
+    collector.properties
+}
+
+struct Collector {
+    accuracy: Accuracy,
+    run: Arc<Run>,
+    properties: Vec<AnyProperty>,
+}
+
+impl Visitor for Collector {
+    fn visit(&mut self, property: impl Expressible) {
+        self.properties.push(OnRuntime { property, accuracy: self.accuracy, run: self.run.clone() }.into());
+    }
+}
+
+/// It has the name and the cases of the property within, so the command line can export what it reports.
+struct OnRuntime<P> {
+    property: P,
+    accuracy: Accuracy,
+    run: Arc<Run>,
+}
+
+impl<P: Expressible> Property for OnRuntime<P> {
+    type Case = P::Case;
+
+    fn name(&self) -> &str {
+        self.property.name()
+    }
+
+    fn strategy(&self) -> impl Strategy<Value = P::Case> {
+        self.property.strategy()
+    }
+
+    fn validate(&self, case: &P::Case) -> Result<(), String> {
+        self.property.validate(case)
+    }
+
+    fn simpler(&self, case: &P::Case) -> Vec<P::Case> {
+        self.property.simpler(case)
+    }
+
+    fn default_cases(&self) -> u64 {
+        self.property.default_cases()
+    }
+
+    fn check(&self, case: &P::Case, check: &mut Check) -> Result<(), Failure> {
+        let case = match self.property.to_onnx(case, self.accuracy) {
+            Err(Error::Unsupported { .. }) => {
+                check.count("cases that ONNX cannot express", 1);
+                return Ok(());
+            }
+            case => case?,
+        };
+        if check.is_explaining() {
+            for (port, values) in case.model().inputs().iter().zip(case.inputs()) {
+                check.input(&format!("{}: {}", port.name(), values.dtype()), &numbers(values));
+            }
+        }
+        let results = (self.run)(&case)?;
+        check.count(if results.is_some() { "cases run" } else { "cases that the runtime declines" }, 1);
+        results.map_or(Ok(()), |results| case.judge(&results, check))
+    }
+}

@@ -1,0 +1,88 @@
+//! Cases as ONNX models: on our own importer, on a faulty runtime, and on ONNX Runtime.
+
+#[path = "../../tests/onnx_export/python.rs"]
+mod python;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde_json::json;
+use tilewright::model::{Anchor, Options, Session};
+use tilewright::onnx::{File, ImportOptions};
+use tilewright::{Array, Result, Target};
+use tilewright_properties::{Accuracy, Campaign, OnnxCase, PropertyStats, SavedCase, on_runtime};
+
+fn imported_and_run(case: &OnnxCase) -> Result<Vec<Array>> {
+    let imported = File::from_bytes(&case.model().to_bytes())?.import(&ImportOptions::default())?;
+    let mut model = imported.model().clone();
+    imported.outputs().iter().try_for_each(|output| model.anchor(output.1, Anchor::Final))?;
+    let inputs: Vec<_> = imported.inputs().iter().map(|input| input.1).zip(case.inputs().to_vec()).collect();
+    let outputs = Session::new(&model, &Options::new(Target::mk2().with_tiles(4)?))?.run(&inputs)?;
+    imported.outputs().iter().map(|output| outputs.get(output.1).cloned()).collect()
+}
+
+fn cases(otherwise: u64) -> u64 {
+    std::env::var("TILEWRIGHT_CASES").map_or(otherwise, |count| count.parse().unwrap())
+}
+
+#[test]
+fn exported_cases_hold_on_our_own_importer() {
+    // The formulas for Elu and Softplus take a few roundings more than the device's.
+    let properties = on_runtime(Accuracy::default().ulps(4.0), |case| Ok(Some(imported_and_run(case)?)));
+    for stats in Campaign::new(0).cases(cases(60)).run(&properties).unwrap() {
+        assert!(stats.reports.is_empty(), "{}", stats.reports[0]);
+        assert!(stats.counts["cases run"] * 3 > stats.cases, "{}: {:?}", stats.name, stats.counts);
+    }
+}
+
+#[test]
+fn every_property_catches_a_runtime_that_gives_zeros() {
+    let zeros = |like: Array| Array::zeros(like.dtype(), like.shape()).unwrap();
+    let properties = on_runtime(Accuracy::default(), move |case| {
+        Ok(Some(case.expected().into_iter().map(zeros).collect()))
+    });
+    let caught = |stats: &PropertyStats| stats.reports[0].to_string();
+    for property in properties {
+        let report = caught(&Campaign::new(0).fail_fast().run(&[property]).unwrap()[0]);
+        assert!(report.contains("differs from the oracle") && report.contains("--onnx"), "{report}");
+    }
+}
+
+#[test]
+fn a_case_that_onnx_leaves_open_is_refused_with_the_reason() {
+    let case = json!({
+        "op": {"binary": "div"}, "dtype": "i32", "shape": [50], "destination": "new", "broadcast": [null, null, null],
+        "data": {"kind": "exact", "seed": 0}, "device": {},
+    });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let message = |name| {
+        std::fs::write(&file, json!({"version": 1, "property": name, "case": case}).to_string()).unwrap();
+        let message = SavedCase::load(&file).unwrap().to_onnx().unwrap_err().to_string();
+        message.split_once(": ").unwrap().1.to_owned()
+    };
+    assert_eq!(
+        message("elementwise_binary"),
+        "ONNX leaves the result open: an integer quotient does not exist"
+    );
+    assert!(message("lstm_backward").starts_with("ONNX cannot express: a case of \"lstm_backward\""));
+    assert!(message("gemm").starts_with("not a valid `gemm` case"));
+}
+
+/// ONNX Runtime is compared on data without extremes, where one tolerance serves every operator.
+#[test]
+#[ignore = "needs Python with onnx and onnxruntime"]
+fn exported_cases_pass_the_checker_and_agree_with_onnx_runtime() {
+    let parent = tempfile::tempdir().unwrap();
+    let (folder, next) = (parent.path().to_owned(), AtomicUsize::new(0));
+    let properties = on_runtime(Accuracy::default(), move |case| {
+        let is_tame = |x: &f64| x.is_nan() || *x == 0.0 || (1e-6..=4.0).contains(&x.abs());
+        let mut floats = case.inputs().iter().filter(|input| input.dtype().is_float());
+        let suffix = if floats.all(|input| input.to_f64().iter().all(is_tame)) { "" } else { "-unrun" };
+        case.save(folder.join(format!("{}{suffix}", next.fetch_add(1, Ordering::Relaxed))))?;
+        Ok(Some(case.expected()))
+    });
+    // The expected outputs are within their own bounds, too.
+    for stats in Campaign::new(0).cases(cases(200)).run(&properties).unwrap() {
+        assert!(stats.reports.is_empty(), "{}", stats.reports[0]);
+    }
+    python::assert_folders_pass(parent.path());
+}
