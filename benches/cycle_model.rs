@@ -1,7 +1,7 @@
 //! The cycle model's matmul rates on Bow against the rates published for PopLibs on the hardware.
 
-use tilewright::kernels::{self, Gemm};
-use tilewright::{DType, Graph, Profile, Program, Result, Target, compile};
+use tilewright::model::{Anchor, Model, Options, Plan};
+use tilewright::{DType, Result, Target};
 
 const COLUMNS: [usize; 6] = [4, 16, 64, 256, 1024, 2048];
 
@@ -13,13 +13,14 @@ const PUBLISHED: [(DType, usize, [f64; 6]); 4] = [
     (DType::F32, 4096, [7.1, 22.0, 41.0, 53.0, 56.0, 57.0]),
 ];
 
+/// As `tilewright profile` gives it for one MatMul of two inputs, less the host's cycles.
 fn estimated_rate(dtype: DType, m: usize, n: usize) -> Result<f64> {
-    let (mut graph, mut program) = (Graph::new(Target::bow()), Program::new());
-    let options = Gemm::default().partials(dtype);
-    let a = kernels::add_matmul_left(&mut graph, "a", dtype, &[m, m], &[m, n], options)?;
-    let b = kernels::add_matmul_right(&mut graph, "b", dtype, &[m, m], &[m, n], options)?;
-    kernels::matmul(&mut graph, &mut program, &a, &b, options)?;
-    let cycles = Profile::estimate(&compile(&graph, &[program])?, 0)?.cycles().total();
+    let mut model = Model::new();
+    let (a, b) = (model.input("a", dtype, &[m, m])?, model.input("b", dtype, &[m, n])?);
+    let product = model.matmul(a, b)?;
+    model.anchor(product, Anchor::Final)?;
+    let all = Plan::new(&model, &Options::new(Target::bow()).partials(dtype))?.profile()?.cycles();
+    let cycles = all.total() - all.host;
     Ok(2.0 * (m * m * n) as f64 / cycles as f64 * Target::bow().clock_hz() / 1e12)
 }
 

@@ -18,9 +18,13 @@ use tilewright::EngineOptions;
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut model = Regression::new(4, 0, EngineOptions::default().threads(1))?;
     model.feed(&Digits::read(&shipped_slice(), "train", 100.0)?)?;
-    let [run] = timing::quickest(100, [&mut || _ = model.run(Mode::Train).expect("the step runs")]);
-    let ours = run / STEPS_PER_RUN as f64 * 1e6;
-    let theirs = python::run_peer("mnist_step.py", &[]).trim().parse::<f64>()? * 1e6;
+    let [mut ours, mut theirs] = [f64::INFINITY; 2];
+    // They take turns, so that a busy spell on the machine falls on both.
+    for _ in 0..4 {
+        let [run] = timing::quickest(50, [&mut || _ = model.run(Mode::Train).expect("the step runs")]);
+        ours = ours.min(run / STEPS_PER_RUN as f64 * 1e6);
+        theirs = theirs.min(python::run_peer("mnist_step.py", &[]).trim().parse::<f64>()? * 1e6);
+    }
     println!("microseconds per step: simulator {ours:.1}, NumPy {theirs:.1}; ratio {:.2}", ours / theirs);
     Ok(())
 }

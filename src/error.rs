@@ -1,6 +1,6 @@
 //! The one error type of the library.
 
-use crate::target::TileId;
+use crate::tile::TileId;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

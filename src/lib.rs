@@ -63,6 +63,7 @@ pub mod onnx;
 pub mod outline;
 mod sim;
 mod target;
+mod tile;
 
 pub use compile::{CompileOptions, Cycles, Executable, MemoryKind, MemoryUse, compile, compile_with};
 pub use error::{Error, Result};
@@ -74,3 +75,7 @@ pub use half::f16;
 pub use numeric::{Array, DType, Element, Generator, Overflow, Rounding};
 pub use sim::{Engine, EngineOptions, Profile, Sink, Source, StepProfile};
 pub use target::{Target, TileId};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

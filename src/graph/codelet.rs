@@ -3,7 +3,7 @@
 use half::f16;
 
 use super::Fields;
-use crate::numeric::{DType, Generator, Overflow, Rounding, Simd, narrow};
+use crate::numeric::{DType, Generator, Overflow, Rounding, Simd, narrow, widen};
 use crate::target::{Target, TileId};
 
 /// How a vertex uses a field.
@@ -156,12 +156,11 @@ impl Worker {
 
     /// Rounds to the precision of `dtype` in place.
     pub(crate) fn round_to(&mut self, dtype: DType, values: &mut [f32]) {
-        use half::slice::HalfFloatSliceExt;
         if dtype == DType::F16 {
             let mut halves = [f16::ZERO; 256];
             for chunk in values.chunks_mut(halves.len()) {
                 self.narrow(chunk, &mut halves);
-                halves[..chunk.len()].convert_to_f32_slice(chunk);
+                widen(&halves[..chunk.len()], chunk);
             }
         }
     }

@@ -4,11 +4,10 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use half::f16;
-use half::slice::HalfFloatSliceExt;
 use smallvec::SmallVec;
 
 use super::{Fault, Worker};
-use crate::numeric::{DType, Element};
+use crate::numeric::{DType, Element, widen};
 
 /// The size of [`Fields::scratch`].
 pub(crate) const SCRATCH_FLOATS: usize = 1 << 18;
@@ -130,7 +129,7 @@ impl<'a> Floats<'a> {
     pub fn read(&self, start: usize, out: &mut [f32]) {
         match self.0 {
             Either::Single(values) => out.copy_from_slice(&values[start..][..out.len()]),
-            Either::Half(values) => values[start..][..out.len()].convert_to_f32_slice(out),
+            Either::Half(values) => widen(&values[start..][..out.len()], out),
         }
     }
 

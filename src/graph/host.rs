@@ -4,7 +4,7 @@ use super::{Graph, GraphId, Tensor};
 use crate::error::{Error, Result, check_limit};
 use crate::numeric::{Array, DType};
 
-const MAX_TRANSFER_BYTES: usize = 128 << 20;
+pub(super) const MAX_TRANSFER_BYTES: usize = 128 << 20;
 
 /// A stream from the host to the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +82,7 @@ impl Graph {
         len: usize,
     ) -> Result<StreamHandle> {
         let bytes = len as u128 * dtype.size() as u128;
-        check_limit(bytes, MAX_TRANSFER_BYTES, || {
+        check_limit(bytes, self.transfer_limit, || {
             format!("the size in bytes of a transfer of stream '{name}'")
         })?;
         self.claim_name("stream", name)?;

@@ -89,6 +89,8 @@ pub struct Graph {
     id: GraphId,
     target: Target,
     replicas: usize,
+    /// The most bytes that one step of a stream may carry.
+    pub(crate) transfer_limit: usize,
     scope: String,
     /// Where the next small tensor goes, so that they do not pile up on the first tiles.
     next_tile: usize,
@@ -109,6 +111,7 @@ impl Graph {
             id: GraphId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             target,
             replicas: 1,
+            transfer_limit: host::MAX_TRANSFER_BYTES,
             scope: String::new(),
             next_tile: 0,
             variables: Vec::new(),

@@ -233,6 +233,11 @@ impl Tensor {
         Self { shape: self.shape.iter().zip(&self.strides).map(cut).collect(), ..self.clone() }
     }
 
+    /// The size of the tree of concatenations behind the view, which bounds the work of resolving it.
+    pub(crate) fn parts(&self) -> usize {
+        self.storage.tree_size()
+    }
+
     /// The same view of another variable, unless its structure is too large to be worth copying.
     pub(super) fn moved_to(&self, variable: VariableId, dtype: DType) -> Option<Self> {
         const MAX_TREE: usize = 64;

@@ -1,4 +1,4 @@
-use crate::target::TileId;
+use crate::tile::TileId;
 
 /// A worker's random generator, xoroshiro128aox (Hanlon and Felix, 2023).
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 mod array;
 mod dtype;
 mod generator;
+mod halves;
 pub(crate) mod math;
 mod rounding;
 mod simd;
@@ -12,6 +13,7 @@ pub(crate) use array::{element_count, swap_if_big_endian};
 pub(crate) use dtype::with_element;
 pub use dtype::{DType, Element};
 pub use generator::Generator;
+pub(crate) use halves::widen;
 pub(crate) use rounding::narrow;
 pub use rounding::{Overflow, Rounding};
 pub(crate) use simd::Simd;

@@ -1,10 +1,10 @@
 //! How an f32 result becomes an f16.
 
 use half::f16;
-use half::slice::HalfFloatSliceExt;
 use serde::{Deserialize, Serialize};
 
 use super::Generator;
+use super::halves::narrow_to_nearest;
 
 /// How results are rounded to f16. Results in f32 always round to nearest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ pub(crate) fn narrow(
     generator: &mut Generator,
 ) -> bool {
     match rounding {
-        Rounding::Nearest => out.convert_from_f32_slice(values),
+        Rounding::Nearest => narrow_to_nearest(values, out),
         Rounding::Stochastic => {
             for (pair, out) in values.chunks(2).zip(out.chunks_mut(2)) {
                 let noise = generator.next_u64();

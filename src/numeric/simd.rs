@@ -15,6 +15,18 @@ impl Simd {
     /// out of line, and is then compiled without the extensions.
     #[inline(always)]
     pub fn dispatch<R>(self, work: impl FnOnce() -> R) -> R {
+        #[cfg(target_arch = "x86_64")]
+        {
+            // Given AVX-512, the compiler turns some loops into gathers, which are far slower on many processors.
+            // So only code that is written for it uses that.
+            let avx2 = match self.0 {
+                pulp::Arch::V4(simd) => *simd,
+                pulp::Arch::V3(simd) => simd,
+                _ => return work(),
+            };
+            avx2.vectorize(work)
+        }
+        #[cfg(not(target_arch = "x86_64"))]
         self.0.dispatch(work)
     }
 }

@@ -66,6 +66,7 @@ impl File {
     }
 
     fn decode(bytes: Bytes) -> Result<Self> {
+        super::census::check(&bytes)?;
         let foreign = |cause: String| Error::invalid("not an ONNX model, or a truncated one", cause);
         let proto = ModelProto::decode(bytes).map_err(|cause| foreign(cause.to_string()))?;
         if proto.graph.is_none() || proto.opset_import.is_empty() {

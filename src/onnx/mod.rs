@@ -14,6 +14,7 @@
 //! # Ok::<(), tilewright::Error>(())
 //! ```
 
+mod census;
 mod conform;
 mod export;
 mod file;

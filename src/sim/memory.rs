@@ -13,8 +13,14 @@
 //!    elements have distinct addresses, which the allocator asserts and the plan checker confirms in tests.
 //! 3. **Nothing outlives the step.** Tasks run under `&mut Memory`, and fields borrow from their `TaskMemory`.
 //!
+//! An exchange buffer that is only filled and read is dead once its task ends, so the host keeps it in the thread's
+//! *landing area*, which stays in cache, and never writes it back. The tile still allocates and counts the buffer.
+//! Its vertices see only bytes that the exchange has just brought them. `Memory::new` checks that whatever starts
+//! in such a buffer also ends there.
+//!
 //! Every byte is initialised, and is only ever viewed as types for which all bit patterns are valid.
 
+use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
 
@@ -27,6 +33,14 @@ use crate::graph::{FieldData, Lent};
 
 const POISON: u8 = 0xff;
 const CACHE_LINE: usize = 64;
+/// Each move and field is on another page than the last, which no hardware prefetcher foresees. So those that come
+/// this much later in the executable are asked for early, up to so many bytes of each.
+const LOOKAHEAD: usize = 8;
+const PREFETCHED_BYTES: u32 = 256;
+
+thread_local! {
+    static LANDING: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// The memories of one replica's tiles, each as large as its data.
 pub(super) struct Memory {
@@ -98,7 +112,17 @@ impl Memory {
     ) -> Result<()> {
         let tiles = &self.tiles();
         let tasks = tasks.of(&tiles.image.code.tasks);
-        let run = |task| work(TaskMemory { tiles, task });
+        let run = |task| match landed_bytes(task) as usize {
+            0 => work(TaskMemory { tiles, task, landing: ptr::null_mut() }),
+            bytes => {
+                let mut area = LANDING.take();
+                area.resize(area.len().max(bytes + CACHE_LINE), 0);
+                let start = area.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+                let result = work(TaskMemory { tiles, task, landing: area[start..].as_mut_ptr() });
+                LANDING.set(area);
+                result
+            }
+        };
         match parallel {
             true => tasks.par_iter().find_map_first(|task| run(task).err()).map_or(Ok(()), Err),
             false => tasks.iter().try_for_each(run),
@@ -106,7 +130,8 @@ impl Memory {
     }
 
     fn tiles(&mut self) -> Tiles<'_> {
-        Tiles { image: &self.image, base: self.bytes.as_mut_ptr(), starts: &self.starts }
+        let is_large = self.bytes.len() > 1 << 20;
+        Tiles { image: &self.image, base: self.bytes.as_mut_ptr(), starts: &self.starts, is_large }
     }
 }
 
@@ -114,6 +139,8 @@ struct Tiles<'a> {
     image: &'a Image,
     base: *mut u8,
     starts: &'a [usize],
+    /// Whether the memories outgrow the host's nearer caches.
+    is_large: bool,
 }
 
 // SAFETY: threads use the pointer only for their own tasks, which are independent (point 2).
@@ -124,12 +151,39 @@ impl Tiles<'_> {
     fn at(&self, address: Address) -> *mut u8 {
         self.base.wrapping_add(self.starts[address.tile.index()] + address.offset as usize)
     }
+
+    #[inline]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    fn prefetch(&self, address: Address, bytes: u32) {
+        let start = self.at(address);
+        for offset in (0..bytes.min(PREFETCHED_BYTES) as usize).step_by(CACHE_LINE) {
+            // SAFETY: every x86-64 has SSE, and a prefetch accesses nothing.
+            #[cfg(target_arch = "x86_64")]
+            unsafe {
+                use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+                _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset).cast())
+            }
+        }
+    }
 }
 
 /// What one task may do to memory.
 pub(super) struct TaskMemory<'a> {
     tiles: &'a Tiles<'a>,
     task: &'a Task<Address>,
+    /// Room for the task's [`landed_bytes`].
+    landing: *mut u8,
+}
+
+/// The size of a task's exchange buffers if they lie in the landing area, and else 0.
+fn landed_bytes(task: &Task<Address>) -> u32 {
+    if task.scatter.range().is_empty() { task.buffer_bytes } else { 0 }
+}
+
+/// The place in the landing area of an address on the task's tile, if it has one.
+#[inline]
+fn landed(task: &Task<Address>, address: Address) -> Option<u32> {
+    Some(address.offset.wrapping_sub(task.buffer.offset)).filter(|&offset| offset < landed_bytes(task))
 }
 
 impl<'a> TaskMemory<'a> {
@@ -137,10 +191,22 @@ impl<'a> TaskMemory<'a> {
         self.task
     }
 
+    /// Where the host keeps an address on this task's tile.
+    #[inline]
+    fn own(&self, address: Address) -> *mut u8 {
+        match landed(self.task, address) {
+            Some(offset) => self.landing.wrapping_add(offset as usize),
+            None => self.tiles.at(address),
+        }
+    }
+
     pub fn gather(&mut self, poison: bool) {
         if poison {
-            // SAFETY: the buffers are in bounds, and this task's alone.
-            unsafe { self.tiles.at(self.task.buffer).write_bytes(POISON, self.task.buffer_bytes as usize) };
+            // Poisoning the tile's own bytes too shows if anything live was given the same place.
+            for start in [self.tiles.at(self.task.buffer), self.own(self.task.buffer)] {
+                // SAFETY: the buffers are in bounds, and this task's alone.
+                unsafe { start.write_bytes(POISON, self.task.buffer_bytes as usize) };
+            }
         }
         self.apply(self.task.gather);
     }
@@ -151,8 +217,12 @@ impl<'a> TaskMemory<'a> {
 
     fn apply(&mut self, moves: Span) {
         let code = &self.tiles.image.code;
-        for planned in moves.of(&code.moves) {
-            let (from, to) = (self.tiles.at(planned.from), self.tiles.at(planned.to));
+        for (planned, index) in moves.of(&code.moves).iter().zip(moves.range()) {
+            if let Some(later) = code.moves.get(index + LOOKAHEAD).filter(|_| self.tiles.is_large) {
+                self.tiles.prefetch(later.from, later.run);
+                self.tiles.prefetch(later.to, if self.landing.is_null() { later.run } else { 0 });
+            }
+            let (from, to) = (self.tiles.at(planned.from), self.own(planned.to));
             // SAFETY: both sides are in bounds, no task writes the source, and only this one the destination.
             unsafe { copy(from, to, planned.run, planned.strides.of(&code.strides)) };
         }
@@ -169,8 +239,13 @@ impl<'a> TaskMemory<'a> {
     #[inline]
     pub fn lend<'s>(&'s mut self, position: usize, fields: &mut Lent<'s>) {
         let code = &self.tiles.image.code;
-        for slot in self.task.vertices.of(&code.vertices)[position].fields.of(&code.fields) {
-            let bytes = ptr::slice_from_raw_parts_mut(self.tiles.at(slot.at), slot.bytes as usize);
+        let slots = self.task.vertices.of(&code.vertices)[position].fields;
+        for (slot, index) in slots.of(&code.fields).iter().zip(slots.range()) {
+            if let Some(later) = code.fields.get(index + LOOKAHEAD).filter(|_| self.tiles.is_large) {
+                let is_at_home = self.landing.is_null() || later.access.writes();
+                self.tiles.prefetch(later.at, if is_at_home { later.bytes } else { 0 });
+            }
+            let bytes = ptr::slice_from_raw_parts_mut(self.own(slot.at), slot.bytes as usize);
             // SAFETY: the field is in bounds, and if anything writes it in this step, that is this field.
             let data = unsafe {
                 if slot.access.writes() {
@@ -191,16 +266,32 @@ unsafe fn copy(from: *const u8, to: *mut u8, run: u32, strides: &[Stride]) {
     // SAFETY: each arm visits exactly the runs that the caller vouches for.
     unsafe {
         match (strides, run) {
-            ([], _) => ptr::copy_nonoverlapping(from, to, run as usize),
+            ([], _) => copy_run(from, to, run as usize),
             // A constant length turns the call into one load and one store.
             ([stride], 1) => each_run(from, to, stride, |from, to| ptr::copy_nonoverlapping(from, to, 1)),
             ([stride], 2) => each_run(from, to, stride, |from, to| ptr::copy_nonoverlapping(from, to, 2)),
             ([stride], 4) => each_run(from, to, stride, |from, to| ptr::copy_nonoverlapping(from, to, 4)),
             ([stride], 8) => each_run(from, to, stride, |from, to| ptr::copy_nonoverlapping(from, to, 8)),
-            ([stride], _) => {
-                each_run(from, to, stride, |from, to| ptr::copy_nonoverlapping(from, to, run as usize))
-            }
+            ([stride], 64) => each_run(from, to, stride, |from, to| ptr::copy_nonoverlapping(from, to, 64)),
+            ([stride], _) => each_run(from, to, stride, |from, to| copy_run(from, to, run as usize)),
             ([outer, inner @ ..], _) => each_run(from, to, outer, |from, to| copy(from, to, run, inner)),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+unsafe fn copy_run(from: *const u8, to: *mut u8, len: usize) {
+    const PIECE: usize = 32;
+    // SAFETY: every piece lies within the run.
+    unsafe {
+        if !(PIECE..=512).contains(&len) {
+            return ptr::copy_nonoverlapping(from, to, len);
+        }
+        // Most runs are this short, and a call for each would keep the host from overlapping their cache misses.
+        for start in (0..len).step_by(PIECE).map(|start| start.min(len - PIECE)) {
+            ptr::copy_nonoverlapping(from.add(start), to.add(start), PIECE);
         }
     }
 }
@@ -234,7 +325,19 @@ fn in_bounds(image: &Image, sizes: &[usize]) -> bool {
     let both = |m: &Move<Address>| {
         side(m.from, m.run, m.strides, |s| s.from) && side(m.to, m.run, m.strides, |s| s.to)
     };
+    let stays_landed = |task: &Task<Address>| {
+        let within = |at, run, strides: Span| {
+            let size = landed_bytes(task) as usize;
+            landed(task, at)
+                .is_none_or(|start| reaches(start, run, strides.of(&code.strides), |s| s.to, size))
+        };
+        let mut fields =
+            task.vertices.of(&code.vertices).iter().flat_map(|call| call.fields.of(&code.fields));
+        task.gather.of(&code.moves).iter().all(|m| within(m.to, m.run, m.strides))
+            && fields.all(|field| within(field.at, field.bytes, Span::default()))
+    };
     code.moves.iter().all(both)
+        && code.tasks.iter().all(stays_landed)
         && code.uploads.iter().all(|m| side(m.to, m.run, m.strides, |s| s.to))
         && code.downloads.iter().all(|m| side(m.from, m.run, m.strides, |s| s.from))
         && code.fields.iter().all(|field| plain(field.at, field.bytes))

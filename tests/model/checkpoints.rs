@@ -110,6 +110,8 @@ fn a_file_that_does_not_fit_is_refused_and_changes_nothing() -> Result<()> {
         let message = Session::new(&model, &options)?.restore(&path).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
-    assert!(trained.save(folder.path().join("absent/run")).unwrap_err().to_string().contains("cannot write"));
+    assert!(
+        trained.save(folder.path().join("absent/run")).unwrap_err().to_string().contains("cannot be written")
+    );
     Ok(())
 }

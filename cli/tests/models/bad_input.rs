@@ -143,6 +143,21 @@ fn a_model_that_does_not_fit_says_where_why_and_what_to_try() {
 }
 
 #[test]
+fn a_small_file_of_millions_of_empty_nodes() {
+    let nodes = Message::default().bytes(1, []).0.repeat(20_000_000);
+    model_refused(&gzipped(&Message::default().bytes(7, nodes).0), &["number of nodes", "limit"]);
+}
+
+#[test]
+fn a_tensor_that_is_joined_to_itself_again_and_again() {
+    let doubled = (0..27).fold(graph().node("Exp", &["in/x"], "t0"), |graph, link| {
+        let (from, to) = (format!("t{link}"), format!("t{}", link + 1));
+        graph.node_with("Concat", &[&from, &from], &to, &[("axis", 0)])
+    });
+    model_refused(&doubled.node("Exp", &["t27"], "y").outputs(&["y"]), &["does not fit"]);
+}
+
+#[test]
 fn an_output_that_cannot_be_written_is_refused_before_the_work() {
     let folder = Folder::new();
     folder.run("run absent.onnx --outputs nowhere/out.npz").ends(2).says(&["no folder nowhere"]);

@@ -10,7 +10,7 @@ pub const FAULTS: &[Fault] = &[
         minimal: &[("shape", 1)],
         file: "src/numeric/rounding.rs",
         edits: &[(
-            "Rounding::Nearest => out",
+            "Rounding::Nearest => narrow_to",
             "Rounding::Nearest if $on => {
                 out.iter_mut().zip(values).for_each(|(out, &value)| *out = round_with_noise(value, 0))
             }

@@ -15,6 +15,7 @@ pub struct Report {
     case_file: String,
     failure: Failure,
     inputs: Vec<String>,
+    fits_onnx: bool,
     /// The seed and the index of the case that this one was shrunk from.
     pub(super) origin: Option<(u64, u64)>,
     pub(super) path: Option<PathBuf>,
@@ -24,7 +25,20 @@ pub struct Report {
 impl Report {
     pub(super) fn new(property: &str, case_file: String, failure: Failure, inputs: Vec<String>) -> Self {
         let property = property.to_owned();
-        Self { property, case_file, failure, inputs, origin: None, path: None, built_in: false }
+        let mut report = Self {
+            property,
+            case_file,
+            failure,
+            inputs,
+            fits_onnx: false,
+            origin: None,
+            path: None,
+            built_in: false,
+        };
+        // The export may panic as the oracle did. That cannot be caught later, while an assertion prints the report.
+        report.fits_onnx =
+            catching(|| Ok(crate::onnx::export(&report.property, &report.case()).map(drop)?)).is_ok();
+        report
     }
 
     /// What went wrong, in a line.
@@ -77,10 +91,8 @@ impl Report {
     }
 
     fn export_command(&self) -> Option<String> {
-        // The failure may be the oracle's own panic.
-        catching(|| Ok(crate::onnx::export(&self.property, &self.case()).map(drop)?)).ok()?;
         let program = if self.built_in { "cargo run --release --" } else { "tilewright" };
-        Some(format!("{program} replay {} --onnx onnx-case", self.quoted_path()))
+        self.fits_onnx.then(|| format!("{program} replay {} --onnx onnx-case", self.quoted_path()))
     }
 
     fn replay_command(&self) -> String {

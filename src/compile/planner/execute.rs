@@ -16,6 +16,8 @@ use crate::target::{TileId, WORD_BYTES};
 /// A vertex's state holds a code pointer, its own values, and an address and a length for each field.
 const CODE_POINTER_BYTES: u64 = 4;
 const FIELD_BYTES: u64 = 8;
+/// The host's cycles for turning to another tile, mostly spent waiting for its memory.
+const TASK_WORK: u64 = 500;
 
 /// A result on its way from an exchange buffer to a block.
 struct Homeward {
@@ -95,7 +97,7 @@ impl Planner<'_> {
         }
         let scatter = Span::since(gather.end as usize, &self.plan.code.moves);
         self.add_task(task.buffers, gather, Span::since(first_vertex, &self.plan.code.vertices), scatter);
-        task.step.work += time.cycles().min(u32::MAX.into());
+        task.step.work += TASK_WORK + time.cycles().min(u32::MAX.into());
         time.cycles()
     }
 

@@ -15,6 +15,8 @@ const STRIDE_BYTES: u64 = 6;
 const SEND_BYTES: u64 = 4;
 /// Fetching a descriptor and setting up its loops.
 const COPY_SETUP_CYCLES: u64 = 12;
+/// The host's cycles for finding both ends of a move.
+const MOVE_WORK: u64 = 40;
 
 /// The exchange buffers of one task, while they are being handed out.
 pub(super) struct Buffers {
@@ -115,7 +117,7 @@ impl Planner<'_> {
         let kind =
             if source == destination { MemoryKind::CopyDescriptors } else { MemoryKind::ExchangeDescriptors };
         self.add_code(destination, kind, descriptor_bytes(planned.strides));
-        copy_cycles
+        MOVE_WORK + copy_cycles
     }
 }
 

@@ -4,9 +4,9 @@
 //! Nothing is expanded further: the element for an output and a term lies at the sum of two offsets, one for each.
 
 use super::Slide;
-use super::microkernel::Patch;
+use super::patch::Patch;
 use crate::graph::{Codelet, Fault, Field, Fields, Floats, SCRATCH_FLOATS, Worker};
-use crate::kernels::gemm::{PANEL, PanelRow, Product, ROWS, Scaling};
+use crate::kernels::gemm::{PANEL, PanelRow, Product, Scaling, Sums, Terms, panels};
 use crate::kernels::operands::pieces;
 use crate::kernels::window::SPATIAL;
 use crate::numeric::DType;
@@ -17,7 +17,9 @@ use crate::target::{MATRIX_UNIT_DEPTH, Target};
 pub(super) const MOST_PATCH: usize = SCRATCH_FLOATS / 4;
 pub(super) const MOST_TERMS: usize = SCRATCH_FLOATS / 4 / PANEL;
 /// The positions whose sums are in hand together.
-const BLOCK_ROWS: usize = 16 * ROWS;
+const BLOCK_ROWS: usize = 96;
+/// The most panels of filters that are in hand together, if their weights fit the room of one long panel.
+const BLOCK_PANELS: usize = 4;
 
 /// A block along one spatial axis, in positions counted from the first that it reads.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -119,38 +121,17 @@ impl Convolve {
         patch
     }
 
-    fn add_terms(&self, patch: Patch, panel: &[PanelRow], sums: &mut [PanelRow], worker: &mut Worker) {
+    fn add_terms(&self, all: Terms<Patch>, sums: &mut Sums, worker: &mut Worker) {
         if self.partials == DType::F32 {
-            return patch.accumulate(worker.simd, panel, sums);
+            return all.accumulate(worker.simd, sums);
         }
-        for (terms, panel) in patch.terms.chunks(MATRIX_UNIT_DEPTH).zip(panel.chunks(MATRIX_UNIT_DEPTH)) {
-            Patch { terms, ..patch }.accumulate(worker.simd, panel, sums);
-            worker.round_to(self.partials, sums.as_flattened_mut());
-        }
-    }
-}
-
-/// `width` columns of a matrix with rows of `pitch`, from `start` on: in place if they already form a panel.
-fn panel<'a>(
-    weights: Floats<'a>,
-    start: usize,
-    pitch: usize,
-    width: usize,
-    room: &'a mut [PanelRow],
-) -> &'a [PanelRow] {
-    if pitch == PANEL {
-        return weights.load(start..start + room.len() * PANEL, room.as_flattened_mut()).as_chunks().0;
-    }
-    for (index, row) in room.iter_mut().enumerate() {
-        let at = start + index * pitch;
-        if width == PANEL {
-            weights.read(at, row);
-        } else {
-            *row = [0.0; PANEL];
-            weights.read(at, &mut row[..width]);
+        for pass in pieces(all.a.terms.len(), MATRIX_UNIT_DEPTH) {
+            let (b, fresh) = (&all.b[pass.start * all.b_step..], all.fresh && pass.start == 0);
+            Terms { a: Patch { terms: &all.a.terms[pass], ..all.a }, b, fresh, ..all }
+                .accumulate(worker.simd, sums);
+            worker.round_to(self.partials, sums.values.as_flattened_mut());
         }
     }
-    room
 }
 
 impl Codelet for Convolve {
@@ -171,8 +152,9 @@ impl Codelet for Convolve {
         let (x, weights, mut out) = (fields.floats(0)?, fields.floats(1)?, fields.floats_mut(2)?);
         let scratch = fields.scratch();
         let to_cache_line = scratch.as_ptr().align_offset(size_of::<PanelRow>());
-        let (rows, rest) = scratch[to_cache_line..].split_at_mut((BLOCK_ROWS + MOST_TERMS) * PANEL);
-        let (all_sums, panel_room) = rows.as_chunks_mut::<PANEL>().0.split_at_mut(BLOCK_ROWS);
+        let (rows, rest) =
+            scratch[to_cache_line..].split_at_mut((BLOCK_ROWS * BLOCK_PANELS + MOST_TERMS) * PANEL);
+        let (all_sums, panel_room) = rows.as_chunks_mut::<PANEL>().0.split_at_mut(BLOCK_ROWS * BLOCK_PANELS);
         let (patch_room, tables) = rest.split_at_mut(MOST_PATCH);
         let (term_table, position_table) = bytemuck::cast_slice_mut(tables).split_at_mut(MOST_TERMS);
 
@@ -183,25 +165,30 @@ impl Codelet for Convolve {
         let terms = offsets([depth, height, width, [self.sizes[2], 1]], term_table);
 
         let [_, groups, channels, filters] = self.sizes.map(|size| size as usize);
-        for (group, columns) in (0..groups).flat_map(|g| pieces(filters, PANEL).map(move |c| (g, c))) {
+        let strip = (MOST_TERMS / terms.len()).min(BLOCK_PANELS) * PANEL;
+        for (group, columns) in (0..groups).flat_map(|g| pieces(filters, strip).map(move |c| (g, c))) {
             let (first, width) = (group * terms.len() * filters + columns.start, columns.len());
-            let panel = panel(weights, first, filters, width, &mut panel_room[..terms.len()]);
+            let (b, b_step) = panels(weights, first, filters, [terms.len(), width], panel_room);
+            let count = width.div_ceil(PANEL);
             for rows in pieces(positions.len(), BLOCK_ROWS) {
-                let sums = &mut all_sums[..rows.len()];
+                let sums = &mut all_sums[..rows.len() * count];
                 let starts = rows.clone().map(|row| (row * groups + group) * filters + columns.start);
-                sums.fill([0.0; PANEL]);
                 if self.resumes {
-                    sums.iter_mut()
-                        .zip(starts.clone())
-                        .for_each(|(sums, at)| out.current().read(at, &mut sums[..width]));
+                    sums.fill([0.0; PANEL]);
+                    for (row, at) in sums.chunks_mut(count).zip(starts.clone()) {
+                        out.current().read(at, &mut row.as_flattened_mut()[..width]);
+                    }
                 }
-                let patch =
+                let a =
                     Patch { values: &values[group * channels..], positions: &positions[rows.clone()], terms };
-                self.add_terms(patch, panel, sums, worker);
-                match (groups * filters, width) {
-                    (PANEL, PANEL) => out.write(rows.start * PANEL, sums.as_flattened(), worker),
-                    (_, PANEL) => sums.iter().zip(starts).for_each(|(sums, at)| out.write(at, sums, worker)),
-                    _ => sums.iter().zip(starts).for_each(|(sums, at)| out.write(at, &sums[..width], worker)),
+                let mut block = Sums { values: sums, rows: rows.len(), panels: count, step: count };
+                self.add_terms(Terms { a, b, b_step, fresh: !self.resumes }, &mut block, worker);
+                if groups * filters == width && width == count * PANEL {
+                    out.write(rows.start * width, sums.as_flattened(), worker);
+                } else {
+                    for (row, at) in sums.chunks(count).zip(starts) {
+                        out.write(at, &row.as_flattened()[..width], worker);
+                    }
                 }
             }
         }

@@ -6,8 +6,8 @@
 
 mod codelet;
 mod geometry;
-mod microkernel;
 mod passes;
+mod patch;
 mod plan;
 
 use geometry::{Geometry, Slide};

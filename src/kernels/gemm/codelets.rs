@@ -34,7 +34,7 @@ impl Codelet for Multiply {
         let (scratch, Product { m, k, n, .. }) = (fields.scratch(), self.product);
         for group in 0..self.groups {
             let c = (&mut c, group * m * n);
-            self.product.run_dense((a, group * m * k), (b, group * k * n), c, worker, scratch);
+            self.product.run((a, group * m * k), (b, group * k * n), c, worker, scratch);
         }
         Ok(())
     }

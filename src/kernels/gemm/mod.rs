@@ -8,7 +8,7 @@ mod product;
 mod thin;
 
 pub(crate) use codelets::SumPartials;
-pub(crate) use microkernel::{PANEL, PanelRow, Portable, ROWS, Unit};
+pub(crate) use microkernel::{Left, PANEL, PanelRow, Sums, Terms, panels};
 use plan::{GROUPS, K, M, N, Plan, Problem};
 pub(crate) use product::{Product, Scaling};
 
@@ -250,7 +250,7 @@ impl Layout {
         graph.add_blocked(name, dtype, &self.shape(axes), &block, |at| {
             let mut index = [at[0], 0, 0, 0];
             (index[axes[0]], index[axes[1]]) = (at[1], at[2]);
-            self.plan.tiles_along(shared, index)
+            if shared == K { self.plan.finishing_tiles(index) } else { self.plan.tiles_along(shared, index) }
         })
     }
 

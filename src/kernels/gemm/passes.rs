@@ -140,7 +140,7 @@ fn add_up(
 ) -> Result<()> {
     let (set, codelet) = (graph.add_compute_set("gemm sum"), Arc::new(codelet));
     for (block, partials) in blocks.iter().filter_map(|block| Some((block, block.partials.as_ref()?))) {
-        for (tile, part) in graph.deal(block.c.dtype(), 0..block.c.len(), plan.tiles_along(K, block.index)) {
+        for (tile, part) in graph.deal(block.c.dtype(), 0..block.c.len(), plan.finishing_tiles(block.index)) {
             let terms = partials.slice(1, part.clone())?;
             graph.bind_vertex(
                 set,

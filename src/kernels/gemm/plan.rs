@@ -20,6 +20,11 @@ pub(super) const N: usize = 3;
 
 /// Blocks are multiples of these, which suit the matrix unit.
 const GRAINS: [usize; 4] = [1, 1, MATRIX_UNIT_DEPTH, PANEL];
+/// A cycle is worth this many bytes of exchange over the whole machine. Of plans that are about as fast, that
+/// favours the one that moves least, which is also the quickest to simulate.
+const BYTES_PER_CYCLE_SAVED: u64 = 1024;
+/// The fewest results that a tile finishes. Smaller parts only multiply the messages and the next kernel's vertices.
+const LEAST_PART: usize = 256;
 
 /// All that a plan may depend on.
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +92,25 @@ impl Plan {
         (0..self.0[axis].split).map(tile).collect()
     }
 
+    /// How many of the tiles that share a block of the result each finish a part of it, and then hold that.
+    fn finishers(&self) -> usize {
+        let [g, m, _, n] = self.0.map(|cut| cut.block);
+        (g * m * n / LEAST_PART).clamp(1, self.0[K].split)
+    }
+
+    /// The partial sums that a tile receives to finish its part.
+    fn summands(&self) -> usize {
+        let [g, m, _, n] = self.0.map(|cut| cut.block);
+        (g * m * n).div_ceil(self.finishers()) * self.0[K].split
+    }
+
+    /// The tiles that finish the block of the result at `index`.
+    pub fn finishing_tiles(&self, index: [usize; 4]) -> Vec<TileId> {
+        let mut tiles = self.tiles_along(K, index);
+        tiles.truncate(self.finishers());
+        tiles
+    }
+
     /// Whether sums are stored unfinished, and added up in a step of their own.
     pub fn has_partials(&self) -> bool {
         self.0[K].blocks() > 1
@@ -106,7 +130,7 @@ impl Problem {
         }
         let mut passes = [1; 4];
         let mut best = self.best_with(passes);
-        while self.excess(&best) > 0 {
+        while self.excess(&best) > 0 && passes.iter().product::<usize>() < self.most_passes() {
             let halved = (0..4).filter(|&axis| passes[axis] * GRAINS[axis] < self.sizes[axis]).map(|axis| {
                 let mut passes = passes;
                 passes[axis] *= 2;
@@ -119,6 +143,17 @@ impl Problem {
         best
     }
 
+    /// If the matrices alone outgrow the tiles, more passes would only delay the error.
+    fn most_passes(&self) -> usize {
+        let [g, m, k, n] = self.sizes.map(|size| size as f64);
+        let least_bytes = (m * k + k * n + g * m * n) * self.input.size() as f64;
+        if least_bytes > self.target.tiles() as f64 * self.target.tile_bytes() as f64 {
+            64
+        } else {
+            usize::MAX
+        }
+    }
+
     fn best_with(&self, passes: [usize; 4]) -> Plan {
         let tiles = self.target.tiles();
         let [groups, rows, depths, columns] = [GROUPS, M, K, N].map(|axis| self.cuts(axis, passes[axis]));
@@ -127,12 +162,16 @@ impl Problem {
         for &g in &groups {
             for &n in columns.iter().take_while(|n| g.split * n.split <= tiles) {
                 for &k in depths.iter().take_while(|k| g.split * n.split * k.split <= tiles) {
-                    // More tiles along M only ever make blocks smaller, so the most that are left is best.
+                    // Near cuts of M differ little, so only the finest and some ever coarser ones are tried.
                     let most = rows.partition_point(|m| g.split * n.split * k.split * m.split <= tiles);
-                    let plan = Plan([g, rows[most - 1], k, n]);
-                    let rank = self.rank(&plan);
-                    if rank < best_rank {
-                        (best, best_rank) = (plan, rank);
+                    for count in
+                        std::iter::successors(Some(most), |count| Some(count * 2 / 3).filter(|&c| c > 0))
+                    {
+                        let plan = Plan([g, rows[count - 1], k, n]);
+                        let rank = self.rank(&plan);
+                        if rank < best_rank {
+                            (best, best_rank) = (plan, rank);
+                        }
                     }
                 }
             }
@@ -169,7 +208,8 @@ impl Problem {
             (self.memory_share * capacity).min(((capacity - operands) * 2.0 / 3.0).max(capacity / 64.0));
         let (inputs, sums) = self.block_bytes(plan);
         // The sums stand beside the inputs while they are made, and beside other tiles' sums while added up.
-        (sums + inputs.max(if plan.has_partials() { sums } else { 0 })).saturating_sub(budget as u64)
+        let summands = if plan.has_partials() { (plan.summands() * self.partials.size()) as u64 } else { 0 };
+        (sums + inputs.max(summands)).saturating_sub(budget as u64)
     }
 
     fn cycles(&self, plan: &Plan) -> u64 {
@@ -179,11 +219,19 @@ impl Problem {
         let (inputs, sums) = self.block_bytes(plan);
         let multiply =
             STEP + inputs / EXCHANGE_BYTES_PER_CYCLE + g as u64 * product.cycles(self.input, self.target);
+        let summands = plan.summands();
         let add_up = STEP
-            + sums / EXCHANGE_BYTES_PER_CYCLE
-            + (g * m * n / self.target.vector_width(self.partials)) as u64;
+            + (summands * self.partials.size()) as u64 / EXCHANGE_BYTES_PER_CYCLE
+            + (summands / self.target.vector_width(self.partials)) as u64;
+        let tiles: u64 = plan.0.iter().map(|cut| cut.split as u64).product();
+        let moved = |bytes: u64| tiles * bytes / BYTES_PER_CYCLE_SAVED;
+        // Partial sums are written out, and then fetched.
+        let (multiply, add_up) = (multiply + moved(inputs), add_up + moved(2 * sums));
         let [g, m, k, n] = plan.0.map(|cut| cut.passes() as u64);
-        (g * m * n).saturating_mul(k * multiply + if plan.has_partials() { add_up } else { 0 })
+        // Each further tile has to save a cycle, as it adds messages and code here and in the next kernel.
+        (g * m * n)
+            .saturating_mul(k * multiply + if plan.has_partials() { add_up } else { 0 })
+            .saturating_add(tiles)
     }
 }
 

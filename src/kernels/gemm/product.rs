@@ -1,16 +1,14 @@
 //! One tile's matrix product, for every codelet that needs one.
 
-use std::ops::Range;
-
-use super::microkernel::{PANEL, PanelRow, ROWS, accumulate};
+use super::microkernel::{Dense, PANEL, PanelRow, Sums, Terms, panels};
 use crate::graph::{Floats, FloatsMut, Worker};
 use crate::kernels::operands::pieces;
 use crate::numeric::DType;
 use crate::target::{MATRIX_UNIT_DEPTH, Target, VERTEX_LAUNCH_CYCLES};
 
 // Blocks for the host's caches; they change no result under nearest rounding.
-const BLOCK_ROWS: usize = 24 * ROWS;
-const BLOCK_COLUMNS: usize = 16 * PANEL;
+const BLOCK_ROWS: usize = 144;
+const BLOCK_PANELS: usize = 8;
 const BLOCK_DEPTH: usize = 16 * MATRIX_UNIT_DEPTH;
 
 /// `out = alpha * sum + beta * out`, in f32. With `beta` 0 the old value is not read.
@@ -75,56 +73,61 @@ pub(crate) struct Product {
     pub scaling: Scaling,
 }
 
-/// Fills `panel[i][j]` with B's element at row `rows.start + i` and column `columns.start + j`.
-pub(crate) type Packer<'a> = &'a mut dyn FnMut(Range<usize>, Range<usize>, &mut [PanelRow]);
-
 impl Product {
-    /// `a` and `out` are row-major matrices, each from an offset in its field.
-    pub fn run(
+    /// The general path of [`Product::run`].
+    pub(super) fn in_panels(
         &self,
         (a, a_start): (Floats, usize),
-        pack_b: Packer,
+        (b, b_start): (Floats, usize),
         (out, out_start): (&mut FloatsMut, usize),
         worker: &mut Worker,
         scratch: &mut [f32],
     ) {
         let to_cache_line = scratch.as_ptr().align_offset(size_of::<PanelRow>());
-        let (panel, rest) = scratch[to_cache_line..].as_chunks_mut::<PANEL>().0.split_at_mut(BLOCK_DEPTH);
-        let (lines, rest) = rest.split_at_mut(2 * BLOCK_COLUMNS / PANEL);
-        let (all_sums, widened) = rest.split_at_mut(BLOCK_ROWS * BLOCK_COLUMNS / PANEL);
-        let (line, old) = lines.split_at_mut(BLOCK_COLUMNS / PANEL);
+        let scratch = scratch[to_cache_line..].as_chunks_mut::<PANEL>().0;
+        let (room, rest) = scratch.split_at_mut(BLOCK_DEPTH * BLOCK_PANELS);
+        let (own_sums, widened) = rest.split_at_mut(BLOCK_ROWS * BLOCK_PANELS);
+        // Sums that need no finishing are taken where they are to stay.
+        let is_final = self.partials == DType::F32 && self.scaling == Scaling::NONE && self.k > 0;
 
         for rows in pieces(self.m, BLOCK_ROWS) {
-            for columns in pieces(self.n, BLOCK_COLUMNS) {
-                // The sums lie panel by panel, so that each call of the microkernel has one run of them.
-                let (height, panels) = (rows.len(), columns.len().div_ceil(PANEL));
-                let sums = &mut all_sums[..height * panels];
+            for columns in pieces(self.n, BLOCK_PANELS * PANEL) {
+                let (height, width, count) = (rows.len(), columns.len(), columns.len().div_ceil(PANEL));
                 let row_start = |row: usize| out_start + (rows.start + row) * self.n + columns.start;
-                if self.resumes {
-                    line.fill([0.0; PANEL]);
-                    for row in 0..height {
-                        out.current().read(row_start(row), &mut line.as_flattened_mut()[..columns.len()]);
-                        (0..panels).for_each(|panel| sums[panel * height + row] = line[panel]);
+                let mut add_all = |values: &mut [PanelRow], step, worker: &mut Worker| {
+                    let mut sums = Sums { values, rows: height, panels: count, step };
+                    for depths in pieces(self.k, BLOCK_DEPTH) {
+                        let (first, depth) = (a_start + rows.start * self.k + depths.start, depths.len());
+                        let (values, stride) =
+                            self.rows_of_a(a, first, height, depth, widened.as_flattened_mut());
+                        let first = b_start + depths.start * self.n + columns.start;
+                        let (b, b_step) = panels(b, first, self.n, [depth, width], room);
+                        let (a, fresh) =
+                            (Dense { values, stride, depth }, depths.start == 0 && !self.resumes);
+                        self.add_terms(Terms { a, b, b_step, fresh }, &mut sums, worker);
                     }
-                } else if self.k == 0 {
+                };
+                if let Some(out) = out.as_f32().filter(|_| is_final && self.n.is_multiple_of(PANEL)) {
+                    add_all(out[row_start(0)..].as_chunks_mut().0, self.n / PANEL, worker);
+                    continue;
+                }
+                let sums = &mut own_sums[..height * count];
+                if self.resumes || self.k == 0 {
                     sums.fill([0.0; PANEL]);
                 }
-                for depths in pieces(self.k, BLOCK_DEPTH) {
-                    let first = a_start + rows.start * self.k + depths.start;
-                    let a = self.rows_of_a(a, first, height, depths.len(), widened.as_flattened_mut());
-                    let panel = &mut panel[..depths.len()];
-                    for (sums, start) in sums.chunks_mut(height).zip(columns.clone().step_by(PANEL)) {
-                        if start + PANEL > self.n {
-                            panel.fill([0.0; PANEL]);
-                        }
-                        pack_b(depths.clone(), start..self.n.min(start + PANEL), panel);
-                        self.add_terms(a, panel, sums, depths.start == 0 && !self.resumes, worker);
-                    }
+                // Rows that lie as the result's do are read and stored as one.
+                let (run, len) = if self.n == width && width == count * PANEL {
+                    (sums.len(), height * width)
+                } else {
+                    (count, width)
+                };
+                for (row, sums) in sums.chunks_mut(run).enumerate().filter(|_| self.resumes) {
+                    out.current().read(row_start(row), &mut sums.as_flattened_mut()[..len]);
                 }
-                for row in 0..height {
-                    (0..panels).for_each(|panel| line[panel] = sums[panel * height + row]);
-                    let line = &mut line.as_flattened_mut()[..columns.len()];
-                    self.scaling.store(line, out, row_start(row), worker, old.as_flattened_mut());
+                add_all(sums, count, worker);
+                for (row, sums) in sums.chunks_mut(run).enumerate() {
+                    let sums = &mut sums.as_flattened_mut()[..len];
+                    self.scaling.store(sums, out, row_start(row), worker, room.as_flattened_mut());
                 }
             }
         }
@@ -149,47 +152,15 @@ impl Product {
         (buffer, depth)
     }
 
-    fn add_terms(
-        &self,
-        (a, stride): (&[f32], usize),
-        panel: &[PanelRow],
-        sums: &mut [PanelRow],
-        fresh: bool,
-        worker: &mut Worker,
-    ) {
+    fn add_terms(&self, all: Terms<Dense>, sums: &mut Sums, worker: &mut Worker) {
         if self.partials == DType::F32 {
-            return accumulate(worker.simd, a, stride, panel, sums, fresh);
+            return all.accumulate(worker.simd, sums);
         }
-        for pass in pieces(panel.len(), MATRIX_UNIT_DEPTH) {
-            accumulate(
-                worker.simd,
-                &a[pass.start..],
-                stride,
-                &panel[pass.clone()],
-                sums,
-                fresh && pass.start == 0,
-            );
-            worker.round_to(self.partials, sums.as_flattened_mut());
-        }
-    }
-
-    /// The packer of a row-major B that starts at `start`.
-    pub fn dense<'b>(
-        &self,
-        b: Floats<'b>,
-        start: usize,
-    ) -> impl FnMut(Range<usize>, Range<usize>, &mut [PanelRow]) + use<'b> {
-        let n = self.n;
-        move |rows, columns, panel| {
-            let starts = rows.map(|row| start + row * n + columns.start);
-            match (b.as_f32(), columns.len()) {
-                (Some(b), PANEL) => {
-                    panel.iter_mut().zip(starts).for_each(|(row, at)| row.copy_from_slice(&b[at..at + PANEL]))
-                }
-                (_, width) => {
-                    panel.iter_mut().zip(starts).for_each(|(row, at)| b.read(at, &mut row[..width]))
-                }
-            }
+        for pass in pieces(all.a.depth, MATRIX_UNIT_DEPTH) {
+            let a = Dense { values: &all.a.values[pass.start..], depth: pass.len(), ..all.a };
+            let (b, fresh) = (&all.b[pass.start * all.b_step..], all.fresh && pass.start == 0);
+            Terms { a, b, fresh, ..all }.accumulate(worker.simd, sums);
+            worker.round_to(self.partials, sums.values.as_flattened_mut());
         }
     }
 

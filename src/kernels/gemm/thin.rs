@@ -12,8 +12,8 @@ use crate::numeric::DType;
 const CHAINS: usize = 10;
 
 impl Product {
-    /// [`Product::run`] for a row-major B that starts at an offset in its field.
-    pub fn run_dense(
+    /// All three are row-major matrices, each from an offset in its field.
+    pub fn run(
         &self,
         a: (Floats, usize),
         b: (Floats, usize),
@@ -27,7 +27,7 @@ impl Product {
         } else if plain && self.k > 0 && (self.m == 1 || self.k <= 2) {
             self.by_rows(a, b, out, worker, scratch);
         } else {
-            self.run(a, &mut self.dense(b.0, b.1), out, worker, scratch);
+            self.in_panels(a, b, out, worker, scratch);
         }
     }
 
@@ -51,9 +51,10 @@ impl Product {
                     #[inline(always)]
                     || {
                         // Spare chains repeat the last row, and are not stored.
-                        let row = |chain: usize| &block[chain.min(rows.len() - 1) * stride..][..column.len()];
                         let (mut a_rows, mut sums) = ([column; CHAINS], sums);
-                        (0..CHAINS).for_each(|chain| a_rows[chain] = row(chain));
+                        for (chain, a_row) in a_rows.iter_mut().enumerate() {
+                            *a_row = &block[chain.min(rows.len() - 1) * stride..][..column.len()];
+                        }
                         for (k, &b) in column.iter().enumerate() {
                             for (sum, a_row) in sums.iter_mut().zip(a_rows) {
                                 *sum = a_row[k].mul_add(b, *sum);

@@ -176,7 +176,7 @@ impl Codelet for Step {
             for rows in live_runs(lengths, self.lstm.step_at(steps - round), usize::MAX) {
                 let product = self.lstm.product(rows.len(), 4 * hidden, units, 0.0);
                 let (dz, out) = ((previous, rows.start * 4 * hidden), (&mut d_output, rows.start * units));
-                product.run_dense(dz, (weights, 0), out, worker, scratch);
+                product.run(dz, (weights, 0), out, worker, scratch);
             }
         }
         let Some(position) = steps.checked_sub(round + 1) else { return Ok(()) };

@@ -166,7 +166,7 @@ impl Codelet for Step {
             projected.read(4 * at, sums);
             let product = self.lstm.product(rows.len(), hidden, 4 * units, 1.0);
             let (h, out) = ((previous, rows.start * hidden), (&mut (&mut *sums).into(), 0));
-            product.run_dense(h, (weights, 0), out, worker, scratch);
+            product.run(h, (weights, 0), out, worker, scratch);
             let biases = biases.load(0..4 * units, widened);
             for row in sums.chunks_mut(4 * units) {
                 row.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);

@@ -24,16 +24,19 @@ impl Reduce {
         fields: &mut Fields,
         worker: &mut Worker,
         [least, greatest]: [L; 2],
+        negative_zero: L,
         divide: impl Fn(L, usize) -> L,
     ) -> Result<(), Fault> {
         let (input, mut output) = (Numbers::of(fields, 0)?, NumbersMut::of(fields, 1)?);
         let (results, buffer) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
         let outputs = output.current().len();
+        // Only -0 leaves every term as it is, so that the sum of one term is that term.
+        let zero = if input.len() == 0 { L::default() } else { negative_zero };
         for range in pieces(outputs, CHUNK) {
             let results = &mut results[..range.len()];
             let block = Block { input, outputs, first: range.start, by_columns: self.by_columns };
             match self.reduction {
-                Reduction::Sum | Reduction::Mean => block.fold(results, buffer, L::default(), L::plus),
+                Reduction::Sum | Reduction::Mean => block.fold(results, buffer, zero, L::plus),
                 Reduction::Max => block.fold(results, buffer, least, L::greater),
                 Reduction::Min => block.fold(results, buffer, greatest, L::lesser),
             }
@@ -103,10 +106,11 @@ impl Codelet for Reduce {
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         if self.input.is_float() {
-            return self
-                .run_on(fields, worker, [f32::NEG_INFINITY, f32::INFINITY], |sum, count| sum / count as f32);
+            return self.run_on(fields, worker, [f32::NEG_INFINITY, f32::INFINITY], -0.0, |sum, count| {
+                sum / count as f32
+            });
         }
-        self.run_on(fields, worker, integer_limits(self.input), |sum, count| {
+        self.run_on(fields, worker, integer_limits(self.input), 0, |sum, count| {
             sum.checked_div(count as i64).unwrap_or(0)
         })
     }

@@ -153,7 +153,9 @@ impl Split {
         let terms = x.permute(&[kept, reduced].concat())?.reshape(&[outputs, count])?;
 
         let tiles = graph.target().tiles();
-        let wanted = (outputs * count.max(1)).div_ceil(LEAST_TERMS).clamp(1, tiles);
+        // Past about the square root, a further tile saves fewer cycles than its messages and code are worth.
+        let total = outputs * count.max(1);
+        let wanted = total.div_ceil(LEAST_TERMS.max(2 * total.isqrt())).clamp(1, tiles);
         let block = outputs.div_ceil(wanted).max(1).next_multiple_of(grain);
         let blocks = outputs.div_ceil(block).max(1);
         // Past the square root, the second step would be the longer one; unless memory forces it.

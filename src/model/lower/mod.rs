@@ -44,6 +44,8 @@ pub(super) struct Compiled {
 
 pub(super) fn compile(plan: &Plan, allow_out_of_memory: bool) -> Result<Compiled> {
     let mut graph = Graph::replicated(plan.options.target, plan.options.replicas)?;
+    // A model's user cannot cut a tensor into transfers, so here one step stands for as many as it takes.
+    graph.transfer_limit = usize::MAX;
     let mut lowerer = Lowerer {
         plan,
         readers: Readers::new(&plan.model),

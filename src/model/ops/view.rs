@@ -242,8 +242,16 @@ impl Operator for Concat {
         Ok(vec![y])
     }
 
-    fn lower(&self, _: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        Ok(vec![Tensor::concat(inputs, self.axis)?])
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        /// A chain of concatenations can double a view's parts at each link, so past this many it is copied.
+        const MOST_PARTS: usize = 1024;
+        let joined = Tensor::concat(inputs, self.axis)?;
+        if joined.parts() <= MOST_PARTS {
+            return Ok(vec![joined]);
+        }
+        let copy = device.graph.add_spread("Concat", joined.dtype(), joined.shape())?;
+        device.program.copy(&joined, &copy)?;
+        Ok(vec![copy])
     }
 
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {

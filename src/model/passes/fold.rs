@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_limit};
 use crate::model::{Anchor, Model, OpKind, Options, Origin, Pass, Session, TensorId};
 use crate::numeric::{Array, Rounding};
 use crate::target::Target;
@@ -13,6 +13,7 @@ const ALLOWED_GROWTH: usize = 64 << 10;
 
 /// The memory of the one tile that [`Model::evaluate`] uses. The host provides only what is touched.
 const EVALUATION_BYTES: usize = 1 << 30;
+const MAX_EVALUATED_BYTES: usize = 128 << 20;
 
 impl Model {
     /// The values of a tensor that follows from constants alone, and otherwise `None`. They are worked out once,
@@ -20,6 +21,10 @@ impl Model {
     pub fn evaluate(&mut self, tensor: TensorId) -> Result<Option<Array>> {
         let info = self.tensor(tensor)?;
         if info.fixed && info.known_values().is_none() {
+            let bytes = info.ty.len() as u128 * info.dtype().size() as u128;
+            check_limit(bytes, MAX_EVALUATED_BYTES, || {
+                format!("the size in bytes of constant '{}'", info.label())
+            })?;
             let target = Target::mk2().with_tiles(1)?.with_tile_bytes(EVALUATION_BYTES)?;
             self.tensors[tensor.index()].evaluated = run(self, &[tensor], Options::new(target))?.pop();
         }

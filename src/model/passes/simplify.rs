@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use crate::kernels::Reduction;
 use crate::model::ops::{Identity, Reshape, Transpose};
 use crate::model::{Model, Op, OpKind, Options, Origin, TensorId};
 use crate::numeric::{DType, Overflow};
@@ -67,12 +66,7 @@ fn changes_nothing(model: &Model, op: &Op, options: &Options) -> bool {
     model.info(*input).ty == model.info(*output).ty
         && match &op.kind {
             OpKind::Identity(_) | OpKind::Reshape(_) | OpKind::Expand(_) | OpKind::Concat(_) => true,
-            OpKind::Cast(_) => stores_all,
-            // A sum starts from +0, and so turns -0 into +0.
-            OpKind::Reduce(reduce) => {
-                stores_all
-                    && (!dtype.is_float() || matches!(reduce.reduction, Reduction::Max | Reduction::Min))
-            }
+            OpKind::Cast(_) | OpKind::Reduce(_) => stores_all,
             OpKind::Transpose(transpose) => transpose.order.is_sorted(),
             OpKind::Slice(slice) => slice.step == 1,
             OpKind::AllReduce(_) => stores_all && options.replicas == 1,

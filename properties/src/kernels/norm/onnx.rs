@@ -36,8 +36,8 @@ impl Expressible for Norm {
             (model.batch_norm(x, scale, bias, mean, variance, case.epsilon)?, problem.batch())
         };
         let outputs = [sketch.converted(y, case.dtype)?, mean, variance].into_iter().zip(expected);
-        outputs
-            .into_iter()
-            .try_for_each(|(y, Expected(name, _, values, bounds))| sketch.expect(name, y, &values, bounds.mapv(|y| sketch.accuracy.of(y))))
+        outputs.into_iter().try_for_each(|(y, Expected(name, _, values, bounds))| {
+            sketch.expect(name, y, &values, bounds.mapv(|y| sketch.accuracy.of(y)))
+        })
     }
 }
