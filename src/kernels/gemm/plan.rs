@@ -23,7 +23,8 @@ const GRAINS: [usize; 4] = [1, 1, MATRIX_UNIT_DEPTH, PANEL];
 /// A cycle is worth this many bytes of exchange over the whole machine. Of plans that are about as fast, that
 /// favours the one that moves least, which is also the quickest to simulate.
 const BYTES_PER_CYCLE_SAVED: u64 = 1024;
-/// The fewest results that a tile finishes. Smaller parts only multiply the messages and the next kernel's vertices.
+/// The fewest results that a tile finishes in a plan of many tiles, where smaller parts multiply the messages and the
+/// next kernel's vertices.
 const LEAST_PART: usize = 256;
 
 /// All that a plan may depend on.
@@ -95,7 +96,11 @@ impl Plan {
     /// How many of the tiles that share a block of the result each finish a part of it, and then hold that.
     fn finishers(&self) -> usize {
         let [g, m, _, n] = self.0.map(|cut| cut.block);
-        (g * m * n / LEAST_PART).clamp(1, self.0[K].split)
+        (g * m * n / (self.tiles() / 3).clamp(1, LEAST_PART)).clamp(1, self.0[K].split)
+    }
+
+    fn tiles(&self) -> usize {
+        self.0.iter().map(|cut| cut.split).product()
     }
 
     /// The partial sums that a tile receives to finish its part.
@@ -223,7 +228,7 @@ impl Problem {
         let add_up = STEP
             + (summands * self.partials.size()) as u64 / EXCHANGE_BYTES_PER_CYCLE
             + (summands / self.target.vector_width(self.partials)) as u64;
-        let tiles: u64 = plan.0.iter().map(|cut| cut.split as u64).product();
+        let tiles = plan.tiles() as u64;
         let moved = |bytes: u64| tiles * bytes / BYTES_PER_CYCLE_SAVED;
         // Partial sums are written out, and then fetched.
         let (multiply, add_up) = (multiply + moved(inputs), add_up + moved(2 * sums));

@@ -69,7 +69,9 @@ impl Expressible for Elementwise {
             if case.dtype.is_float() { case.of_floats(&operands) } else { case.of_integers(&operands) };
         let (values, mut bounds) = match expected {
             Expected::Integers(values) => return sketch.expect_integers(&name, y, &values),
-            Expected::Rounded(truths) if !sketch.model.dtype(y)?.is_float() => {
+            Expected::Rounded(truths) | Expected::Bounded(truths, _)
+                if !sketch.model.dtype(y)?.is_float() =>
+            {
                 return sketch.expect_integers(&name, y, &truths.mapv(|truth| truth as i64));
             }
             Expected::Rounded(values) => (values.clone(), values.mapv(Bounded::rounded)),
