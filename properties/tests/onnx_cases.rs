@@ -75,8 +75,16 @@ fn exported_cases_pass_the_checker_and_agree_with_onnx_runtime() {
     let (folder, next) = (parent.path().to_owned(), AtomicUsize::new(0));
     let properties = on_runtime(Accuracy::default(), move |case| {
         let is_tame = |x: &f64| x.is_nan() || *x == 0.0 || (1e-6..=4.0).contains(&x.abs());
-        let mut floats = case.inputs().iter().filter(|input| input.dtype().is_float());
-        let suffix = if floats.all(|input| input.to_f64().iter().all(is_tame)) { "" } else { "-unrun" };
+        let all = |arrays: &[Array], test: &dyn Fn(&f64) -> bool| {
+            arrays
+                .iter()
+                .filter(|array| array.dtype().is_float())
+                .all(|array| array.to_f64().iter().all(test))
+        };
+        // Its LSTM's softplus overflows where exp does, and its batch norm makes NaN of some infinite results.
+        let is_run =
+            all(case.inputs(), &is_tame) && all(&case.expected(), &|y| y.is_nan() || y.abs() <= 88.0);
+        let suffix = if is_run { "" } else { "-unrun" };
         case.save(folder.join(format!("{}{suffix}", next.fetch_add(1, Ordering::Relaxed))))?;
         Ok(Some(case.expected()))
     });

@@ -41,18 +41,22 @@ struct Pooling {
 
 impl Pooling {
     fn new(windows: &[Window], ceil_mode: bool, shapes: &Shapes) -> Self {
-        let overhang = |(axis, window): (usize, &Window)| {
+        // How far the last window reaches past the input.
+        let beyond = |(axis, window): (usize, &Window)| {
             let reach =
                 (shapes.output[2 + axis] - 1) * window.stride + (window.size - 1) * window.dilation + 1;
-            reach.saturating_sub(window.pad_before + shapes.inputs[0][2 + axis] + window.pad_after)
+            reach.saturating_sub(window.pad_before + shapes.inputs[0][2 + axis])
         };
-        let overhangs: Vec<_> = windows.iter().enumerate().map(overhang).collect();
+        // Padding beyond that is left out, since it could hold a window that `ceil_mode` drops.
+        let (after, overhangs): (Vec<_>, Vec<_>) = (windows.iter().enumerate().map(beyond).zip(windows))
+            .map(|(beyond, window)| (beyond.min(window.pad_after), beyond.saturating_sub(window.pad_after)))
+            .unzip();
         if windows.iter().all(|window| window.pad_before.max(window.pad_after) < window.size) {
             let ceil_mode = ceil_mode && overhangs.iter().any(|&overhang| overhang > 0);
             return Self { windows: windows.to_vec(), ceil_mode, explicit: None };
         }
-        let side = |field: fn(&Window) -> usize| [0, 0].into_iter().chain(windows.iter().map(field));
-        let padding = side(|window| window.pad_before).chain(side(|window| window.pad_after)).collect();
+        let before = windows.iter().map(|window| window.pad_before).collect();
+        let padding = [vec![0; 2], before, vec![0; 2], after].concat();
         let explicit = Some([padding, [vec![0; windows.len() + 4], overhangs].concat()]);
         Self {
             windows: windows.iter().map(|window| window.with_padding(0, 0)).collect(),

@@ -17,7 +17,15 @@ impl Expressible for Pool {
             let expected = case.oracle().average(&values, case.count_include_pad);
             left_open(case.windows(expected.shape()).iter().any(|&(_, count)| count == 0.0), nothing)?;
             let y = sketch.model.average_pool(x, &windows, case.ceil_mode, case.count_include_pad)?;
-            let (bounds, accuracy) = (case.means(&values, expected.shape()), sketch.accuracy);
+            let (mut bounds, accuracy) = (case.means(&values, expected.shape()), sketch.accuracy);
+            if windows.iter().any(|window| window.pad_before.max(window.pad_after) >= window.size) {
+                // Such a pooling is exported as the mean of all taps, over the share of them that count.
+                let taps = windows.iter().map(|window| window.size).product::<usize>() as f64;
+                for (mean, (_, count)) in bounds.iter_mut().zip(case.windows(expected.shape())) {
+                    let share = Bounded::exact(count) / taps;
+                    *mean = accuracy.of(*mean * share) / accuracy.of(share);
+                }
+            }
             return sketch.expect("y", y, &expected, bounds.into_iter().map(|bound| accuracy.of(bound)));
         }
         let (expected, places) = (case.oracle().max(&values), case.oracle().max_indices(&values));

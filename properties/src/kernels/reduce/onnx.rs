@@ -14,6 +14,12 @@ impl Expressible for Reduce {
         let (x, wide) = (sketch.input("x", &data)?, data.to_f64());
         let compares = matches!(case.op, Op::Max | Op::Min | Op::Argmax);
         left_open(compares && wide.iter().any(|x| x.is_nan()), "NaN is in a maximum or a minimum")?;
+        if case.dtype.is_integer() && !compares {
+            // Past 2^53, a runtime that sums in f64 is off.
+            let most = values::limits(case.dtype).1.min(1 << 53) as f64;
+            let sizes = Op::Sum.of_floats(&wide.mapv(f64::abs), &case.axes);
+            left_open(sizes.iter().any(|&size| size > most), "an integer sum may be out of range")?;
+        }
         let model = &mut sketch.model;
         let mut reduce = |reduction| model.reduce(reduction, x, Some(&case.axes), false);
         let y = match (case.op, &case.axes[..]) {
