@@ -20,3 +20,11 @@ fn the_default_cases_check_every_primitive_op_and_many_are_outlined() {
     assert!(missed.is_empty(), "{missed:?} are not among {checked:?}");
     assert!(stats.counts["models with an outlined function"] * 10 > stats.cases, "{:?}", stats.counts);
 }
+
+#[test]
+fn few_slopes_are_skipped() {
+    let mut properties = tilewright_properties::all();
+    properties.retain(|property| property.name() == "model_random_gradients");
+    let counts = Campaign::new(0).run(&properties).unwrap().remove(0).counts;
+    assert!(counts["slopes skipped at a kink or in noise"] * 50 < counts["slopes checked"], "{counts:?}");
+}

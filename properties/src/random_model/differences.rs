@@ -19,6 +19,9 @@ const STEP: f64 = 1e-5;
 /// As a share of the largest value in the model. Rounding in f64 moves a slope by 2^-53 / `STEP` of that for each
 /// operation, which is 1e-4 of this.
 const RESOLUTION: f64 = 1e-7;
+/// Smoothness is judged at the scale of at most this many times the loss. Where far larger values cancel, what is left
+/// is rounding noise, and at their scale any loss would pass for smooth.
+const SMOOTHNESS_SCALE: f64 = 1e4;
 
 pub(super) fn check(built: Built, data: Data, check: &mut Check) -> Result<(), Failure> {
     let Built { mut model, inputs, weights, loss, .. } = built;
@@ -61,6 +64,9 @@ pub(super) fn check(built: Built, data: Data, check: &mut Check) -> Result<(), F
         }
     }
 
+    let resolution = RESOLUTION * largest.max(1.0);
+    let centre_loss = centre.get(loss).expect("the model was evaluated").floats().sum();
+    let smoothness = resolution.min(RESOLUTION * SMOOTHNESS_SCALE * centre_loss.abs().max(1.0));
     let centre_levels = levels(&centre, forward);
     for source in sources {
         let (at, name) = (centre.get(source).expect("sources are set"), model.tensor(source)?.label());
@@ -80,10 +86,10 @@ pub(super) fn check(built: Built, data: Data, check: &mut Check) -> Result<(), F
                 run(&mut moved, forward, data).is_ok() && levels(&moved, forward) == centre_levels;
             moved.get(loss).filter(|_| is_smooth).map_or(f64::NAN, |loss| loss.floats().sum())
         };
-        let (slope, resolution) = (slope_in(&centre), RESOLUTION * largest.max(1.0));
-        let Some(estimate) = finite_difference::gradient(loss_at, &arr0(0.0), STEP, resolution).slopes[()]
+        let slope = slope_in(&centre);
+        let Some(estimate) = finite_difference::gradient(loss_at, &arr0(0.0), STEP, smoothness).slopes[()]
         else {
-            check.count("slopes skipped at a kink", 1);
+            check.count("slopes skipped at a kink or in noise", 1);
             continue;
         };
         check.count("slopes checked", 1);
