@@ -1,6 +1,7 @@
 //! The model compiler through its public API.
 
 mod checkpoints;
+mod costs;
 mod drift;
 mod misuse;
 mod outlining;
