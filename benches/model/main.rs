@@ -12,7 +12,7 @@ fn main() -> tilewright::Result<()> {
     if is_wanted("growth") {
         growth::report()?;
     }
-    if is_wanted("compile") {
+    if is_wanted("compile_time") {
         compile_time::report();
     }
     if is_wanted("outlining") {
