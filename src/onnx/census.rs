@@ -44,3 +44,26 @@ fn count(mut message: &[u8], nested: &Nested, entries: &mut usize) -> Option<()>
     }
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn field(number: u8, payload: &[u8]) -> Vec<u8> {
+        [&[number << 3 | 2, payload.len() as u8], payload].concat()
+    }
+
+    #[test]
+    fn only_messages_and_strings_count_however_other_bytes_look() {
+        let decoy = field(2, &[]);
+        let numbers =
+            [vec![0x08, 0x92, 0x12], vec![0x11], decoy.repeat(4), vec![0x15], decoy.repeat(2)].concat();
+        let attribute = [numbers.clone(), field(1, &decoy)].concat();
+        let node = [field(1, &decoy), field(5, &attribute)].concat();
+        let model = [numbers, field(2, &decoy), field(7, &field(1, &node))].concat();
+        let mut entries = 0;
+        assert_eq!(count(&model, &MODEL, &mut entries), Some(()));
+        // The producer, the graph, the node, its input, its attribute and that one's name.
+        assert_eq!(entries, 6);
+    }
+}

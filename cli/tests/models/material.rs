@@ -9,12 +9,18 @@ use crate::Folder;
 
 const TILES: [usize; 3] = [7, 16, 1472];
 
+fn data(name: &str) -> PathBuf {
+    Path::new(&std::env::var_os("TILEWRIGHT_DATA").expect("TILEWRIGHT_DATA is set")).join(name)
+}
+
+fn beside_this_file(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models").join(name)
+}
+
 /// A folder with this archive unpacked in it, and the archive's cases.
-fn unpacked(archive: &str) -> (Folder, Vec<PathBuf>) {
-    let (folder, data) =
-        (Folder::new(), std::env::var_os("TILEWRIGHT_DATA").expect("TILEWRIGHT_DATA is set"));
-    let status =
-        Command::new("tar").arg("-xzf").arg(Path::new(&data).join(archive)).current_dir(&folder.0).status();
+fn unpacked(archive: PathBuf) -> (Folder, Vec<PathBuf>) {
+    let folder = Folder::new();
+    let status = Command::new("tar").arg("-xzf").arg(archive).current_dir(&folder.0).status();
     assert!(status.unwrap().success());
     let names = folder.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into());
     let cases: Vec<PathBuf> = names.collect();
@@ -25,7 +31,7 @@ fn unpacked(archive: &str) -> (Folder, Vec<PathBuf>) {
 #[test]
 #[ignore = "needs TILEWRIGHT_DATA"]
 fn onnxs_own_cases_pass() {
-    let (folder, cases) = unpacked("onnx-node.tar.gz");
+    let (folder, cases) = unpacked(data("onnx-node.tar.gz"));
     for tiles in TILES {
         assert_eq!(
             folder.run(&format!("conform . --tiles {tiles} --json")).ends(0).json()["passed"],
@@ -37,7 +43,7 @@ fn onnxs_own_cases_pass() {
 #[test]
 #[ignore = "needs TILEWRIGHT_DATA"]
 fn pytorchs_exports_pass() {
-    let (folder, cases) = unpacked("onnx-exported.tar.gz");
+    let (folder, cases) = unpacked(data("onnx-exported.tar.gz"));
     for (case, tiles) in cases.iter().flat_map(|case| TILES.map(|tiles| (case.to_str().unwrap(), tiles))) {
         // The terms that come with the archive.
         let terms = if case.contains("float16") { "--rtol 1e-2 --atol 1e-2" } else { "--atol 1e-5" };
@@ -48,7 +54,7 @@ fn pytorchs_exports_pass() {
 #[test]
 #[ignore = "needs TILEWRIGHT_DATA"]
 fn training_reaches_pytorchs_weights() {
-    let (folder, cases) = unpacked("training.tar.gz");
+    let (folder, cases) = unpacked(data("training.tar.gz"));
     for (case, tiles) in cases.iter().flat_map(|case| TILES.map(|tiles| (case.to_str().unwrap(), tiles))) {
         let options = std::fs::read(folder.path(case).join("options.json")).unwrap();
         let options: serde_json::Map<_, _> = serde_json::from_slice(&options).unwrap();
@@ -71,10 +77,17 @@ fn training_reaches_pytorchs_weights() {
     }
 }
 
+/// The archive holds what `random_cases.py DIR 1400 1` writes, so that a plain `cargo test` covers every operator.
+#[test]
+fn recorded_operator_cases_pass() {
+    let (folder, cases) = unpacked(beside_this_file("operators.tar.gz"));
+    assert_eq!(folder.run("conform . --tiles 7 --atol 1e-5 --json").ends(0).json()["passed"], cases.len());
+}
+
 #[test]
 #[ignore = "needs Python with onnx and onnxruntime"]
 fn random_operator_cases_agree_with_onnx_runtime() {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models/random_cases.py");
+    let script = beside_this_file("random_cases.py");
     let (folder, python) = (Folder::new(), std::env::var_os("PYTHON").unwrap_or("python3".into()));
     assert!(
         Command::new(python).arg(script).arg(folder.0.path()).args(["3500", "0"]).status().unwrap().success()

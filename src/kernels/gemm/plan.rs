@@ -244,17 +244,17 @@ impl Problem {
 mod tests {
     use super::*;
 
+    fn problem(sizes: [usize; 4], tiles: usize) -> Problem {
+        let (target, input, partials) = (Target::mk2().with_tiles(tiles).unwrap(), DType::F32, DType::F32);
+        Problem { sizes, input, partials, target, memory_share: 0.4, forced_splits: None }
+    }
+
     fn plan(sizes: [usize; 4], tiles: usize) -> Plan {
-        let target = Target::mk2().with_tiles(tiles).unwrap();
-        Problem {
-            sizes,
-            input: DType::F32,
-            partials: DType::F32,
-            target,
-            memory_share: 0.4,
-            forced_splits: None,
-        }
-        .plan()
+        problem(sizes, tiles).plan()
+    }
+
+    fn passes(plan: Plan) -> usize {
+        plan.0.iter().map(Cut::passes).product()
     }
 
     #[test]
@@ -271,8 +271,21 @@ mod tests {
 
     #[test]
     fn only_what_does_not_fit_is_serialised() {
-        let passes = |size| plan([1, size, size, size], 4).0.iter().map(Cut::passes).product::<usize>();
-        assert_eq!(passes(128), 1);
-        assert!(passes(400) > 1);
+        assert_eq!(passes(plan([1, 128, 128, 128], 4)), 1);
+        assert!(passes(plan([1, 400, 400, 400], 4)) > 1);
+    }
+
+    #[test]
+    fn passes_are_limited_only_where_the_matrices_cannot_fit() {
+        let tight = |sizes| Problem { memory_share: 0.004, ..problem(sizes, 4) };
+        // The four tiles hold 638,976 floats. Each matrix in turn is just within that, and then just beyond.
+        for (within, beyond) in [
+            ([1, 768, 768, 16], [1, 800, 800, 16]),
+            ([1, 16, 768, 768], [1, 16, 800, 800]),
+            ([3, 432, 16, 432], [3, 464, 16, 464]),
+        ] {
+            assert!(passes(tight(within).plan()) > 64, "{within:?}");
+            assert!(passes(tight(beyond).plan()) <= 64, "{beyond:?}");
+        }
     }
 }
