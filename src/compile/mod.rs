@@ -48,6 +48,16 @@ impl CompileOptions {
     pub fn check_plans(self, check: bool) -> Self {
         Self { check_plans: check, ..self }
     }
+
+    fn accept(self, graph: &Graph, programs: &[Program], image: &Image) -> Result<()> {
+        if !self.allow_out_of_memory {
+            image.memory.check_fit()?;
+        }
+        if self.check_plans && image.memory.fits() {
+            checker::check(graph, programs, image)?;
+        }
+        Ok(())
+    }
 }
 
 /// Compiles programs of one graph. An engine runs them by their index here.
@@ -66,11 +76,6 @@ pub fn compile_with(graph: &Graph, programs: &[Program], options: CompileOptions
         memory.capacity = graph.target().with_tile_bytes(bytes)?.tile_bytes() as u64;
     }
     let image = executable::link(graph, plan, memory);
-    if !options.allow_out_of_memory {
-        image.memory.check_fit()?;
-    }
-    if options.check_plans && image.memory.fits() {
-        checker::check(graph, programs, &image)?;
-    }
+    options.accept(graph, programs, &image)?;
     Ok(Executable(Arc::new(image)))
 }

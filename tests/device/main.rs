@@ -16,6 +16,7 @@ mod misuse;
 mod profile;
 mod replicas;
 mod streams;
+mod targets;
 
 use std::sync::Arc;
 

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use tilewright::kernels::{Distribution, Reduction};
 use tilewright::model::{Anchor, ClassLoss, LstmCell, LstmInputs, Model, Options, Plan, TensorId, Window};
-use tilewright::{DType, Result, Target};
+use tilewright::{Cycles, DType, Result, Target};
 
 use crate::snapshot;
 
@@ -96,5 +96,26 @@ fn the_plans_of_each_op_and_its_gradient_cost_what_was_reviewed() -> Result<()> 
         }
     }
     snapshot("costs", &table);
+    Ok(())
+}
+
+#[test]
+fn a_product_summed_over_replicas_costs_what_was_reviewed_on_each_target() -> Result<()> {
+    let mut table = String::from("target type partials   compute  exchange      host\n");
+    for target in [Target::mk1(), Target::mk2(), Target::bow()] {
+        for (dtype, partials) in
+            [(DType::F32, DType::F32), (DType::F16, DType::F32), (DType::F16, DType::F16)]
+        {
+            let mut model = Model::new();
+            let (a, b) = (model.input("a", dtype, &[512, 512])?, model.input("b", dtype, &[512, 512])?);
+            let sum = model.matmul(a, b).and_then(|product| model.sum_over_replicas(product))?;
+            model.anchor(sum, Anchor::Final)?;
+            let options = Options::new(target.with_tiles(256)?).partials(partials).replicas(2);
+            let Cycles { compute, exchange, host, .. } = Plan::new(&model, &options)?.profile()?.cycles();
+            let name = target.name();
+            writeln!(table, "{name:<7}{dtype:<5}{partials:<8}{compute:>10}{exchange:>10}{host:>10}").unwrap();
+        }
+    }
+    snapshot("costs-by-target", &table);
     Ok(())
 }

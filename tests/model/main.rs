@@ -6,6 +6,7 @@ mod drift;
 mod misuse;
 mod outlining;
 mod passes;
+mod replicas;
 mod sessions;
 
 use tilewright::model::{Model, Options, TensorId};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::compile::{Action, Image, compile};
+use crate::compile::{Action, CompileOptions, Image, compile};
 use crate::{DType, Error, Graph, Program, Target};
 
 /// Checks, after `damage`, a program that streams a matrix through two temporaries and reverses it in place.
@@ -19,7 +19,7 @@ fn verdict(damage: impl FnOnce(&mut Image)) -> Result<(), Error> {
     let programs = [program];
     let mut image = Arc::into_inner(compile(&graph, &programs)?.0).unwrap();
     damage(&mut image);
-    super::check(&graph, &programs, &image)
+    CompileOptions::default().check_plans(true).accept(&graph, &programs, &image)
 }
 
 fn refuses(damage: impl FnOnce(&mut Image)) -> bool {
