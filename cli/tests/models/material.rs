@@ -81,7 +81,7 @@ fn training_reaches_pytorchs_weights() {
 #[test]
 fn recorded_operator_cases_pass() {
     let (folder, cases) = unpacked(beside_this_file("operators.tar.gz"));
-    assert_eq!(folder.run("conform . --tiles 7 --atol 1e-5 --json").ends(0).json()["passed"], cases.len());
+    folder.run("conform . --tiles 7 --atol 1e-5").ends(0).says(&[&format!("{} passed", cases.len())]);
 }
 
 #[test]
