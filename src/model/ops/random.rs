@@ -114,9 +114,13 @@ impl Model {
         self.add(seed, offset)
     }
 
-    /// Moves the seed on after each micro-batch, if anything reads it.
+    /// Moves the seed on after each micro-batch, if an op or an anchor reads it.
     pub(in crate::model) fn advance_seed(&mut self) -> Result<()> {
-        if let Some(seed) = self.seed.filter(|seed| self.ops().any(|op| op.inputs.contains(seed))) {
+        let is_read = |seed: &TensorId| {
+            self.ops().any(|op| op.inputs.contains(seed))
+                || self.anchors.iter().any(|(tensor, _)| tensor == seed)
+        };
+        if let Some(seed) = self.seed.filter(is_read) {
             let stride = self.constant(&Array::new(&[2], &[MICRO_BATCH_STRIDE, 0])?)?;
             self.apply(super::Accumulate, &[seed, stride])?;
         }
