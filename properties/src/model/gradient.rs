@@ -79,23 +79,33 @@ impl Property for Gradients {
         check.note(|| model.to_string());
         let outputs = Session::new(&model, &options(case.tiles, false)?)?.run(&[])?;
 
+        // The kinks of two outputs can cancel in a sum under whole weights, which then passes for smooth.
+        let uneven = dy.abs() * case.data().uniform("uneven", dy.shape(), (0.5, 1.0), Float::F32);
         for (slot, input) in inputs.iter().enumerate() {
             let got = gradients.of(tensors[slot]).map(|dx| outputs.get(dx)).transpose()?;
             let got = got.map_or_else(|| ArrayD::zeros(input.shape()), tilewright::Array::to_f64);
-            let weighted = |moved: &ArrayD<f64>| {
-                let mut inputs = inputs.clone();
-                inputs[slot] = moved.clone();
-                (oracle(&inputs) * &dy).sum()
+            let slopes_under = |weights: &ArrayD<f64>| {
+                let weighted = |moved: &ArrayD<f64>| {
+                    let mut inputs = inputs.clone();
+                    inputs[slot] = moved.clone();
+                    (oracle(&inputs) * weights).sum()
+                };
+                finite_difference::gradient(weighted, input, STEP, RESOLUTION).slopes
             };
-            let estimate = finite_difference::gradient(weighted, input, STEP, RESOLUTION);
-            check.count("slopes skipped at a kink", estimate.skipped as u64);
-            let expected = estimate.slopes.mapv(|slope| slope.unwrap_or(0.0));
+            let slopes = Zip::from(&slopes_under(&dy))
+                .and(&slopes_under(&uneven))
+                .map_collect(|slope, uneven| uneven.and(*slope));
+            check.count(
+                "slopes skipped at a kink",
+                slopes.iter().filter(|slope| slope.is_none()).count() as u64,
+            );
+            let expected = slopes.mapv(|slope| slope.unwrap_or(0.0));
             let errors = match &accuracy {
                 Accuracy::Roundings(count) => expected.abs() * ((1.0 + 2f64.powi(-24)).powi(*count) - 1.0),
                 Accuracy::Derived(bounds) => bounds(&inputs, &dy).swap_remove(slot).mapv(Bounded::error),
             };
             // A kink that passes for smooth moves the estimate by at most the resolution, and so does curvature.
-            let bounds = Zip::from(&estimate.slopes).and(&errors).map_collect(|slope, error| {
+            let bounds = Zip::from(&slopes).and(&errors).map_collect(|slope, error| {
                 slope.map_or(Bounded::UNBOUNDED, |slope| Bounded::new(slope, error + 2.0 * RESOLUTION))
             });
             check.within("gradient", &got, &expected, &bounds)?;
