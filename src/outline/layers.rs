@@ -51,3 +51,36 @@ fn likely_periods(kinds: &[usize]) -> Vec<usize> {
     periods.sort_by_key(|&period| Reverse(period));
     periods
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Equal letters are ops of one kind, and each dot is a kind of its own.
+    fn kinds(text: &str) -> Vec<usize> {
+        let kind = |(op, letter)| if letter == '.' { op } else { text.find(letter).unwrap() };
+        text.char_indices().map(kind).collect()
+    }
+
+    #[test]
+    fn layers_are_the_whole_repeats_of_the_longest_period() {
+        assert_eq!(layers(&kinds("..abcabcabca.")), [2..5, 5..8, 8..11]);
+        assert_eq!(layers(&kinds("ababcababc.xyxy")), [0..5, 5..10, 11..13, 13..15]);
+    }
+
+    #[test]
+    fn layers_must_cover_a_quarter_of_the_schedule() {
+        assert_eq!(layers(&kinds(&format!("{:.<16}", "abab"))), [0..2, 2..4]);
+        assert_eq!(layers(&kinds(&format!("{:.<20}", "abab"))), []);
+    }
+
+    #[test]
+    fn periods_are_chosen_by_the_ops_that_they_span() {
+        let spanning_40 = [(2, 20), (4, 10), (5, 8), (6, 7), (7, 6), (8, 5), (9, 5), (10, 4)];
+        let spanning_less = [(3, 13), (30, 1)];
+        let stretch =
+            |((period, gaps), letter): ((usize, usize), char)| format!("{letter:.<period$}").repeat(gaps + 1);
+        let text: String = spanning_40.into_iter().chain(spanning_less).zip('a'..).map(stretch).collect();
+        assert_eq!(likely_periods(&kinds(&text)), [10, 9, 8, 7, 6, 5, 4, 2]);
+    }
+}

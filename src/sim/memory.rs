@@ -343,3 +343,21 @@ fn in_bounds(image: &Image, sizes: &[usize]) -> bool {
         && code.fields.iter().all(|field| plain(field.at, field.bytes))
         && code.tasks.iter().all(|task| plain(task.buffer, task.buffer_bytes))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::TileId;
+
+    #[test]
+    fn a_buffer_lands_only_if_nothing_leaves_it() {
+        let (tile, none) = (TileId::new(0), Span::default());
+        let at = |offset| Address { tile, offset };
+        let places = |scatter| {
+            let task = Task { tile, gather: none, vertices: none, scatter, buffer: at(64), buffer_bytes: 16 };
+            [63, 64, 79, 80].map(|offset| landed(&task, at(offset)))
+        };
+        assert_eq!(places(none), [None, Some(0), Some(15), None]);
+        assert_eq!(places(Span { start: 0, end: 1 }), [None; 4]);
+    }
+}

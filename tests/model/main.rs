@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod costs;
+mod debug;
 mod drift;
 mod misuse;
 mod outlining;
