@@ -4,11 +4,13 @@ mod checkpoints;
 mod costs;
 mod debug;
 mod drift;
+mod large;
 mod misuse;
 mod outlining;
 mod passes;
 mod replicas;
 mod sessions;
+mod work;
 
 use tilewright::model::{Model, Options, TensorId};
 use tilewright::{Array, DType, EngineOptions, Target};
