@@ -61,6 +61,35 @@ fn a_graph_that_is_not_one() {
 }
 
 #[test]
+fn dropout_in_training_mode() {
+    let training = graph().initializer(tensor("on", BOOL, &[]).bytes(9, [1])).initializer(f32_tensor(
+        "half",
+        &[],
+        &[0.5],
+    ));
+    for ratio in ["half", ""] {
+        let model = training.clone().node("Dropout", &["in/x", ratio, "on"], "y");
+        model_refused(&model.outputs(&["y"]), &["make y", "training mode"]);
+    }
+}
+
+#[test]
+fn a_list_that_does_not_suit_its_operator() {
+    let lists: [(&str, &[i64], &str); 6] = [
+        ("Reshape", &[-1, -1], "cannot be reshaped"),
+        ("Reshape", &[-3], "cannot be reshaped"),
+        ("Split", &[2], "does not split"),
+        ("Squeeze", &[1], "not of length 1"),
+        ("Pad", &[1, 1], "not two for each"),
+        ("Pad", &[0, -2, 0, -2], "crop more than all"),
+    ];
+    for (op, list, phrase) in lists {
+        let model = graph().initializer(i64_tensor("list", &[list.len() as i64], list));
+        model_refused(&model.node(op, &["in/x", "list"], "y").outputs(&["y"]), &["make y", phrase]);
+    }
+}
+
+#[test]
 fn a_tensor_of_2_to_the_40_elements() {
     let filled = graph().initializer(i64_tensor("shape", &[2], &[1 << 20, 1 << 20]));
     model_refused(&filled.node("ConstantOfShape", &["shape"], "y").outputs(&["y"]), &["make y", "limit"]);

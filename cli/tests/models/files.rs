@@ -8,6 +8,7 @@ use zip::write::SimpleFileOptions;
 pub const F32: i64 = 1;
 pub const I32: i64 = 6;
 pub const I64: i64 = 7;
+pub const BOOL: i64 = 9;
 pub const F64: i64 = 11;
 
 /// A protobuf message. The numbers of the fields are those of onnx.proto.
