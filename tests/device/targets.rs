@@ -19,9 +19,10 @@ fn each_target_has_its_published_figures() -> Result<()> {
         let mut graph = Graph::new(target);
         let x = graph.add_spread("x", F32, &[250_000])?;
         let stream = graph.add_input_stream("in", F32, x.len())?;
-        let executable = compile_with(&graph, &[program(|p| p.stream_in(stream, &x))], Default::default())?;
-        let seconds = Profile::estimate(&executable, 0)?.cycles().host as f64 / target.clock_hz();
-        approx::assert_relative_eq!(1e6 / seconds, host_bytes_per_second, max_relative = 1e-3);
+        let executable = checked(&graph, &[program(|p| p.stream_in(stream, &x))])?;
+        let cycles = Profile::estimate(&executable, 0)?.cycles().host as f64;
+        // The estimate is rounded up to a whole cycle.
+        approx::assert_abs_diff_eq!(cycles, 1e6 / host_bytes_per_second * target.clock_hz(), epsilon = 1.0);
     }
     assert_refused!("mk3".parse::<Target>(), Invalid, "'mk3'", "mk1, mk2 or bow");
     Ok(())

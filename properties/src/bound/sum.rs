@@ -134,15 +134,15 @@ mod tests {
 
     #[test]
     fn a_dot_product_has_the_textbook_bound_and_stochastic_rounding_doubles_it() {
-        assert_relative_eq!(
-            Accumulator::F32.dot(ones(10, 0.5)).error(),
-            50.0 * pow2(-24),
-            max_relative = 1e-5
-        );
+        // The textbook takes the sum s of the roundings' units. Compounding them gives between s and s + s^2.
+        let assert_textbook = |sum: Bounded, magnitude: f64, units: f64| {
+            assert_relative_eq!(sum.error(), units * magnitude, epsilon = 0.0, max_relative = units);
+        };
+        assert_textbook(Accumulator::F32.dot(ones(10, 0.5)), 5.0, 10.0 * pow2(-24));
         for (stochastic, unit) in [(false, pow2(-11)), (true, pow2(-10))] {
             let partials = Rounding::new(Float::F16, stochastic, Overflow::Infinity);
             let sum = Accumulator::rounding_every(16, partials).dot(ones(33, 0.5));
-            assert_relative_eq!(sum.error(), 3.0 * unit * 16.5, max_relative = 1e-2);
+            assert_textbook(sum, 16.5, 3.0 * unit + 33.0 * pow2(-24));
         }
     }
 
