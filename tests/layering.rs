@@ -30,3 +30,19 @@ fn no_module_uses_a_later_one() {
         }
     }
 }
+
+/// Cargo looks for no test files here, so one that is not declared would silently never run.
+#[test]
+fn every_test_file_is_a_module_of_its_package_s_binary() {
+    for folder in ["tests", "cli/tests", "properties/tests"] {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
+        let main = fs::read_to_string(folder.join("main.rs")).unwrap();
+        for path in fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()) {
+            let name = path.file_stem().unwrap().to_str().unwrap();
+            let is_code = path.extension().is_some_and(|end| end == "rs")
+                || ["mod.rs", "main.rs"].iter().any(|root| path.join(root).exists());
+            let declared = name == "main" || main.contains(&format!("mod {name};"));
+            assert!(declared || !is_code, "declare {} in main.rs", path.display());
+        }
+    }
+}

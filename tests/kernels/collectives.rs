@@ -3,7 +3,7 @@
 use tilewright::kernels::{self, Binary, Collective, Groups};
 use tilewright::{DType, Engine, EngineOptions, Error, Graph, Program, Result, Target, Tensor};
 
-use crate::run;
+use super::run;
 
 /// Four replicas, of which those below `entering` run `then` and the rest `otherwise`. Each arm gets the
 /// replica's index and a variable for its result.

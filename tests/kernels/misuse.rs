@@ -5,7 +5,7 @@ use tilewright::kernels::{
 };
 use tilewright::{Array, DType, EngineOptions, Error, Program};
 
-use crate::{graph, run};
+use super::{graph, run};
 
 #[test]
 fn errors_name_the_kernel_and_the_cause() {

@@ -8,7 +8,7 @@ use tilewright::kernels::{self, Binary, Distribution, Randomness};
 use tilewright::{Array, DType, EngineOptions, Graph, Program, Result, Rounding, Tensor};
 use tilewright_oracles::rounding::Precision;
 
-use crate::{graph, run};
+use super::{graph, run};
 
 const FALSE_ALARM_RATE: f64 = 1e-9;
 

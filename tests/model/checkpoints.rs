@@ -7,7 +7,7 @@ use tilewright::model::{
 };
 use tilewright::{DType, Result, Rounding};
 
-use crate::{engine, options, uniform};
+use super::{engine, options, uniform};
 
 /// Uses all that a checkpoint holds: both optimisers, dropout's seed, and stochastic rounding on replicas.
 fn model(width: usize) -> Result<(Model, TensorId)> {
@@ -65,10 +65,10 @@ fn a_checkpoint_of_version_1_keeps_opening() -> Result<()> {
     fs::write(&file, bytes).unwrap();
 
     let mut model = Model::new();
-    let w = model.weight("w", &crate::floats(&[2], &[0.0; 2]))?;
+    let w = model.weight("w", &super::floats(&[2], &[0.0; 2]))?;
     let mut session = Session::new(&model, &options(1).replicas(2))?;
     session.restore(&file)?;
-    assert_eq!(session.weight_on(1, w)?, crate::floats(&[2], &[1.5, -2.0]));
+    assert_eq!(session.weight_on(1, w)?, super::floats(&[2], &[1.5, -2.0]));
     Ok(())
 }
 

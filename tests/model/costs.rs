@@ -5,8 +5,8 @@ use std::fmt::Write;
 use tilewright::model::{Anchor, Model, Options, Plan};
 use tilewright::{Cycles, DType, Result, Target};
 
-use crate::snapshot;
-use crate::work::{WORK, with_gradients};
+use super::snapshot;
+use super::work::{WORK, with_gradients};
 
 #[test]
 fn the_plans_of_each_op_and_its_gradient_cost_what_was_reviewed() -> Result<()> {

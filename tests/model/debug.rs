@@ -4,7 +4,7 @@ use tilewright::model::{Anchor, Model, Session, TensorType};
 use tilewright::onnx::File;
 use tilewright::{DType, Engine, Graph, Program, Result, Sink, Source, Target, compile};
 
-use crate::{floats, options, snapshot};
+use super::{floats, options, snapshot};
 
 #[test]
 fn debug_forms_are_short() -> Result<()> {

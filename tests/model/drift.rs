@@ -7,7 +7,7 @@ use tilewright::model::{
 };
 use tilewright::{Array, DType, Program, Result, Rounding, Target, Tensor};
 
-use crate::{engine, uniform, values};
+use super::{engine, uniform, values};
 
 const SEED: u64 = 11583;
 

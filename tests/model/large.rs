@@ -3,8 +3,8 @@
 use tilewright::model::{Model, Options, Origin, Session};
 use tilewright::{Array, DType, Result, Target};
 
-use crate::work::{WORK, with_gradients};
-use crate::{engine, uniform, values};
+use super::work::{WORK, with_gradients};
+use super::{engine, uniform, values};
 
 const IMAGE: &[usize] = &[1, 16, 140, 140];
 const LONG: usize = 300_000;

@@ -7,7 +7,7 @@ use tilewright::model::{
 };
 use tilewright::{Array, DType, Result, Tensor};
 
-use crate::{floats, options, snapshot};
+use super::{floats, options, snapshot};
 
 /// Promises its input's type, and gives its first row.
 #[derive(Debug)]

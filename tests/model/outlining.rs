@@ -10,7 +10,7 @@ use tilewright::model::{
 use tilewright::outline::{self, Algorithm, Schedule, ScheduleFile};
 use tilewright::{DType, Result, Rounding};
 
-use crate::{engine, named, options, snapshot, uniform};
+use super::{engine, named, options, snapshot, uniform};
 
 fn training() -> Training {
     Training::new(Sgd::new(0.01))

@@ -4,7 +4,7 @@ use tilewright::kernels::{Reduction, Unary};
 use tilewright::model::{Adam, Anchor, Model, Pass, Plan, Session, Training};
 use tilewright::{DType, Result};
 
-use crate::{floats, named, options, snapshot, uniform, values};
+use super::{floats, named, options, snapshot, uniform, values};
 
 /// A model with work for every pass.
 fn wasteful() -> Result<Model> {

@@ -3,7 +3,7 @@
 use tilewright::model::{Anchor, Lowering, Model, Operator, Plan, Session, TensorType, Traits};
 use tilewright::{DType, Result, Tensor, kernels};
 
-use crate::{options, values};
+use super::{options, values};
 
 #[derive(Debug)]
 struct ReplicaIndex;

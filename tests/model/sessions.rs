@@ -5,7 +5,7 @@ use tilewright::kernels::{Distribution, Reduction};
 use tilewright::model::{Anchor, Combine, Model, Options, Padding, Plan, Session, Sgd, Training};
 use tilewright::{Array, DType, Error, Result, Target};
 
-use crate::{engine, floats, options, uniform, values};
+use super::{engine, floats, options, uniform, values};
 
 #[test]
 fn each_kind_of_anchor_returns_its_micro_batches() -> Result<()> {

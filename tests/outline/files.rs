@@ -7,7 +7,7 @@ use serde_json::{Value, from_value};
 use tilewright::outline::{self, Algorithm, Error, Options, ScheduleFile};
 use tilewright_oracles::outline as oracle;
 
-use crate::{BOTH, find, for_oracle};
+use super::{BOTH, find, for_oracle};
 
 const CLEAN: &str = include_str!("mul-relu-training.json");
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use tilewright::outline::{self, Algorithm, Error, Options};
 
-use crate::families::unwired;
-use crate::listed;
+use super::families::unwired;
+use super::listed;
 
 /// Outlines ops worth 10 whose kinds are the letters of `kinds`.
 fn outlined(kinds: &str, options: Options) -> Result<String, Error> {

@@ -4,8 +4,8 @@ use sha2::{Digest, Sha256};
 use tilewright::outline::{self, Algorithm, CALL_COST, EXHAUSTIVE_LIMIT, Error, Options};
 use tilewright_oracles::outline as oracle;
 
-use crate::families::{FAMILIES, Plain, transformer, unwired};
-use crate::{find, for_oracle};
+use super::families::{FAMILIES, Plain, transformer, unwired};
+use super::{find, for_oracle};
 
 fn size(schedule: &Plain, algorithm: Algorithm, threshold: f32) -> f64 {
     find(&schedule, algorithm, threshold).program_size(CALL_COST)

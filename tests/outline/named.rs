@@ -2,7 +2,7 @@
 
 use tilewright::outline::{Algorithm, ScheduleFile};
 
-use crate::{BOTH, find, listed};
+use super::{BOTH, find, listed};
 
 fn load(name: &str) -> ScheduleFile {
     ScheduleFile::read(format!("{}/tests/outline/{name}.json", env!("CARGO_MANIFEST_DIR"))).unwrap()

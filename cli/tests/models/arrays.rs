@@ -3,8 +3,8 @@
 use tilewright::{Array, f16};
 use zip::CompressionMethod::{Deflated, Stored};
 
-use crate::files::*;
-use crate::{Folder, floats};
+use super::files::*;
+use super::{Folder, floats};
 
 const ROWS: [f32; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
 

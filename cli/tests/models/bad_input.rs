@@ -2,8 +2,8 @@
 
 use zip::CompressionMethod::{Deflated, Stored};
 
-use crate::Folder;
-use crate::files::*;
+use super::Folder;
+use super::files::*;
 
 fn row() -> Vec<u8> {
     npy("<f4", false, "1, 3", &le_f32(&[1.0, 2.0, 3.0]))

@@ -1,7 +1,7 @@
 //! `conform` passes what is right, and nothing else.
 
-use crate::Folder;
-use crate::files::*;
+use super::Folder;
+use super::files::*;
 
 fn write_case(folder: &Folder, name: &str, expected: Message) {
     folder.write(&format!("{name}/model.onnx"), dense());

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tilewright::onnx::File;
 
-use crate::Folder;
+use super::Folder;
 
 const TILES: [usize; 3] = [7, 16, 1472];
 

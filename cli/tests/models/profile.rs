@@ -1,7 +1,7 @@
 //! `profile`.
 
-use crate::Folder;
-use crate::files::*;
+use super::Folder;
+use super::files::*;
 
 #[test]
 fn the_json_adds_up_and_follows_the_device_options() {

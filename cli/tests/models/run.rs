@@ -3,8 +3,8 @@
 use tilewright::Array;
 use zip::CompressionMethod::Stored;
 
-use crate::files::*;
-use crate::{Folder, floats};
+use super::files::*;
+use super::{Folder, floats};
 
 #[test]
 fn half_rounds_inside_keeps_the_types_outside_and_clamps_a_mask() {

@@ -3,8 +3,8 @@
 use tilewright::onnx::File;
 use zip::CompressionMethod::Stored;
 
-use crate::files::*;
-use crate::{Folder, Ran};
+use super::files::*;
+use super::{Folder, Ran};
 
 /// The loss is `sum(x w + b)`, so a batch's gradient is the sum of its samples for `w`, and their number for `b`.
 fn folder(batch: &str) -> Folder {

@@ -1,0 +1,22 @@
+//! Each registered property as a test of its own name.
+
+use tilewright_properties::{all, assert_holds};
+
+#[track_caller]
+fn holds(name: &str) {
+    let property = all().into_iter().find(|property| property.name() == name);
+    assert_holds(property.expect("a property is registered under its own name"));
+}
+
+macro_rules! register {
+    ($($name:ident => $property:expr,)*) => {
+        $(
+            #[test]
+            fn $name() {
+                holds(stringify!($name));
+            }
+        )*
+    };
+}
+
+include!("../src/registry.rs");
