@@ -71,8 +71,10 @@ pub use graph::{
     Codelet, ComputeSet, Fault, Field, Fields, Floats, FloatsMut, Function, Graph, InputStream, Linear,
     OutputStream, Program, Tensor, Worker,
 };
-pub use half::f16;
-pub use numeric::{Array, DType, Element, Generator, Overflow, Rounding};
+pub use half::{bf16, f16};
+pub use numeric::{
+    Array, DType, Element, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, Generator, Overflow, Rounding,
+};
 pub use sim::{Engine, EngineOptions, Profile, Sink, Source, StepProfile};
 pub use target::{Target, TileId};
 

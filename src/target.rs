@@ -109,14 +109,14 @@ impl Target {
         }
     }
 
-    /// Elements in one vector.
+    /// Elements in one vector. No target has FP8, so that is charged as f16.
     pub fn vector_width(&self, dtype: DType) -> usize {
-        VECTOR_BYTES / dtype.size()
+        VECTOR_BYTES / dtype.charged_as().size()
     }
 
     /// Multiply-adds per cycle of one tile's matrix unit.
     pub(crate) fn matrix_rate(&self, input: DType, partials: DType) -> u64 {
-        match (self.chip, input, partials) {
+        match (self.chip, input.charged_as(), partials.charged_as()) {
             (Chip::Mk1, DType::F16, _) => 32,
             (Chip::Mk1, ..) => 8,
             (_, DType::F16, DType::F16) => 64,

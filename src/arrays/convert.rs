@@ -1,9 +1,7 @@
 //! From the type that an array was saved in to the one that is wanted.
 
-use half::f16;
-
 use crate::error::{Error, Result};
-use crate::numeric::{Array, DType, Element, with_element};
+use crate::numeric::{Array, DType, Element, Kind, Number, with_element, with_integer};
 
 /// An array, and the name of the type that it was converted from, if any.
 pub(crate) struct Converted {
@@ -11,35 +9,16 @@ pub(crate) struct Converted {
     pub from: Option<String>,
 }
 
-/// Any saved element, exactly.
-#[derive(Clone, Copy)]
-pub(super) enum Number {
-    Float(f64),
-    Integer(i128),
-}
-
-/// NumPy's name for a type.
-pub(super) fn numpy_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::F32 => "float32",
-        DType::F16 => "float16",
-        DType::U8 => "uint8",
-        DType::I32 => "int32",
-        DType::U32 => "uint32",
-        DType::I64 => "int64",
-        DType::Bool => "bool",
-    }
-}
-
 /// Floats are rounded to floats, and integers stay as they are; anything else is refused.
 pub(super) fn convert(
     numbers: impl Iterator<Item = Result<Number>>,
-    saved: &str,
+    saved: DType,
     shape: &[usize],
     dtype: DType,
 ) -> Result<Converted> {
-    let wanted = numpy_name(dtype);
-    if saved.starts_with("float") != dtype.is_float() {
+    let wanted = dtype.format().numpy_name;
+    let (is_float, saved) = (saved.is_float(), saved.format().numpy_name);
+    if is_float != dtype.is_float() {
         return Err(Error::dtype("", format!("it holds {saved}, but {wanted} is needed")));
     }
     let mut array = Array::zeros(dtype, shape)?;
@@ -59,34 +38,24 @@ pub(super) fn convert(
 }
 
 fn store(number: Number, dtype: DType, place: &mut [u8]) -> Option<()> {
-    fn float<T: Element>(value: f64) -> Option<T> {
-        Some(T::from_f64(value)).filter(|rounded| rounded.to_f64().is_finite() == value.is_finite())
+    match (number, dtype.format().kind) {
+        (Number::Float(value), _) => with_element!(dtype, T => {
+            let rounded = <T as Element>::from_f64(value);
+            let kept = Element::to_f64(rounded);
+            let fits = kept.is_finite() == value.is_finite() && kept.is_nan() == value.is_nan();
+            fits.then(|| place.copy_from_slice(bytemuck::bytes_of(&rounded)))
+        }),
+        (Number::Integer(value), Kind::Integer(integer)) => {
+            with_integer!(integer, T => T::try_from(value).ok().map(|x| place.copy_from_slice(&x.to_ne_bytes())))
+        }
+        (Number::Integer(value), _) => matches!(value, 0 | 1).then(|| place[0] = value as u8),
     }
-    let mut put = |bytes: &[u8]| place.copy_from_slice(bytes);
-    match (number, dtype) {
-        (Number::Float(value), DType::F16) => put(&float::<f16>(value)?.to_ne_bytes()),
-        (Number::Float(value), _) => put(&float::<f32>(value)?.to_ne_bytes()),
-        (Number::Integer(value), DType::I64) => put(&i64::try_from(value).ok()?.to_ne_bytes()),
-        (Number::Integer(value), DType::I32) => put(&i32::try_from(value).ok()?.to_ne_bytes()),
-        (Number::Integer(value), DType::U32) => put(&u32::try_from(value).ok()?.to_ne_bytes()),
-        (Number::Integer(2..), DType::Bool) => return None,
-        (Number::Integer(value), _) => put(&[u8::try_from(value).ok()?]),
-    }
-    Some(())
 }
 
 /// The same rules, for an array that is already in memory.
 pub(crate) fn convert_array(array: &Array, dtype: DType) -> Result<Converted> {
-    let (saved, shape) = (numpy_name(array.dtype()), array.shape());
     if array.dtype() == dtype {
         return Ok(Converted { array: array.clone(), from: None });
     }
-    if let Ok(values) = array.as_slice::<i64>() {
-        return convert(values.iter().map(|&value| Ok(Number::Integer(value.into()))), saved, shape, dtype);
-    }
-    let number =
-        |value| if array.dtype().is_float() { Number::Float(value) } else { Number::Integer(value as i128) };
-    with_element!(array.dtype(), T => {
-        convert(array.as_slice::<T>()?.iter().map(|&value| Ok(number(Element::to_f64(value)))), saved, shape, dtype)
-    })
+    convert(array.numbers().map(Ok), array.dtype(), array.shape(), dtype)
 }

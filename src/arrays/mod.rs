@@ -25,6 +25,7 @@ use crate::files::{self, failure};
 use crate::numeric::{Array, DType};
 pub(crate) use convert::{Converted, convert_array};
 use npy::Npy;
+pub use npy::stored_type;
 
 /// What the compressed arrays that are read from one archive may inflate to.
 const MAX_INFLATED_BYTES: usize = 1 << 30;
@@ -32,16 +33,29 @@ const SUFFIX: &str = ".npy";
 
 /// Reads every array of a `.npz` file, or the one of a `.npy` file, whose name is empty.
 ///
-/// float64 becomes f32, and an integer type that the device lacks becomes i32 or i64. A file holds at most 2 GiB,
-/// and its compressed arrays may inflate to 1 GiB.
+/// float64 becomes f32, int8 and int16 become i32, uint16 becomes u32, and uint64 becomes i64; [`read_as_saved`]
+/// converts nothing. A file holds at most 2 GiB, and its compressed arrays may inflate to 1 GiB.
 pub fn read(path: impl AsRef<Path>) -> Result<Vec<(String, Array)>> {
-    let path = path.as_ref();
-    let mut file = ArrayFile::new(path, files::read(path)?)?;
-    let names = file.names();
-    names.into_iter().map(|name| file.read(&name, None).map(|read| (name, read.array))).collect()
+    read_all(path.as_ref(), |saved| match saved {
+        DType::I8 | DType::I16 => DType::I32,
+        DType::U16 => DType::U32,
+        DType::U64 => DType::I64,
+        _ => saved.on_device(),
+    })
 }
 
-/// Writes a `.npz` file, whole or not at all.
+/// [`read`], with each array in the type that the file has.
+pub fn read_as_saved(path: impl AsRef<Path>) -> Result<Vec<(String, Array)>> {
+    read_all(path.as_ref(), |saved| saved)
+}
+
+fn read_all(path: &Path, wanted: fn(DType) -> DType) -> Result<Vec<(String, Array)>> {
+    let mut file = ArrayFile::new(path, files::read(path)?)?;
+    let names = file.names();
+    names.into_iter().map(|name| file.read(&name, &wanted).map(|read| (name, read.array))).collect()
+}
+
+/// Writes a `.npz` file, whole or not at all. NumPy has neither bf16 nor FP8: see [`stored_type`].
 pub fn write(path: impl AsRef<Path>, arrays: &[(String, Array)]) -> Result<()> {
     let path = path.as_ref();
     let is_storable = |name: &str| !name.contains('\0') && name.len() + SUFFIX.len() <= u16::MAX.into();
@@ -96,8 +110,8 @@ impl<'a> ArrayFile<'a> {
         }
     }
 
-    /// One of the [`Self::names`], in the wanted type or else the nearest that the device has.
-    pub fn read(&mut self, name: &str, wanted: Option<DType>) -> Result<Converted> {
+    /// One of the [`Self::names`], in the type that is `wanted` for the saved one.
+    pub fn read(&mut self, name: &str, wanted: &dyn Fn(DType) -> DType) -> Result<Converted> {
         let path = self.path;
         let in_file = |error: crate::Error| error.within(&path.display().to_string());
         let archive = match &mut self.contents {

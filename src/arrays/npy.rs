@@ -5,10 +5,10 @@ use std::io::{self, Read, Write};
 use half::f16;
 use npyz::{NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
 
-use super::convert::{Converted, Number, convert};
+use super::convert::{Converted, convert};
 use crate::error::{Error, Result, check_limit};
 use crate::files::MAX_FILE_BYTES;
-use crate::numeric::{Array, DType, with_element};
+use crate::numeric::{Array, DType, Element, Encoding, Kind, Number, with_element, with_integer};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit.
@@ -17,8 +17,7 @@ const MAX_HEADER_BYTES: usize = 10_000;
 /// An array whose header has been read and found to agree with the size of its data.
 pub(super) struct Npy<R> {
     header: NpyHeader,
-    kind: TypeChar,
-    size: u64,
+    saved: DType,
     data: R,
 }
 
@@ -65,13 +64,8 @@ impl<R: Read> Npy<R> {
         let bytes = header_bytes(&mut data)?;
         let header = NpyHeader::from_reader(&bytes[..]).map_err(damaged)?;
         let npyz::DType::Plain(element) = header.dtype() else { return Err(not_numbers("records")) };
-        let (kind, size) = (element.type_char(), element.size_field());
-        match (kind, size) {
-            (TypeChar::Float, 2 | 4 | 8)
-            | (TypeChar::Int | TypeChar::Uint, 1 | 2 | 4 | 8)
-            | (TypeChar::Bool, 1) => {}
-            _ => return Err(not_numbers(format!("the type '{element}'"))),
-        }
+        let saved = saved_type(&element)?;
+        let size = saved.size() as u64;
         let (needed, found) = (header.len().saturating_mul(size), length.saturating_sub(bytes.len() as u64));
         if needed != found {
             return Err(damaged(format!(
@@ -79,11 +73,12 @@ impl<R: Read> Npy<R> {
                 header.shape()
             )));
         }
-        Ok(Self { header, kind, size, data })
+        Ok(Self { header, saved, data })
     }
 
-    pub fn read(mut self, wanted: Option<DType>) -> Result<Converted> {
-        let (saved, nearest) = self.types();
+    /// The array, in the type that is `wanted` for the saved one.
+    pub fn read(mut self, wanted: impl FnOnce(DType) -> DType) -> Result<Converted> {
+        let saved = self.saved;
         let mut shape: Vec<_> = self.header.shape().iter().map(|&len| len as usize).collect();
         let is_fortran = self.header.order() == Order::Fortran;
         if is_fortran {
@@ -95,22 +90,15 @@ impl<R: Read> Npy<R> {
                 let elements = file.data::<$type>().map_err(damaged)?;
                 let numbers =
                     elements.map(|element| element.map(|x| Number::$variant(x.into())).map_err(damaged));
-                convert(numbers, &saved, &shape, wanted.unwrap_or(nearest))?
+                convert(numbers, saved, &shape, wanted(saved))?
             }};
         }
-        let mut converted = match (self.kind, self.size) {
-            (TypeChar::Float, 2) => converted!(f16 => Float),
-            (TypeChar::Float, 4) => converted!(f32 => Float),
-            (TypeChar::Float, _) => converted!(f64 => Float),
-            (TypeChar::Int, 1) => converted!(i8 => Integer),
-            (TypeChar::Int, 2) => converted!(i16 => Integer),
-            (TypeChar::Int, 4) => converted!(i32 => Integer),
-            (TypeChar::Int, _) => converted!(i64 => Integer),
-            (TypeChar::Uint, 1) => converted!(u8 => Integer),
-            (TypeChar::Uint, 2) => converted!(u16 => Integer),
-            (TypeChar::Uint, 4) => converted!(u32 => Integer),
-            (TypeChar::Uint, _) => converted!(u64 => Integer),
-            _ => converted!(bool => Integer),
+        let mut converted = match saved.format().kind {
+            Kind::Single => converted!(f32 => Float),
+            Kind::Narrow(_) => converted!(f16 => Float),
+            Kind::Double => converted!(f64 => Float),
+            Kind::Integer(integer) => with_integer!(integer, T => converted!(T => Integer)),
+            Kind::Bool => converted!(bool => Integer),
         };
         // An archive tests its checksum on reaching the end.
         if self.data.read(&mut [0]).map_err(damaged)? > 0 {
@@ -125,26 +113,49 @@ impl<R: Read> Npy<R> {
         }
         Ok(converted)
     }
+}
 
-    /// NumPy's name for the saved type, and the device's nearest.
-    fn types(&self) -> (String, DType) {
-        let (family, nearest) = match (self.kind, self.size) {
-            (TypeChar::Float, size) => ("float", if size == 2 { DType::F16 } else { DType::F32 }),
-            (TypeChar::Int, size) => ("int", if size == 8 { DType::I64 } else { DType::I32 }),
-            (TypeChar::Uint, 1) => ("uint", DType::U8),
-            (TypeChar::Uint, size) => ("uint", if size == 8 { DType::I64 } else { DType::U32 }),
-            _ => return ("bool".into(), DType::Bool),
-        };
-        (format!("{family}{}", self.size * 8), nearest)
+fn saved_type(element: &npyz::TypeStr) -> Result<DType> {
+    let bits = element.size_field().saturating_mul(8);
+    let name = match element.type_char() {
+        TypeChar::Float => format!("float{bits}"),
+        TypeChar::Int => format!("int{bits}"),
+        TypeChar::Uint => format!("uint{bits}"),
+        TypeChar::Bool if bits == 8 => "bool".into(),
+        TypeChar::RawData if bits <= 16 => {
+            let cause = format!(
+                "it holds the type '{element}', as NumPy saves bfloat16 and FP8; save those as float32"
+            );
+            return Err(Error::unsupported("", cause));
+        }
+        _ => String::new(),
+    };
+    let found = DType::ALL.iter().copied().find(|dtype| dtype.format().numpy_name == name);
+    found.ok_or_else(|| not_numbers(format!("the type '{element}'")))
+}
+
+/// The type in which a `.npy` file holds an array of this type: itself, or f32 for bf16 and FP8, which is exact.
+pub fn stored_type(dtype: DType) -> DType {
+    match dtype.narrow() {
+        Some(narrow) if narrow.encoding != Encoding::BINARY16 => DType::F32,
+        _ => dtype,
     }
 }
 
 pub(super) fn write(out: impl Write, array: &Array) -> io::Result<()> {
-    let shape: Vec<_> = array.shape().iter().map(|&len| len as u64).collect();
-    with_element!(array.dtype(), T => {
+    fn write_as<T: Element + npyz::AutoSerialize>(out: impl Write, array: &Array) -> io::Result<()> {
+        let shape: Vec<_> = array.shape().iter().map(|&len| len as u64).collect();
         let options = npyz::WriteOptions::<T>::new().default_dtype().shape(&shape);
         let mut writer = options.writer(io::BufWriter::new(out)).begin_nd()?;
         writer.extend(array.as_slice::<T>().map_err(io::Error::other)?.iter().copied())?;
         writer.finish()
-    })
+    }
+    let array = array.rounded_to(stored_type(array.dtype())).map_err(io::Error::other)?;
+    match array.dtype().format().kind {
+        Kind::Single => write_as::<f32>(out, &array),
+        Kind::Narrow(_) => write_as::<f16>(out, &array),
+        Kind::Double => write_as::<f64>(out, &array),
+        Kind::Integer(integer) => with_integer!(integer, T => write_as::<T>(out, &array)),
+        Kind::Bool => write_as::<bool>(out, &array),
+    }
 }

@@ -3,7 +3,7 @@
 use half::f16;
 
 use super::Fields;
-use crate::numeric::{DType, Generator, Overflow, Rounding, Simd, narrow, widen};
+use crate::numeric::{DType, Encoding, Generator, Narrowing, Overflow, Rounding, Simd, widen};
 use crate::target::{Target, TileId};
 
 /// How a vertex uses a field.
@@ -125,7 +125,7 @@ pub struct Worker {
     pub(crate) generator: Generator,
     pub(crate) rounding: Rounding,
     pub(crate) overflow: Overflow,
-    /// Set when a finite value was too large for f16.
+    /// Set when a finite value was too large for its narrow type.
     pub(crate) overflowed: bool,
     /// The host's vector unit: `worker.simd.dispatch(#[inline(always)] || ...)` compiles a loop for it.
     pub(crate) simd: Simd,
@@ -148,20 +148,27 @@ impl Worker {
     }
 
     /// Rounds to f16 as the engine's options say, up to the length of the shorter slice.
+    /// [`FloatsMut::write`](super::FloatsMut::write) does that for a field of any floating type.
     pub fn narrow(&mut self, values: &[f32], out: &mut [f16]) {
         let len = values.len().min(out.len());
-        self.overflowed |=
-            narrow(&values[..len], &mut out[..len], self.rounding, self.overflow, &mut self.generator);
+        self.encode(Encoding::BINARY16, &values[..len], bytemuck::cast_slice_mut(&mut out[..len]));
+    }
+
+    /// Rounds `values` into as many `codes`.
+    pub(super) fn encode(&mut self, encoding: Encoding, values: &[f32], codes: &mut [u8]) {
+        let narrowing =
+            Narrowing { encoding, rounding: self.rounding, overflow: self.overflow, simd: self.simd };
+        self.overflowed |= narrowing.apply(values, codes, &mut self.generator);
     }
 
     /// Rounds to the precision of `dtype` in place.
     pub(crate) fn round_to(&mut self, dtype: DType, values: &mut [f32]) {
-        if dtype == DType::F16 {
-            let mut halves = [f16::ZERO; 256];
-            for chunk in values.chunks_mut(halves.len()) {
-                self.narrow(chunk, &mut halves);
-                widen(&halves[..chunk.len()], chunk);
-            }
+        let Some(narrow) = dtype.narrow() else { return };
+        let mut words = [0u16; 256];
+        for chunk in values.chunks_mut(words.len()) {
+            let codes = &mut bytemuck::cast_slice_mut(&mut words)[..chunk.len() * narrow.encoding.size()];
+            self.encode(narrow.encoding, chunk, codes);
+            widen(narrow.encoding, codes, chunk);
         }
     }
 }

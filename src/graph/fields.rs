@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use half::f16;
 use smallvec::SmallVec;
 
 use super::{Fault, Worker};
-use crate::numeric::{DType, Element, widen};
+use crate::numeric::{DType, Element, Encoding, widen, widen_one};
 
 /// The size of [`Fields::scratch`].
 pub(crate) const SCRATCH_FLOATS: usize = 1 << 18;
@@ -33,38 +32,54 @@ impl<'a> Fields<'a> {
     /// An input field.
     #[inline]
     pub fn input<T: Element + Pod>(&mut self, field: usize) -> Result<&'a [T], Fault> {
-        match self.typed::<T>(field)? {
-            FieldData::Shared(bytes) => Ok(bytemuck::cast_slice(bytes)),
-            _ => Err(Fault::new(format!("field {field} is not an input"))),
-        }
+        self.check_type::<T>(field)?;
+        self.bytes(field).map(bytemuck::cast_slice)
     }
 
     /// An output or in-out field.
     #[inline]
     pub fn output<T: Element + Pod>(&mut self, field: usize) -> Result<&'a mut [T], Fault> {
-        match std::mem::replace(self.typed::<T>(field)?, FieldData::Taken) {
-            FieldData::Exclusive(bytes) => Ok(bytemuck::cast_slice_mut(bytes)),
-            FieldData::Shared(_) => Err(Fault::new(format!("field {field} is an input"))),
-            FieldData::Taken => Err(Fault::new(format!("field {field} was already taken"))),
+        self.check_type::<T>(field)?;
+        self.bytes_mut(field).map(bytemuck::cast_slice_mut)
+    }
+
+    /// An input field of any floating type.
+    #[inline]
+    pub fn floats(&mut self, field: usize) -> Result<Floats<'a>, Fault> {
+        Ok(Floats(match self.dtype(field)?.narrow() {
+            Some(narrow) => Either::Narrow(&narrow.encoding, self.bytes(field)?),
+            None => Either::Single(self.input(field)?),
+        }))
+    }
+
+    /// An output or in-out field of any floating type.
+    #[inline]
+    pub fn floats_mut(&mut self, field: usize) -> Result<FloatsMut<'a>, Fault> {
+        Ok(FloatsMut(match self.dtype(field)?.narrow() {
+            Some(narrow) => Either::Narrow(&narrow.encoding, self.bytes_mut(field)?),
+            None => Either::Single(self.output(field)?),
+        }))
+    }
+
+    /// An input field of any type.
+    #[inline]
+    pub(crate) fn bytes(&mut self, field: usize) -> Result<&'a [u8], Fault> {
+        self.dtype(field)?;
+        match self.data[field].1 {
+            FieldData::Shared(bytes) => Ok(bytes),
+            _ => Err(Fault::new(format!("field {field} is not an input"))),
         }
     }
 
-    /// An input field of either floating type.
+    /// An output or in-out field of any type.
     #[inline]
-    pub fn floats(&mut self, field: usize) -> Result<Floats<'a>, Fault> {
-        Ok(Floats(match self.dtype(field)? {
-            DType::F16 => Either::Half(self.input(field)?),
-            _ => Either::Single(self.input(field)?),
-        }))
-    }
-
-    /// An output or in-out field of either floating type.
-    #[inline]
-    pub fn floats_mut(&mut self, field: usize) -> Result<FloatsMut<'a>, Fault> {
-        Ok(FloatsMut(match self.dtype(field)? {
-            DType::F16 => Either::Half(self.output(field)?),
-            _ => Either::Single(self.output(field)?),
-        }))
+    pub(crate) fn bytes_mut(&mut self, field: usize) -> Result<&'a mut [u8], Fault> {
+        self.dtype(field)?;
+        match std::mem::replace(&mut self.data[field].1, FieldData::Taken) {
+            FieldData::Exclusive(bytes) => Ok(bytes),
+            FieldData::Shared(_) => Err(Fault::new(format!("field {field} is an input"))),
+            FieldData::Taken => Err(Fault::new(format!("field {field} was already taken"))),
+        }
     }
 
     /// Host memory that stands in for the tile's registers, in blocks large enough for the host to be fast.
@@ -82,31 +97,31 @@ impl<'a> Fields<'a> {
     }
 
     #[inline]
-    fn typed<T: Element>(&mut self, field: usize) -> Result<&mut FieldData<'a>, Fault> {
+    fn check_type<T: Element>(&self, field: usize) -> Result<(), Fault> {
         let dtype = self.dtype(field)?;
         if dtype != T::DTYPE && (dtype, T::DTYPE) != (DType::Bool, DType::U8) {
             return Err(Fault::new(format!("field {field} holds {dtype}, not {}", T::DTYPE)));
         }
-        Ok(&mut self.data[field].1)
+        Ok(())
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Either<S, H> {
+enum Either<S, N> {
     Single(S),
-    Half(H),
+    Narrow(&'static Encoding, N),
 }
 
-/// A field of f32 or f16, read as f32. Indices out of range panic, as a slice's do.
+/// A field of floats, read as f32. Indices out of range panic, as a slice's do.
 #[derive(Clone, Copy, Debug)]
-pub struct Floats<'a>(Either<&'a [f32], &'a [f16]>);
+pub struct Floats<'a>(Either<&'a [f32], &'a [u8]>);
 
 impl<'a> Floats<'a> {
     /// The number of elements.
     pub fn len(&self) -> usize {
         match self.0 {
             Either::Single(values) => values.len(),
-            Either::Half(values) => values.len(),
+            Either::Narrow(encoding, codes) => codes.len() / encoding.size(),
         }
     }
 
@@ -120,7 +135,7 @@ impl<'a> Floats<'a> {
     pub fn get(&self, index: usize) -> f32 {
         match self.0 {
             Either::Single(values) => values[index],
-            Either::Half(values) => values[index].to_f32(),
+            Either::Narrow(encoding, codes) => widen_one(*encoding, codes, index),
         }
     }
 
@@ -129,7 +144,9 @@ impl<'a> Floats<'a> {
     pub fn read(&self, start: usize, out: &mut [f32]) {
         match self.0 {
             Either::Single(values) => out.copy_from_slice(&values[start..][..out.len()]),
-            Either::Half(values) => widen(&values[start..][..out.len()], out),
+            Either::Narrow(encoding, codes) => {
+                widen(*encoding, &codes[start * encoding.size()..][..out.len() * encoding.size()], out)
+            }
         }
     }
 
@@ -141,7 +158,7 @@ impl<'a> Floats<'a> {
     {
         match self.0 {
             Either::Single(values) => &values[range],
-            Either::Half(_) => {
+            Either::Narrow(..) => {
                 let buffer = &mut buffer[..range.len()];
                 self.read(range.start, buffer);
                 buffer
@@ -152,7 +169,7 @@ impl<'a> Floats<'a> {
     pub(crate) fn as_f32(&self) -> Option<&'a [f32]> {
         match self.0 {
             Either::Single(values) => Some(values),
-            Either::Half(_) => None,
+            Either::Narrow(..) => None,
         }
     }
 }
@@ -163,9 +180,9 @@ impl<'a> From<&'a [f32]> for Floats<'a> {
     }
 }
 
-/// A field of f32 or f16, written from f32. Indices out of range panic, as a slice's do.
+/// A field of floats, written from f32. Indices out of range panic, as a slice's do.
 #[derive(Debug)]
-pub struct FloatsMut<'a>(Either<&'a mut [f32], &'a mut [f16]>);
+pub struct FloatsMut<'a>(Either<&'a mut [f32], &'a mut [u8]>);
 
 impl<'a> From<&'a mut [f32]> for FloatsMut<'a> {
     fn from(values: &'a mut [f32]) -> Self {
@@ -179,23 +196,31 @@ impl FloatsMut<'_> {
     pub fn current(&self) -> Floats<'_> {
         Floats(match &self.0 {
             Either::Single(values) => Either::Single(values),
-            Either::Half(values) => Either::Half(values),
+            Either::Narrow(encoding, codes) => Either::Narrow(encoding, codes),
         })
+    }
+
+    /// Whether storing an f32 may round it.
+    pub(crate) fn is_narrow(&self) -> bool {
+        matches!(self.0, Either::Narrow(..))
     }
 
     pub(crate) fn as_f32(&mut self) -> Option<&mut [f32]> {
         match &mut self.0 {
             Either::Single(values) => Some(values),
-            Either::Half(_) => None,
+            Either::Narrow(..) => None,
         }
     }
 
-    /// Stores `values` from `start` on; the worker rounds them if the field is f16.
+    /// Stores `values` from `start` on; the worker rounds them if the field is narrower than f32.
     #[inline]
     pub fn write(&mut self, start: usize, values: &[f32], worker: &mut Worker) {
         match &mut self.0 {
             Either::Single(out) => out[start..][..values.len()].copy_from_slice(values),
-            Either::Half(out) => worker.narrow(values, &mut out[start..][..values.len()]),
+            Either::Narrow(encoding, codes) => {
+                let size = encoding.size();
+                worker.encode(**encoding, values, &mut codes[start * size..][..values.len() * size])
+            }
         }
     }
 }

@@ -183,6 +183,7 @@ impl Graph {
 
     fn declare(&mut self, name: &str, dtype: DType, shape: &[usize], contents: Contents) -> Result<Tensor> {
         let name = self.scoped_name(name);
+        dtype.check_on_device(format_args!("variable '{name}'"))?;
         let len = element_count(dtype, shape).map_err(|error| match error {
             Error::TooLarge { what, size, limit } => {
                 Error::TooLarge { what: format!("variable '{name}': {what}"), size, limit }

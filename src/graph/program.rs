@@ -2,7 +2,6 @@
 
 use super::{ComputeSet, Graph, GraphId, InputStream, OutputStream, Tensor};
 use crate::error::{Error, Result, check_limit};
-use crate::numeric::DType;
 
 /// How deeply loops, branches and calls may nest.
 const MAX_DEPTH: usize = 128;
@@ -163,7 +162,7 @@ fn check_alike(what: &str, from: &Tensor, to: &Tensor) -> Result<()> {
 
 fn checked_predicate(what: &str, predicate: &Tensor) -> Result<Tensor> {
     let cause = || format!("the predicate must be one bool or integer, not {predicate:?}");
-    if matches!(predicate.dtype(), DType::F32 | DType::F16) {
+    if predicate.dtype().is_float() {
         return Err(Error::dtype(what, cause()));
     }
     if predicate.len() != 1 {

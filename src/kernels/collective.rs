@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::lanes::{CHUNK, Lane, Numbers, NumbersMut};
+use super::lanes::{CHUNK, Lane, Numbers, NumbersMut, with_lane};
 use super::operands::{RowSplit, pieces};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
@@ -96,6 +96,7 @@ pub fn reduce_scatter(
     groups: Groups,
 ) -> Result<Tensor> {
     let (members, dtype) = (groups.members(graph.replicas())?, x.dtype());
+    dtype.check_computable(format_args!("collective {op:?}"))?;
     if dtype == DType::Bool
         && !matches!(op, Collective::And | Collective::Or | Collective::Min | Collective::Max)
     {
@@ -138,24 +139,18 @@ struct Combine {
 }
 
 impl Combine {
-    fn run_on<L: Lane>(
-        &self,
-        fields: &mut Fields,
-        worker: &mut Worker,
-        times: impl Fn(L, L) -> L,
-        divide: impl Fn(L, usize) -> L,
-    ) -> Result<(), Fault> {
+    fn run_on<L: Lane>(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         let (rows, mut out) = (Numbers::of(fields, 0)?, NumbersMut::of(fields, 1)?);
         let (results, buffer) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
         let len = out.current().len();
         let term = |x: L| match self.op {
             Collective::And | Collective::Or => L::from(x != L::default()),
-            Collective::SumOfSquares => times(x, x),
+            Collective::SumOfSquares => x.times(x),
             _ => x,
         };
         let join = |a: L, b: L| match self.op {
             Collective::Add | Collective::Mean | Collective::SumOfSquares => a.plus(b),
-            Collective::Mul => times(a, b),
+            Collective::Mul => a.times(b),
             Collective::Min | Collective::And => a.lesser(b),
             Collective::Max | Collective::Or => a.greater(b),
         };
@@ -168,7 +163,7 @@ impl Combine {
                 }
             }
             if self.op == Collective::Mean {
-                results.iter_mut().for_each(|sum| *sum = divide(*sum, rows.len() / len));
+                results.iter_mut().for_each(|sum| *sum = sum.over(rows.len() / len));
             }
             L::write(&mut out, range.start, results, worker);
         }
@@ -186,10 +181,7 @@ impl Codelet for Combine {
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        match self.dtype.is_float() {
-            true => self.run_on(fields, worker, |a: f32, b| a * b, |sum, count| sum / count as f32),
-            false => self.run_on(fields, worker, i64::wrapping_mul, |sum, count| sum / count as i64),
-        }
+        with_lane!(self.dtype, L => self.run_on::<L>(fields, worker))
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {

@@ -1,9 +1,9 @@
-//! Fields of any element type, worked on as f32 (floats) or as i64 (integers and bools).
+//! Fields of any element type, worked on as f32 (floats), as u64 (itself) or as i64 (other integers, and bools).
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::graph::{Fault, Fields, Floats, FloatsMut, Worker};
-use crate::numeric::{DType, math};
+use crate::numeric::{DType, Integer, Kind, integer_rounded_to_odd, math, with_integer};
 
 /// Codelets work through their fields in runs of this length, which stay in the host's first cache.
 pub(super) const CHUNK: usize = 512;
@@ -19,42 +19,61 @@ macro_rules! specialised {
 }
 pub(super) use specialised;
 
+/// Evaluates `$body` with `$L` naming the [`Lane`] in which a run-time [`DType`] is worked on.
+macro_rules! with_lane {
+    ($dtype:expr, $L:ident => $body:expr) => {
+        match $crate::kernels::lanes::lane_type($dtype) {
+            $crate::numeric::DType::F32 => {
+                type $L = f32;
+                $body
+            }
+            $crate::numeric::DType::U64 => {
+                type $L = u64;
+                $body
+            }
+            _ => {
+                type $L = i64;
+                $body
+            }
+        }
+    };
+}
+pub(super) use with_lane;
+
+/// The type of the [`Lane`] that holds every value of `dtype`.
+pub(super) fn lane_type(dtype: DType) -> DType {
+    match dtype.integer_limits() {
+        None => DType::F32,
+        Some([_, greatest]) if greatest > i64::MAX.into() => DType::U64,
+        Some(_) => DType::I64,
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Numbers<'a> {
     Floats(Floats<'a>),
-    U8(&'a [u8]),
-    I32(&'a [i32]),
-    U32(&'a [u32]),
-    I64(&'a [i64]),
+    Integers(Integer, &'a [u8]),
 }
 
 pub(super) enum NumbersMut<'a> {
     Floats(FloatsMut<'a>),
+    Integers(Integer, &'a mut [u8]),
     Bool(&'a mut [u8]),
-    U8(&'a mut [u8]),
-    I32(&'a mut [i32]),
-    U32(&'a mut [u32]),
-    I64(&'a mut [i64]),
 }
 
 impl<'a> Numbers<'a> {
     pub fn of(fields: &mut Fields<'a>, field: usize) -> Result<Self, Fault> {
-        Ok(match fields.dtype(field)? {
-            DType::F32 | DType::F16 => Self::Floats(fields.floats(field)?),
-            DType::U8 | DType::Bool => Self::U8(fields.input(field)?),
-            DType::I32 => Self::I32(fields.input(field)?),
-            DType::U32 => Self::U32(fields.input(field)?),
-            DType::I64 => Self::I64(fields.input(field)?),
+        Ok(match fields.dtype(field)?.format().kind {
+            Kind::Single | Kind::Narrow(_) | Kind::Double => Self::Floats(fields.floats(field)?),
+            Kind::Integer(integer) => Self::Integers(integer, fields.bytes(field)?),
+            Kind::Bool => Self::Integers(Integer::BYTE, fields.bytes(field)?),
         })
     }
 
     pub fn len(&self) -> usize {
         match self {
             Self::Floats(values) => values.len(),
-            Self::U8(values) => values.len(),
-            Self::I32(values) => values.len(),
-            Self::U32(values) => values.len(),
-            Self::I64(values) => values.len(),
+            Self::Integers(integer, bytes) => bytes.len() / (integer.bits as usize / 8),
         }
     }
 
@@ -63,33 +82,40 @@ impl<'a> Numbers<'a> {
         L::read(self, index, &mut value);
         value[0]
     }
+
+    /// An index or a label, which no type can wrap into range.
+    pub fn whole(&self, index: usize) -> i128 {
+        match self {
+            Self::Floats(values) => values.get(index) as i128,
+            Self::Integers(integer, bytes) => integer.get(bytes, index),
+        }
+    }
 }
 
 impl<'a> NumbersMut<'a> {
     pub fn of(fields: &mut Fields<'a>, field: usize) -> Result<Self, Fault> {
-        Ok(match fields.dtype(field)? {
-            DType::F32 | DType::F16 => Self::Floats(fields.floats_mut(field)?),
-            DType::Bool => Self::Bool(fields.output(field)?),
-            DType::U8 => Self::U8(fields.output(field)?),
-            DType::I32 => Self::I32(fields.output(field)?),
-            DType::U32 => Self::U32(fields.output(field)?),
-            DType::I64 => Self::I64(fields.output(field)?),
+        Ok(match fields.dtype(field)?.format().kind {
+            Kind::Single | Kind::Narrow(_) | Kind::Double => Self::Floats(fields.floats_mut(field)?),
+            Kind::Integer(integer) => Self::Integers(integer, fields.bytes_mut(field)?),
+            Kind::Bool => Self::Bool(fields.bytes_mut(field)?),
         })
     }
 
     pub fn current(&self) -> Numbers<'_> {
         match self {
             Self::Floats(values) => Numbers::Floats(values.current()),
-            Self::Bool(values) | Self::U8(values) => Numbers::U8(values),
-            Self::I32(values) => Numbers::I32(values),
-            Self::U32(values) => Numbers::U32(values),
-            Self::I64(values) => Numbers::I64(values),
+            Self::Integers(integer, bytes) => Numbers::Integers(*integer, bytes),
+            Self::Bool(bytes) => Numbers::Integers(Integer::BYTE, bytes),
         }
     }
 }
 
 /// The type that a codelet computes in. Reading and writing convert as Rust's `as` does, and to bool as `!= 0`.
+/// Integers wrap.
 pub(super) trait Lane: Pod + Default + PartialOrd + From<bool> {
+    /// What leaves every term of a sum as it is: -0 for floats.
+    const NO_TERM: Self;
+
     /// Fills `out` with the elements from `start` on.
     fn read(field: &Numbers, start: usize, out: &mut [Self]);
 
@@ -106,9 +132,21 @@ pub(super) trait Lane: Pod + Default + PartialOrd + From<bool> {
         bytemuck::pod_align_to_mut(scratch).1
     }
 
+    /// The least and the greatest value of a type of this lane.
+    fn limits(dtype: DType) -> [Self; 2];
+
     fn plus(self, other: Self) -> Self;
+    fn times(self, other: Self) -> Self;
+    /// The mean of `count` terms with this sum. That of no integers is 0.
+    fn over(self, count: usize) -> Self;
     fn greater(self, other: Self) -> Self;
     fn lesser(self, other: Self) -> Self;
+}
+
+/// A lane of integers.
+pub(super) trait Whole: Lane + Into<i128> {
+    /// The low bits.
+    fn wrapped(value: i128) -> Self;
 }
 
 #[inline(always)]
@@ -117,14 +155,15 @@ fn convert<A: Copy, B>(from: &[A], to: &mut [B], cast: impl Fn(A) -> B) {
 }
 
 impl Lane for f32 {
+    const NO_TERM: f32 = -0.0;
+
     #[inline]
     fn read(field: &Numbers, start: usize, out: &mut [f32]) {
         match field {
             Numbers::Floats(values) => values.read(start, out),
-            Numbers::U8(values) => convert(&values[start..], out, f32::from),
-            Numbers::I32(values) => convert(&values[start..], out, |x| x as f32),
-            Numbers::U32(values) => convert(&values[start..], out, |x| x as f32),
-            Numbers::I64(values) => convert(&values[start..], out, |x| x as f32),
+            Numbers::Integers(integer, bytes) => {
+                with_integer!(integer, T => convert(&cast_slice::<u8, T>(bytes)[start..], out, |x| x as f32))
+            }
         }
     }
 
@@ -132,11 +171,10 @@ impl Lane for f32 {
     fn write(field: &mut NumbersMut, start: usize, values: &[f32], worker: &mut Worker) {
         match field {
             NumbersMut::Floats(out) => out.write(start, values, worker),
+            NumbersMut::Integers(integer, bytes) => {
+                with_integer!(integer, T => convert(values, &mut cast_slice_mut(bytes)[start..], |x| x as T))
+            }
             NumbersMut::Bool(out) => convert(values, &mut out[start..], |x| u8::from(x != 0.0)),
-            NumbersMut::U8(out) => convert(values, &mut out[start..], |x| x as u8),
-            NumbersMut::I32(out) => convert(values, &mut out[start..], |x| x as i32),
-            NumbersMut::U32(out) => convert(values, &mut out[start..], |x| x as u32),
-            NumbersMut::I64(out) => convert(values, &mut out[start..], |x| x as i64),
         }
     }
 
@@ -149,9 +187,23 @@ impl Lane for f32 {
         buffer
     }
 
+    fn limits(_: DType) -> [f32; 2] {
+        [f32::NEG_INFINITY, f32::INFINITY]
+    }
+
     #[inline(always)]
     fn plus(self, other: f32) -> f32 {
         self + other
+    }
+
+    #[inline(always)]
+    fn times(self, other: f32) -> f32 {
+        self * other
+    }
+
+    #[inline(always)]
+    fn over(self, count: usize) -> f32 {
+        self / count as f32
     }
 
     #[inline(always)]
@@ -165,47 +217,77 @@ impl Lane for f32 {
     }
 }
 
-impl Lane for i64 {
-    fn read(field: &Numbers, start: usize, out: &mut [i64]) {
-        match field {
-            Numbers::Floats(values) => {
-                out.iter_mut().zip(start..).for_each(|(out, at)| *out = values.get(at) as i64)
+macro_rules! whole_lane {
+    ($L:ty) => {
+        impl Whole for $L {
+            #[inline(always)]
+            fn wrapped(value: i128) -> $L {
+                value as $L
             }
-            Numbers::U8(values) => convert(&values[start..], out, i64::from),
-            Numbers::I32(values) => convert(&values[start..], out, i64::from),
-            Numbers::U32(values) => convert(&values[start..], out, i64::from),
-            Numbers::I64(values) => convert(&values[start..], out, |x| x),
         }
-    }
 
-    fn write(field: &mut NumbersMut, start: usize, values: &[i64], worker: &mut Worker) {
-        match field {
-            NumbersMut::Floats(out) => {
-                values.iter().zip(start..).for_each(|(&x, at)| out.write(at, &[x as f32], worker));
+        impl Lane for $L {
+            const NO_TERM: $L = 0;
+
+            fn read(field: &Numbers, start: usize, out: &mut [$L]) {
+                match field {
+                    Numbers::Floats(values) => {
+                        out.iter_mut().zip(start..).for_each(|(out, at)| *out = values.get(at) as $L)
+                    }
+                    Numbers::Integers(integer, bytes) => {
+                        with_integer!(integer, T => convert(&cast_slice::<u8, T>(bytes)[start..], out, |x| x as $L))
+                    }
+                }
             }
-            NumbersMut::Bool(out) => convert(values, &mut out[start..], |x| u8::from(x != 0)),
-            NumbersMut::U8(out) => convert(values, &mut out[start..], |x| x as u8),
-            NumbersMut::I32(out) => convert(values, &mut out[start..], |x| x as i32),
-            NumbersMut::U32(out) => convert(values, &mut out[start..], |x| x as u32),
-            NumbersMut::I64(out) => convert(values, &mut out[start..], |x| x),
+
+            fn write(field: &mut NumbersMut, start: usize, values: &[$L], worker: &mut Worker) {
+                match field {
+                    NumbersMut::Floats(out) => {
+                        for (&x, at) in values.iter().zip(start..) {
+                            let single = if out.is_narrow() { integer_rounded_to_odd(x.into()) } else { x as f32 };
+                            out.write(at, &[single], worker);
+                        }
+                    }
+                    NumbersMut::Integers(integer, bytes) => {
+                        with_integer!(integer, T => convert(values, &mut cast_slice_mut(bytes)[start..], |x| x as T))
+                    }
+                    NumbersMut::Bool(out) => convert(values, &mut out[start..], |x| u8::from(x != 0)),
+                }
+            }
+
+            fn limits(dtype: DType) -> [$L; 2] {
+                dtype.integer_limits().expect("the lane is that of integers").map(Self::wrapped)
+            }
+
+            #[inline(always)]
+            fn plus(self, other: $L) -> $L {
+                self.wrapping_add(other)
+            }
+
+            #[inline(always)]
+            fn times(self, other: $L) -> $L {
+                self.wrapping_mul(other)
+            }
+
+            #[inline(always)]
+            fn over(self, count: usize) -> $L {
+                self.checked_div(count as $L).unwrap_or(0)
+            }
+
+            #[inline(always)]
+            fn greater(self, other: $L) -> $L {
+                Ord::max(self, other)
+            }
+
+            #[inline(always)]
+            fn lesser(self, other: $L) -> $L {
+                Ord::min(self, other)
+            }
         }
-    }
-
-    #[inline(always)]
-    fn plus(self, other: i64) -> i64 {
-        self.wrapping_add(other)
-    }
-
-    #[inline(always)]
-    fn greater(self, other: i64) -> i64 {
-        Ord::max(self, other)
-    }
-
-    #[inline(always)]
-    fn lesser(self, other: i64) -> i64 {
-        Ord::min(self, other)
-    }
+    };
 }
+whole_lane!(i64);
+whole_lane!(u64);
 
 /// Running results of a fold. Term `i` goes to accumulator `i % 8`, and these are then joined pairwise. The
 /// order is part of every codelet that uses it, whatever the host's vector width.

@@ -19,7 +19,7 @@ pub enum Loss {
     /// `sum((p - t)^2) / 2`, with deltas `p - t`.
     SumSquared,
     /// `ln S - ln(p[label] + eps)`, with deltas `(D / S) (p - S t)`, which is D times the gradient at the logits.
-    /// `eps` is 2^-126 for f32 and 2^-24 for f16.
+    /// `eps` is 2^-126 for f32 and bf16, and 2^-24 for f16.
     CrossEntropy {
         /// S: the outputs are a softmax times this.
         output_scale: f32,
@@ -119,9 +119,9 @@ struct Score {
 
 impl Score {
     /// The class, or none for a masked row.
-    fn class(&self, label: i64) -> Result<Option<usize>, Fault> {
+    fn class(&self, label: i128) -> Result<Option<usize>, Fault> {
         match usize::try_from(label) {
-            _ if label == i64::from(MASKED_LABEL) => Ok(None),
+            _ if label == i128::from(MASKED_LABEL) => Ok(None),
             Ok(class) if class < self.classes => Ok(Some(class)),
             _ => Err(Fault::new(format!("label {label} is out of range for {} classes", self.classes))),
         }
@@ -152,14 +152,10 @@ impl Codelet for Score {
             Loss::SumSquared => (1.0, 1.0),
             Loss::CrossEntropy { output_scale, delta_scale } => (output_scale, delta_scale / output_scale),
         };
-        let epsilon = if self.dtype == DType::F16 {
-            half::f16::MIN_POSITIVE_SUBNORMAL.to_f32()
-        } else {
-            f32::MIN_POSITIVE
-        };
+        let epsilon = self.dtype.tiny();
         *correct = 0;
         for row in 0..labels.len() {
-            let (start, class) = (row * self.classes, self.class(labels.get(row))?);
+            let (start, class) = (row * self.classes, self.class(labels.whole(row))?);
             let (mut squares, mut best) = (Accumulators::new(0.0), (0, f32::NEG_INFINITY));
             for part in pieces(self.classes, CHUNK) {
                 let values = &mut buffer[..part.len()];

@@ -43,6 +43,7 @@ pub use norm::{
     NormGradients, Statistics, batch_norm, batch_norm_gradient, batch_norm_training_gradient,
     batch_statistics, layer_norm, layer_norm_gradient,
 };
+pub(crate) use normalise::normalised_type;
 pub use normalise::{add_image_input, normalise_image};
 pub(crate) use operands::broadcast_shapes;
 pub use pool::{

@@ -16,7 +16,7 @@ pub fn add_image_input(graph: &mut Graph, name: &str, dtype: DType, shape: &[usi
     split_pixels(graph, dtype, shape)?.add_variable(graph, name, dtype, shape, 3)
 }
 
-/// Turns an `image` `[..., 3]` of u8, f16 or f32 into `[..., 4]`, which is f32 for f32 and else f16.
+/// Turns an `image` `[..., 3]` of u8 or floats into `[..., 4]` of its own type, or of f16 for u8.
 ///
 /// Channel c becomes `fma(x, in_scale, -offsets[c]) * scales[c]`, and the fourth is 0. `offsets` and `scales`
 /// are `[3]`, of the output type.
@@ -29,7 +29,7 @@ pub fn normalise_image(
     scales: &Tensor,
 ) -> Result<Tensor> {
     let split = split_pixels(graph, image.dtype(), image.shape())?;
-    let output = if image.dtype() == DType::F32 { DType::F32 } else { DType::F16 };
+    let output = normalised_type(image.dtype())?;
     check_operand(WHAT, "the offsets", offsets, output, &[3])?;
     check_operand(WHAT, "the scales", scales, output, &[3])?;
     let shape = [&image.shape()[..image.rank() - 1], &[4]].concat();
@@ -50,10 +50,16 @@ pub fn normalise_image(
     Ok(result)
 }
 
-fn split_pixels(graph: &Graph, dtype: DType, shape: &[usize]) -> Result<RowSplit> {
-    if !(dtype.is_float() || dtype == DType::U8) {
-        return Err(Error::dtype(WHAT, format!("it takes u8, f16 or f32, not {dtype}")));
+pub(crate) fn normalised_type(image: DType) -> Result<DType> {
+    match image {
+        DType::U8 => Ok(DType::F16),
+        _ if image.is_working_float() => Ok(image),
+        _ => Err(Error::dtype(WHAT, format!("it takes u8, f16, bf16 or f32, not {image}"))),
     }
+}
+
+fn split_pixels(graph: &Graph, dtype: DType, shape: &[usize]) -> Result<RowSplit> {
+    normalised_type(dtype)?;
     if shape.last() != Some(&3) {
         return Err(Error::shape(WHAT, format!("the last axis of {shape:?} is not three channels")));
     }

@@ -23,10 +23,12 @@ pub(crate) fn broadcast_shapes(what: &str, shapes: &[&[usize]]) -> Result<Vec<us
 }
 
 pub(super) fn check_float(what: &str, dtype: DType) -> Result<()> {
-    if !dtype.is_float() {
-        return Err(Error::dtype(what, format!("it takes f32 or f16, not {dtype}")));
-    }
-    Ok(())
+    dtype.check_working_float(what)
+}
+
+/// The operands of a product may also be of a storage format.
+pub(super) fn check_factor(what: &str, dtype: DType) -> Result<()> {
+    dtype.of_product().check_working_float(what)
 }
 
 pub(super) fn check_same_type(what: &str, a: &Tensor, b: &Tensor) -> Result<()> {

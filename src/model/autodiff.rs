@@ -127,6 +127,8 @@ impl Model {
         gradients: &mut HashMap<TensorId, TensorId>,
     ) -> Result<()> {
         let (inputs, outputs) = (op.inputs.clone(), op.outputs.clone());
+        let mut targets = op.inputs.iter().zip(&wanted).filter(|(_, wanted)| **wanted);
+        targets.try_for_each(|(&input, _)| self.check_float(input))?;
         let backward = Backward { id: op.id, inputs, outputs, gradients: flowing, wanted };
         let parts = op.operator().gradient(self, &backward)?;
         if parts.len() != op.inputs.len() {
@@ -193,8 +195,8 @@ impl Model {
 
     fn check_float(&self, tensor: TensorId) -> Result<()> {
         let info = self.tensor(tensor)?;
-        if !info.dtype().is_float() {
-            let cause = format!("it is {}, and only floats have gradients", info.dtype());
+        if !info.dtype().is_working_float() {
+            let cause = format!("it is {}, and only f32, f16 and bf16 have gradients", info.dtype());
             return Err(Error::dtype(format!("tensor '{}'", info.label()), cause));
         }
         Ok(())

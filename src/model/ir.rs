@@ -393,6 +393,7 @@ impl Model {
 
     fn add_tensor(&mut self, ty: TensorType, origin: Origin, fixed: bool) -> Result<TensorId> {
         check_limit(self.tensors.len() as u128 + 1, MAX_TENSORS, tensor_count)?;
+        ty.dtype.check_on_device("a model's tensor")?;
         let id = TensorId { model: self.id, index: self.tensors.len() as u32 };
         self.tensors.push(TensorInfo {
             id,

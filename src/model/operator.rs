@@ -151,7 +151,11 @@ pub struct Lowering<'a> {
 impl Lowering<'_> {
     /// The type of partial sums that the session asks for, in a product of this type.
     pub fn partials(&self, operands: DType) -> DType {
-        if operands == DType::F16 { self.half_partials } else { DType::F32 }
+        operands
+            .narrow()
+            .map(|narrow| narrow.partials)
+            .filter(|&own| own == self.half_partials)
+            .unwrap_or(DType::F32)
     }
 
     /// A copy in new memory, laid out like the original.

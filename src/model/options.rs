@@ -85,7 +85,8 @@ impl Options {
         Self { batches, ..self }
     }
 
-    /// The type of the partial sums in products of f16: f32, the default, or f16.
+    /// The type of the partial sums in products of narrow floats. The default is f32. f16 bears on products of
+    /// f16 and of FP8, and bf16 on those of bf16; all others keep f32.
     pub fn partials(self, partials: DType) -> Self {
         Self { partials, ..self }
     }
@@ -125,7 +126,7 @@ impl Options {
         Self { checks, ..self }
     }
 
-    /// How f16 is worked: the rounding, what an overflow gives, and the type of the partial sums.
+    /// How narrow floats are worked: the rounding, what an overflow gives, and the type of the partial sums.
     pub fn half_arithmetic(&self) -> (Rounding, Overflow, DType) {
         (self.engine.rounding, self.engine.overflow, self.partials)
     }
@@ -153,10 +154,10 @@ impl Options {
                 "there must be at least one replica, and one batch per step",
             ));
         }
-        if !self.partials.is_float() {
+        if !self.partials.is_working_float() || self.partials.on_device() != self.partials {
             return Err(Error::dtype(
                 "options",
-                format!("partial sums are f32 or f16, not {}", self.partials),
+                format!("partial sums are f32, f16 or bf16, not {}", self.partials),
             ));
         }
         let micro_batches = self.batches as u128 * accumulation as u128;

@@ -7,7 +7,6 @@
 use super::operator::AcrossReplicas;
 use super::passes::Readers;
 use super::{Model, Op, OpKind, Options, Origin, TensorId};
-use crate::numeric::DType;
 
 /// Which of a replica's two generator states an op uses. Without management there is only the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,8 +18,10 @@ pub(super) enum Class {
 /// Whether an op may advance the workers' generators.
 pub(super) fn uses_generators(model: &Model, op: &Op, options: &Options) -> bool {
     let traits = op.traits();
-    let half = op.inputs.iter().chain(&op.outputs).any(|&tensor| model.info(tensor).dtype() == DType::F16);
-    traits.draws || options.is_stochastic() && !traits.view && (half || matches!(op.kind, OpKind::Custom(_)))
+    let rounds =
+        op.inputs.iter().chain(&op.outputs).any(|&tensor| model.info(tensor).dtype().narrow().is_some());
+    traits.draws
+        || options.is_stochastic() && !traits.view && (rounds || matches!(op.kind, OpKind::Custom(_)))
 }
 
 /// For each tensor, whether replicas may disagree about it.

@@ -9,7 +9,7 @@ use super::replicas::Class;
 use super::{Model, Options, Origin, Plan, TensorId, TensorInfo};
 use crate::error::{Error, Result};
 use crate::graph::check_array;
-use crate::numeric::{Array, DType, Generator};
+use crate::numeric::{Array, Generator};
 use crate::sim::{Engine, Profile, Sink, Source};
 use crate::target::TileId;
 
@@ -162,15 +162,8 @@ impl Session {
         let (info, [batches, micro_batches]) = (self.plan.model.info(readback.anchor), readback.counts);
         let shape = squeezed(&[batches, micro_batches, self.plan.options.replicas], info.shape());
         let values = self.engine.output(&anchor_stream(&self.plan, readback.anchor))?.reshape(&shape)?;
-        if values.dtype() == info.dtype() {
-            return Ok(values);
-        }
-        // The sum of an f16 tensor arrives as f32.
-        Array::from_f64(
-            DType::F16,
-            &shape,
-            &values.as_slice::<f32>()?.iter().map(|&x| x.into()).collect::<Vec<_>>(),
-        )
+        // The sum of a narrow tensor arrives as f32.
+        values.rounded_to(info.dtype())
     }
 }
 

@@ -247,7 +247,7 @@ impl Model {
         let trainable = self
             .tensors
             .iter()
-            .filter(|info| matches!(info.origin, Origin::Weight(_)) && info.dtype().is_float());
+            .filter(|info| matches!(info.origin, Origin::Weight(_)) && info.dtype().is_working_float());
         let weights: Vec<_> =
             trainable.filter_map(|info| Some((info.id, training.optimiser_of(info.id)?))).collect();
         let wanted: Vec<_> =

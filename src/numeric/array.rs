@@ -89,8 +89,8 @@ impl Array {
         Self::new(array.shape(), ordered.as_slice().expect("the standard layout is contiguous"))
     }
 
-    /// An array of these bytes, in the host's byte order.
-    pub(crate) fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
+    /// An array of these bytes, in row-major order and the host's byte order. Any bool but 0 is true.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
         let count = element_count(dtype, shape)?;
         if bytes.len() != count * dtype.size() {
             let given = bytes.len() as f64 / dtype.size() as f64;
@@ -113,7 +113,8 @@ impl Array {
         result
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// The elements' bytes, as [`from_bytes`](Self::from_bytes) takes them.
+    pub fn bytes(&self) -> &[u8] {
         &bytemuck::cast_slice(self.words.as_slice())[..self.len() * self.dtype.size()]
     }
 

@@ -4,7 +4,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 /// The slices are of one length.
-pub(crate) fn widen(halves: &[f16], out: &mut [f32]) {
+pub(super) fn widen(halves: &[f16], out: &mut [f32]) {
     #[cfg(target_arch = "x86_64")]
     if let Some(simd) = pulp::x86::V4::try_new() {
         return simd.vectorize(

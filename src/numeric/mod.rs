@@ -2,18 +2,24 @@
 
 mod array;
 mod dtype;
+mod element;
+mod encoding;
 mod generator;
 mod halves;
 pub(crate) mod math;
+mod number;
 mod rounding;
 mod simd;
 
 pub use array::Array;
 pub(crate) use array::{element_count, swap_if_big_endian};
-pub(crate) use dtype::with_element;
-pub use dtype::{DType, Element};
+pub use dtype::DType;
+pub(crate) use dtype::{Integer, Kind};
+pub use element::{Element, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ};
+pub(crate) use element::{with_element, with_integer};
+pub(crate) use encoding::{Encoding, integer_rounded_to_odd, rounded_to_odd};
 pub use generator::Generator;
-pub(crate) use halves::widen;
-pub(crate) use rounding::narrow;
+pub(crate) use number::Number;
+pub(crate) use rounding::{Narrowing, widen, widen_one};
 pub use rounding::{Overflow, Rounding};
 pub(crate) use simd::Simd;

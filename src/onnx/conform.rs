@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use half::f16;
-
 use super::{File, ImportOptions, Inputs, Runner, read_tensor};
 use crate::error::{Error, Result};
 use crate::files::failure;
 use crate::model::Options;
-use crate::numeric::{Array, DType};
+use crate::numeric::{Array, DType, rounded_to_odd};
 
 const MODEL: &str = "model.onnx";
 /// How far below the given folder cases are looked for.
@@ -20,7 +18,8 @@ pub struct TestCase {
     folder: PathBuf,
 }
 
-/// How far a float may be from the expected one: `absolute + relative |expected|`, or two steps of f16 for an f16.
+/// How far a float may be from the expected one: `absolute + relative |expected|`, or two steps of its
+/// own type for an f16 or a bf16.
 ///
 /// These are the terms of whoever wrote the case. The default is ONNX's: relative 1e-3, absolute 1e-7.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,9 +76,13 @@ impl Tolerance {
         if !got.is_finite() || !wanted.is_finite() {
             return got == wanted || (got.is_nan() && wanted.is_nan());
         }
-        let rank = |x: f64| i32::from(f16::from_f64(x.abs()).to_bits()) * if x < 0.0 { -1 } else { 1 };
+        // Two steps of FP8 are half of the value, and all that gives it is exact.
+        let steps = dtype.narrow().filter(|narrow| !narrow.storage_only).map(|narrow| {
+            let rank = |x| narrow.encoding.rank(narrow.encoding.nearest(rounded_to_odd(x)));
+            rank(got).abs_diff(rank(wanted))
+        });
         (got - wanted).abs() <= self.absolute + self.relative * wanted.abs()
-            || (dtype == DType::F16 && rank(got).abs_diff(rank(wanted)) <= 2)
+            || steps.is_some_and(|steps| steps <= 2)
     }
 }
 

@@ -133,14 +133,13 @@ impl File {
         self.graph().initializer[self.find_initializer(name)?].to_array()
     }
 
-    /// Replaces an initializer's values by others of its shape. One floating type is converted to the other.
+    /// Replaces an initializer's values by others of its shape. One floating type is converted to another.
     pub fn set_initializer(&mut self, name: &str, values: &Array) -> Result<()> {
         let index = self.find_initializer(name)?;
         let tensor = &mut self.graph_mut().initializer[index];
         let (dtype, shape, _) = tensor.layout()?;
         let converts = dtype != values.dtype() && dtype.is_float() && values.dtype().is_float();
-        let converted = || Array::from_f64(dtype, values.shape(), &Vec::from_iter(values.to_f64()));
-        let values = if converts { converted()? } else { values.clone() };
+        let values = if converts { values.rounded_to(dtype)? } else { values.clone() };
         crate::graph::check_array(&format!("initializer '{name}'"), dtype, &shape, &values)?;
         let TensorProto { doc_string, metadata_props, .. } = std::mem::take(tensor);
         *tensor = TensorProto { doc_string, metadata_props, ..TensorProto::from_array(name, &values) };
@@ -190,7 +189,11 @@ impl Port {
             (_, name) => Dim::Named(name.into()),
         };
         let shape = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect());
-        Some(Self { name: info.name.clone(), dtype: dtype_of(tensor.elem_type.into()).ok()?, shape })
+        Some(Self {
+            name: info.name.clone(),
+            dtype: dtype_of(tensor.elem_type.into()).ok()?.on_device(),
+            shape,
+        })
     }
 
     /// Its name.
@@ -198,7 +201,7 @@ impl Port {
         &self.name
     }
 
-    /// Its element type.
+    /// Its element type on the device, which is f32 for float64.
     pub fn dtype(&self) -> DType {
         self.dtype
     }

@@ -68,7 +68,10 @@ impl Inputs {
         if !unknown.is_empty() {
             self.notices.push(format!("{}: no input is named {unknown_names}; left unread", path.display()));
         }
-        known.iter().try_for_each(|name| self.add(name, file.read(name, Some(self.dtype(name)?))?))
+        known.iter().try_for_each(|name| {
+            let dtype = self.dtype(name)?;
+            self.add(name, file.read(name, &|_| dtype)?)
+        })
     }
 
     /// Reads one input from a `.npy` or `.pb` file, or from a `.npz` file that holds its name or only one array.
@@ -124,7 +127,8 @@ impl Inputs {
             let names = listed(names.iter().map(String::as_str));
             return Err(failure(path, format!("it holds the arrays {names}, but none named '{name}'")));
         };
-        let converted = file.read(stored, Some(self.dtype(name)?));
+        let dtype = self.dtype(name)?;
+        let converted = file.read(stored, &|_| dtype);
         self.add(name, converted.map_err(|error| error.within(&format!("input '{name}'")))?)
     }
 

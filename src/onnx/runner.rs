@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Imported, Inputs};
 use crate::error::{Error, Result};
 use crate::model::{Options, Session, TensorId};
-use crate::numeric::Array;
+use crate::numeric::{Array, DType};
 
 /// An imported model, compiled to give all its outputs.
 #[derive(Debug)]
@@ -14,16 +14,17 @@ pub struct Runner {
     inputs: Vec<(String, TensorId)>,
     built_in: Vec<(String, Array)>,
     outputs: Vec<(String, TensorId)>,
+    float64_outputs: HashSet<String>,
 }
 
 impl Runner {
     /// Compiles the model and loads it.
     pub fn new(imported: Imported, options: &Options) -> Result<Self> {
         let session = Session::new(&imported.with_outputs_anchored()?, options)?;
-        let Imported { inputs, built_in, mut outputs, .. } = imported;
+        let Imported { inputs, built_in, mut outputs, float64_outputs, .. } = imported;
         let mut seen = HashSet::new();
         outputs.retain(|(name, _)| seen.insert(name.clone()));
-        Ok(Self { session, inputs, built_in, outputs })
+        Ok(Self { session, inputs, built_in, outputs, float64_outputs })
     }
 
     /// Runs once, and gives the outputs in the file's order and types. An input that was built into the model
@@ -39,7 +40,12 @@ impl Runner {
             }
         }
         let results = self.session.run(&streamed)?;
-        self.outputs.iter().map(|(name, tensor)| Ok((name.clone(), results.get(*tensor)?.clone()))).collect()
+        let output = |(name, tensor): &(String, TensorId)| {
+            let values = results.get(*tensor)?;
+            let widens = self.float64_outputs.contains(name) && values.dtype().is_float();
+            Ok((name.clone(), if widens { values.rounded_to(DType::F64)? } else { values.clone() }))
+        };
+        self.outputs.iter().map(output).collect()
     }
 
     /// The session, for its plan and its profile.

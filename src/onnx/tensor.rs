@@ -3,21 +3,9 @@
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path};
 
-use half::f16;
-
 use super::proto::TensorProto;
 use crate::error::{Error, Result};
-use crate::numeric::{Array, DType, Element, element_count, swap_if_big_endian};
-
-const CODES: [(i32, DType); 7] = [
-    (1, DType::F32),
-    (2, DType::U8),
-    (6, DType::I32),
-    (7, DType::I64),
-    (9, DType::Bool),
-    (10, DType::F16),
-    (12, DType::U32),
-];
+use crate::numeric::{Array, DType, Integer, Kind, element_count, swap_if_big_endian};
 
 const TYPE_NAMES: &str = "undefined float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 \
                           uint64 complex64 complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 \
@@ -26,12 +14,12 @@ const TYPE_NAMES: &str = "undefined float32 uint8 int8 uint16 int16 int32 int64 
 const EXTERNAL: i32 = 1;
 
 pub(super) fn code_of(dtype: DType) -> i32 {
-    CODES.iter().find(|entry| entry.1 == dtype).expect("every type has a code").0
+    dtype.format().onnx_code
 }
 
 /// The type with this code, or else how to name it.
 pub(super) fn dtype_of(code: i64) -> Result<DType, String> {
-    CODES.iter().find(|entry| i64::from(entry.0) == code).map(|entry| entry.1).ok_or_else(|| {
+    DType::ALL.iter().copied().find(|&dtype| i64::from(code_of(dtype)) == code).ok_or_else(|| {
         let name = usize::try_from(code).ok().and_then(|code| TYPE_NAMES.split(' ').nth(code));
         name.map_or(format!("type {code}"), |name| format!("type {name}"))
     })
@@ -76,25 +64,23 @@ impl TensorProto {
                 "its data is in another file, but there is no folder to look in",
             ));
         }
-        let array = match (&self.raw_data, dtype) {
-            (Some(raw), _) if raw.len() == count * dtype.size() => {
-                let mut array = Array::zeros(dtype, &shape)?;
-                array.fill_bytes(0..raw.len(), |bytes| {
-                    bytes.copy_from_slice(raw);
-                    swap_if_big_endian(bytes, dtype);
-                });
-                Ok(array)
-            }
+        let array = match (&self.raw_data, dtype.format().kind) {
+            (Some(raw), _) if raw.len() == count * dtype.size() => from_little_endian(dtype, &shape, raw),
             (Some(raw), _) => {
                 Err(Error::shape("raw data", format!("{} bytes do not fill {dtype} {shape:?}", raw.len())))
             }
-            (None, DType::F32) => Array::new(&shape, &self.float_data),
-            (None, DType::I32) => Array::new(&shape, &self.int32_data),
-            (None, DType::I64) => Array::new(&shape, &self.int64_data),
-            (None, DType::F16) => narrowed(&shape, &self.int32_data, |x| f16::from_bits(x as u16)),
-            (None, DType::U8) => narrowed(&shape, &self.int32_data, |x| x as u8),
-            (None, DType::Bool) => narrowed(&shape, &self.int32_data, |x| x != 0),
-            (None, DType::U32) => narrowed(&shape, &self.uint64_data, |x| x as u32),
+            (None, Kind::Single) => Array::new(&shape, &self.float_data),
+            (None, Kind::Double) => Array::new(&shape, &self.double_data),
+            (None, Kind::Bool) => {
+                Array::new(&shape, &Vec::from_iter(self.int32_data.iter().map(|&x| x != 0)))
+            }
+            (None, Kind::Integer(Integer { bits: 64, signed: true })) => Array::new(&shape, &self.int64_data),
+            (None, Kind::Integer(Integer { bits: 32.., signed: false })) => {
+                from_low_bits(dtype, &shape, self.uint64_data.iter().copied())
+            }
+            (None, Kind::Integer(_) | Kind::Narrow(_)) => {
+                from_low_bits(dtype, &shape, self.int32_data.iter().map(|&x| x as u64))
+            }
         };
         array.map_err(|error| error.within(&self.describe()))
     }
@@ -155,6 +141,14 @@ impl TensorProto {
     }
 }
 
-fn narrowed<S: Copy, T: Element>(shape: &[usize], values: &[S], narrow: impl Fn(S) -> T) -> Result<Array> {
-    Array::new(shape, &values.iter().map(|&x| narrow(x)).collect::<Vec<_>>())
+fn from_little_endian(dtype: DType, shape: &[usize], raw: &[u8]) -> Result<Array> {
+    let mut array = Array::from_bytes(dtype, shape, raw)?;
+    array.fill_bytes(0..raw.len(), |bytes| swap_if_big_endian(bytes, dtype));
+    Ok(array)
+}
+
+/// A typed field holds each element of a narrower type in the low bits of one entry.
+fn from_low_bits(dtype: DType, shape: &[usize], entries: impl Iterator<Item = u64>) -> Result<Array> {
+    let raw: Vec<_> = entries.flat_map(|entry| entry.to_le_bytes().into_iter().take(dtype.size())).collect();
+    from_little_endian(dtype, shape, &raw)
 }

@@ -21,12 +21,12 @@ impl EngineOptions {
         Self { seed, ..self }
     }
 
-    /// How results are rounded to f16.
+    /// How results are rounded to the narrow floats.
     pub fn rounding(self, rounding: Rounding) -> Self {
         Self { rounding, ..self }
     }
 
-    /// What f16 results become instead of infinity.
+    /// What narrow results become instead of infinity.
     pub fn overflow(self, overflow: Overflow) -> Self {
         Self { overflow, ..self }
     }

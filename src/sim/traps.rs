@@ -1,10 +1,8 @@
 //! Floating-point traps, found by comparing a vertex's fields before and after it runs.
 
-use half::f16;
-
 use crate::compile::{Address, FieldSlot};
 use crate::graph::{Access, FieldData, VariableId};
-use crate::numeric::DType;
+use crate::numeric::{DType, Kind, widen_one};
 
 type Lent<'a> = (DType, FieldData<'a>);
 
@@ -21,10 +19,12 @@ fn floats<'a>((dtype, data): &'a Lent) -> Box<dyn Iterator<Item = f32> + 'a> {
         FieldData::Exclusive(bytes) => bytes,
         FieldData::Taken => &[],
     };
-    match dtype {
-        DType::F32 => Box::new(bytemuck::cast_slice(bytes).iter().copied()),
-        DType::F16 => Box::new(bytemuck::cast_slice::<u8, f16>(bytes).iter().map(|x| x.to_f32())),
-        _ => Box::new(std::iter::empty()),
+    match dtype.format().kind {
+        Kind::Single => Box::new(bytemuck::cast_slice(bytes).iter().copied()),
+        Kind::Narrow(narrow) => {
+            Box::new((0..bytes.len() / dtype.size()).map(move |at| widen_one(narrow.encoding, bytes, at)))
+        }
+        Kind::Double | Kind::Integer(_) | Kind::Bool => Box::new(std::iter::empty()),
     }
 }
 
@@ -42,7 +42,7 @@ impl Watch {
         }
     }
 
-    /// The variable and the cause, if a trap fires. `overflowed` is the worker's flag for f16.
+    /// The variable and the cause, if a trap fires. `overflowed` is the worker's flag for narrow floats.
     pub fn fired(
         &self,
         slots: &[FieldSlot<Address>],
@@ -62,8 +62,9 @@ impl Watch {
             found.map(|((slot, _), _)| slot.variable)
         };
         if overflowed {
-            let at_limit =
-                writes(&|dtype, x| dtype == DType::F16 && (x.is_nan() || x.abs() >= f16::MAX.to_f32()));
+            let at_limit = writes(&|dtype, x| {
+                dtype.narrow().is_some() && (x.is_nan() || f64::from(x.abs()) >= dtype.largest())
+            });
             return at_limit
                 .or(outputs().next().map(|((slot, _), _)| slot.variable))
                 .map(|v| (v, "overflow"));

@@ -10,9 +10,9 @@ pub const FAULTS: &[Fault] = &[
         minimal: &[("shape", 1)],
         file: "src/numeric/rounding.rs",
         edits: &[(
-            "Rounding::Nearest => narrow_to",
+            "Rounding::Nearest => to_nearest",
             "Rounding::Nearest if $on => {
-                out.iter_mut().zip(values).for_each(|(out, &value)| *out = round_with_noise(value, 0))
+                out.iter_mut().zip(values).for_each(|(out, &value)| *out = W::of(encoding.with_noise(value, 0)))
             }
             $found",
         )],
@@ -24,8 +24,10 @@ pub const FAULTS: &[Fault] = &[
         minimal: &[("shape", 1)],
         file: "src/numeric/rounding.rs",
         edits: &[(
-            "if !out.iter().fold(",
-            "if $on { out.iter_mut().filter(|x| x.to_bits() & 0x7c00 == 0).for_each(|x| *x = f16::ZERO); }
+            "let largest = encoding.largest();",
+            "if $on && encoding == Encoding::BINARY16 {
+                out.iter_mut().filter(|x| (**x).into() & 0x7c00 == 0).for_each(|x| *x = W::of(0));
+            }
             $found",
         )],
     },
@@ -35,7 +37,7 @@ pub const FAULTS: &[Fault] = &[
         properties: &["elementwise_cast"],
         minimal: &[("shape", 1)],
         file: "src/numeric/rounding.rs",
-        edits: &[("f16::MAX.copysign(*out)", "if $on { f16::MAX } else { $found }")],
+        edits: &[("largest.copysign(value)", "if $on { largest } else { $found }")],
     },
     // Two neighbours, which then always round the same way.
     Fault {
@@ -121,7 +123,7 @@ pub const FAULTS: &[Fault] = &[
         minimal: &[("shape", 3)],
         file: "src/kernels/reduce/codelets.rs",
         edits: &[(
-            "if self.input.is_float() {",
+            "with_lane!(self.input, L => self.run_on::<L>(fields, worker))",
             "if $on && self.input == DType::F16 && self.reduction == Reduction::Sum {
                 let (x, mut out) = (fields.floats(0)?, fields.floats_mut(1)?);
                 let outputs = out.current().len();

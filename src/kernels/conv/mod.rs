@@ -13,7 +13,7 @@ mod plan;
 use geometry::{Geometry, Slide};
 use plan::{Plan, Problem};
 
-use super::operands::{check_float, check_operand, check_same_type};
+use super::operands::{check_factor, check_float, check_operand, check_same_type};
 use super::window::{SPATIAL, channels_last, check_spatial, in_three};
 use super::{Window, fill};
 use crate::error::{Error, Result};
@@ -52,7 +52,7 @@ impl Conv {
         Self { input_dilation: distances.to_vec(), ..self }
     }
 
-    /// The type of the partial sums: f32, the default, or f16. Sums that are carried from pass to pass stay in f32.
+    /// The type of the partial sums: f32, the default, f16 or bf16. Sums that are carried from pass to pass stay in f32.
     pub fn partials(self, partials: DType) -> Self {
         Self { partials, ..self }
     }
@@ -66,7 +66,7 @@ impl Conv {
     /// Checks the settings against the operands' shapes. Gives the geometry, and the shape of the result.
     fn geometry(&self, dtype: DType, x: &[usize], weights: &[usize]) -> Result<(Geometry, Vec<usize>)> {
         let Self { windows, input_dilation, groups, memory_share, .. } = self;
-        check_float("Conv", dtype)?;
+        check_factor("Conv", dtype)?;
         check_float("Conv's partial sums", self.partials)?;
         if !(*memory_share > 0.0 && *memory_share <= 1.0) {
             return Err(Error::invalid("Conv", format!("a memory share of {memory_share} is not in (0, 1]")));
@@ -127,13 +127,13 @@ impl Conv {
         if let Some(plan) = self.plan(graph, x.dtype(), geometry) {
             return plan.add_passes(graph, program, name, &x, weights);
         }
-        let zeros = graph.add_spread(name, x.dtype(), &geometry.output_shape())?;
+        let zeros = graph.add_spread(name, x.dtype().of_product(), &geometry.output_shape())?;
         fill(graph, program, &zeros, 0.0)?;
         Ok(zeros)
     }
 }
 
-/// Convolves `x` with `weights`, of the same floating type. Any size but a window's may be 0.
+/// Convolves `x` with `weights`, of the same floating type, which the result has too; for FP8 it is f32. Any size but a window's may be 0.
 ///
 /// ```
 /// use tilewright::kernels::{Conv, Window, add_conv_weights, conv};

@@ -125,9 +125,13 @@ impl Plan {
         weights: &Tensor,
     ) -> Result<Tensor> {
         let weights = self.arranged(graph, program, name, weights)?;
-        let y = graph.add_blocked(name, x.dtype(), &self.outputs.sizes, &self.outputs.block, |at| {
-            vec![self.tile(self.outputs.number(std::array::from_fn(|axis| at[axis])), 0)]
-        })?;
+        let y = graph.add_blocked(
+            name,
+            x.dtype().of_product(),
+            &self.outputs.sizes,
+            &self.outputs.block,
+            |at| vec![self.tile(self.outputs.number(std::array::from_fn(|axis| at[axis])), 0)],
+        )?;
         if self.outputs.count() > self.blocks_per_pass() {
             program.discard(&y);
         }

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{Binary, Unary};
 use crate::graph::{Codelet, Fault, Field, Fields, Worker};
 use crate::kernels::Activation;
-use crate::kernels::lanes::{CHUNK, Lane, Numbers, NumbersMut, specialised};
+use crate::kernels::lanes::{CHUNK, Lane, Numbers, NumbersMut, Whole, lane_type, specialised};
 use crate::kernels::operands::pieces;
 use crate::numeric::{DType, Simd};
 use crate::target::Target;
@@ -147,12 +147,12 @@ fn of_floats(formula: Formula, simd: Simd, a: &mut [f32], b: &[f32], c: &[f32]) 
     }
 }
 
-fn of_integers(formula: Formula, a: &mut [i64], b: &[i64], c: &[i64]) {
+fn of_integers<L: Whole>(formula: Formula, a: &mut [L], b: &[L], c: &[L]) {
     match formula {
         Formula::Cast => {}
-        Formula::Unary(op) => update(a, b, c, |a, _, _| op.of_integer(a)),
-        Formula::Binary(op) => update(a, b, c, |a, b, _| op.of_integers(a, b)),
-        Formula::Select => update(a, b, c, |a, b, c| if c != 0 { a } else { b }),
+        Formula::Unary(op) => update(a, b, c, |a, _, _| L::wrapped(op.of_integer(a.into()))),
+        Formula::Binary(op) => update(a, b, c, |a, b, _| L::wrapped(op.of_integers(a.into(), b.into()))),
+        Formula::Select => update(a, b, c, |a, b, c| if c != L::default() { a } else { b }),
         _ => unreachable!("the kernels refuse {formula:?} of integers"),
     }
 }
@@ -176,9 +176,10 @@ impl Codelet for Map {
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         let (formula, simd) = (self.formula, worker.simd);
-        match self.operands[0].is_some_and(DType::is_float) {
-            true => self.run_on(fields, worker, |a, b, c| of_floats(formula, simd, a, b, c)),
-            false => self.run_on(fields, worker, |a, b, c| of_integers(formula, a, b, c)),
+        match self.operands[0].map(lane_type) {
+            Some(DType::F32) => self.run_on(fields, worker, |a, b, c| of_floats(formula, simd, a, b, c)),
+            Some(DType::U64) => self.run_on::<u64>(fields, worker, |a, b, c| of_integers(formula, a, b, c)),
+            _ => self.run_on::<i64>(fields, worker, |a, b, c| of_integers(formula, a, b, c)),
         }
     }
 

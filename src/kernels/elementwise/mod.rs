@@ -83,7 +83,7 @@ fn check_select(condition: &Tensor, a: &Tensor, b: &Tensor) -> Result<()> {
 }
 
 /// `x` in another type. A float becomes an integer by truncating and saturating, with NaN giving 0; an integer
-/// keeps its low bits; and anything but 0 is true.
+/// keeps its low bits; and anything but 0 is true. A float or an integer is rounded once, as the engine's options say.
 pub fn cast(graph: &mut Graph, program: &mut Program, x: &Tensor, dtype: DType) -> Result<Tensor> {
     map(graph, program, Formula::Cast, dtype, &[x])
 }
@@ -109,7 +109,7 @@ pub enum Scale<'a> {
     Tensor(&'a Tensor),
 }
 
-/// `a += scale * b`, as one fused multiply-add in f32. `b` is broadcast to `a`, and may be of the other
+/// `a += scale * b`, as one fused multiply-add in f32. `b` is broadcast to `a`, and may be of another
 /// floating type.
 pub fn scaled_add(
     graph: &mut Graph,

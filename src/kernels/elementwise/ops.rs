@@ -84,6 +84,7 @@ pub enum Binary {
 }
 
 fn check_domain(op: impl std::fmt::Debug, allowed: bool, dtype: DType) -> Result<()> {
+    dtype.check_computable(format_args!("{op:?}"))?;
     if !allowed {
         return Err(Error::dtype(format!("{op:?}"), format!("it is not defined on {dtype}")));
     }
@@ -121,13 +122,15 @@ impl Unary {
         }
     }
 
-    pub(super) fn of_integer(self, x: i64) -> i64 {
+    /// The caller keeps the low bits.
+    #[inline]
+    pub(super) fn of_integer(self, x: i128) -> i128 {
         match self {
             Self::Neg => x.wrapping_neg(),
             Self::Abs => x.wrapping_abs(),
             Self::Sign => x.signum(),
             Self::Square => x.wrapping_mul(x),
-            Self::Not => i64::from(x == 0),
+            Self::Not => i128::from(x == 0),
             _ => unreachable!("`output_type` refuses {self:?} of integers"),
         }
     }
@@ -138,8 +141,10 @@ impl Binary {
     pub fn output_type(self, dtype: DType) -> Result<DType> {
         use Binary::*;
         match self {
-            Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual => Ok(DType::Bool),
-            Min | Max => Ok(dtype),
+            Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual => {
+                check_domain(self, true, dtype).map(|()| DType::Bool)
+            }
+            Min | Max => check_domain(self, true, dtype).map(|()| dtype),
             And | Or | Xor => check_domain(self, dtype == DType::Bool, dtype).map(|()| dtype),
             _ => check_domain(self, dtype != DType::Bool, dtype).map(|()| dtype),
         }
@@ -181,7 +186,9 @@ impl Binary {
         }
     }
 
-    pub(super) fn of_integers(self, a: i64, b: i64) -> i64 {
+    /// The caller keeps the low bits.
+    #[inline]
+    pub(super) fn of_integers(self, a: i128, b: i128) -> i128 {
         match self {
             Self::Add => a.wrapping_add(b),
             Self::Sub => a.wrapping_sub(b),
@@ -189,7 +196,7 @@ impl Binary {
             Self::Div | Self::Remainder | Self::Modulo if b == 0 => 0,
             Self::Div => a.wrapping_div(b),
             Self::Pow if b < 0 && a.unsigned_abs() != 1 => 0,
-            Self::Pow => wrapping_power(a, b.unsigned_abs()),
+            Self::Pow => wrapping_power(a as i64, b.unsigned_abs() as u64).into(),
             Self::Min => a.min(b),
             Self::Max => a.max(b),
             Self::Remainder => a.wrapping_rem(b),
@@ -197,7 +204,7 @@ impl Binary {
                 rest if rest != 0 && (rest < 0) != (b < 0) => rest + b,
                 rest => rest,
             },
-            _ => i64::from(self.holds(a, b)),
+            _ => i128::from(self.holds(a, b)),
         }
     }
 }

@@ -1,8 +1,5 @@
 //! Codelets that check indices, copy the rows that they name, and add to those rows.
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use half::f16;
-
 use super::plan::MOST_COLUMNS;
 use crate::graph::{Codelet, Fault, Field, Fields, Worker};
 use crate::kernels::lanes::Numbers;
@@ -15,19 +12,7 @@ const INDEX_SLOTS: usize = 4;
 
 /// The rows (field 1) and the output (field 2) as bytes, since a copy need not know their type.
 fn bytes<'a>(fields: &mut Fields<'a>) -> Result<(&'a [u8], &'a mut [u8]), Fault> {
-    fn of<'a, T: crate::numeric::Element + bytemuck::Pod>(
-        fields: &mut Fields<'a>,
-    ) -> Result<(&'a [u8], &'a mut [u8]), Fault> {
-        Ok((cast_slice(fields.input::<T>(1)?), cast_slice_mut(fields.output::<T>(2)?)))
-    }
-    match fields.dtype(1)? {
-        DType::F32 => of::<f32>(fields),
-        DType::F16 => of::<f16>(fields),
-        DType::U8 | DType::Bool => of::<u8>(fields),
-        DType::I32 => of::<i32>(fields),
-        DType::U32 => of::<u32>(fields),
-        DType::I64 => of::<i64>(fields),
-    }
+    Ok((fields.bytes(1)?, fields.bytes_mut(2)?))
 }
 
 fn row_fields(input: DType, output: DType, resumes: bool) -> Vec<Field> {
@@ -57,9 +42,9 @@ impl Codelet for Resolve {
     }
 
     fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
-        let (indices, size) = (Numbers::of(fields, 0)?, self.size as i64);
+        let (indices, size) = (Numbers::of(fields, 0)?, self.size as i128);
         for (at, entry) in fields.output::<u32>(1)?.iter_mut().enumerate() {
-            let index = indices.get::<i64>(at);
+            let index = indices.whole(at);
             if !(-size..size).contains(&index) {
                 let position = self.first + at;
                 return Err(Fault::new(format!(

@@ -12,15 +12,15 @@ pub(crate) use microkernel::{Left, PANEL, PanelRow, Sums, Terms, panels};
 use plan::{GROUPS, K, M, N, Plan, Problem};
 pub(crate) use product::{Product, Scaling};
 
-use super::operands::{apart_from, broadcast_shapes, check_float, check_same_type};
+use super::operands::{apart_from, broadcast_shapes, check_factor, check_float, check_same_type};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Program, Tensor};
 use crate::numeric::{DType, element_count};
 
 /// The options of [`gemm`] and [`matmul`].
 ///
-/// K is cut into shares. Each share is summed in order by f32 fused multiply-adds; with f16 partials the running
-/// sum is rounded to f16 after every 16 terms and after the last. The shares are added in order in f32. The
+/// K is cut into shares. Each share is summed in order by f32 fused multiply-adds; with narrow partials the running
+/// sum is rounded to their type after every 16 terms and after the last. The shares are added in order in f32. The
 /// result is `fma(beta, c, alpha * sum)`, rounded to the output type.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Gemm {
@@ -68,12 +68,12 @@ impl Gemm {
         Self { transpose_b, ..self }
     }
 
-    /// The type of the partial sums: f32, the default, or f16.
+    /// The type of the partial sums: f32, the default, f16 or bf16.
     pub fn partials(self, partials: DType) -> Self {
         Self { partials, ..self }
     }
 
-    /// The type of [`matmul`]'s result. The default is that of the inputs.
+    /// The type of [`matmul`]'s result. The default is that of the inputs, or f32 for FP8.
     pub fn output(self, output: DType) -> Self {
         Self { output: Some(output), ..self }
     }
@@ -92,7 +92,7 @@ impl Gemm {
 }
 
 /// `c = alpha * a * b + beta * c`. The last two axes are the matrices, and any before them are groups, which
-/// broadcast by NumPy's rule. Any size may be 0. `c` may be of either floating type.
+/// broadcast by NumPy's rule. Any size may be 0. `c` may be f32, f16 or bf16.
 pub fn gemm(
     graph: &mut Graph,
     program: &mut Program,
@@ -142,7 +142,7 @@ pub fn matmul(
     options: Gemm,
 ) -> Result<Tensor> {
     check_same_type("matmul", a, b)?;
-    let dtype = options.output.unwrap_or(a.dtype());
+    let dtype = options.output.unwrap_or(a.dtype().of_product());
     check_float("matmul", dtype)?;
     if options.scaling.beta != 0.0 {
         return Err(Error::invalid("matmul", "there is no C for beta to scale; use gemm"));
@@ -202,7 +202,7 @@ fn transposed_if(transposed: bool, tensor: &Tensor) -> Result<Tensor> {
 
 impl Layout {
     fn new(graph: &Graph, input: DType, a: &[usize], b: &[usize], options: Gemm) -> Result<Self> {
-        check_float("gemm", input)?;
+        check_factor("gemm", input)?;
         check_float("gemm's partial sums", options.partials)?;
         if !(options.memory_share > 0.0 && options.memory_share <= 1.0) {
             return Err(Error::invalid(

@@ -60,7 +60,7 @@ impl Scaling {
     }
 }
 
-/// `[m, k]` times `[k, n]`. Each sum takes its terms in order; with f16 partials it is rounded to f16 after
+/// `[m, k]` times `[k, n]`. Each sum takes its terms in order; with narrow partials it is rounded to their type after
 /// every 16 terms and after the last.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Product {
@@ -170,7 +170,7 @@ impl Product {
         /// Loading a block, restarting the workers and filling the pipeline. On the hardware, a vertex with one
         /// block takes 332 cycles besides its rows, launch included.
         const BLOCK_LOAD_CYCLES: u64 = 332 - VERTEX_LAUNCH_CYCLES;
-        let depth = 32 / input.size();
+        let depth = 32 / input.charged_as().size();
         let per_row = (PANEL * depth) as u64 / target.matrix_rate(input, self.partials);
         let streaming = |held: usize, streamed: usize| {
             (held.div_ceil(PANEL) * self.k.div_ceil(depth).max(1)) as u64

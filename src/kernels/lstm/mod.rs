@@ -63,7 +63,7 @@ pub struct Lstm {
 }
 
 impl Lstm {
-    /// A layer of the usual cell, in f32 or f16.
+    /// A layer of the usual cell, in f32, f16 or bf16.
     pub fn new(dtype: DType, steps: usize, batch: usize, inputs: usize, hidden: usize) -> Self {
         let (cell, partials) = (LstmCell::default(), DType::F32);
         Self {
@@ -85,7 +85,7 @@ impl Lstm {
         Self { cell, ..self }
     }
 
-    /// The type of the products' partial sums: f32, the default, or f16.
+    /// The type of the products' partial sums: f32, the default, f16 or bf16.
     pub fn partials(self, partials: DType) -> Self {
         Self { partials, ..self }
     }

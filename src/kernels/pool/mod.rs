@@ -51,7 +51,7 @@ impl Pool {
     }
 }
 
-/// The maximum of each window of f32, f16 or u8. NaN is the largest value. Padding takes no part, and a window of
+/// The maximum of each window of floats, u8 or i8. NaN is the largest value. Padding takes no part, and a window of
 /// nothing else gives the least value of the type.
 pub fn max_pool(graph: &mut Graph, program: &mut Program, x: &Tensor, pool: &Pool) -> Result<Tensor> {
     Ok(forward(graph, program, Kind::Max, x, pool)?.swap_remove(0))
@@ -111,7 +111,7 @@ fn forward(
     pool: &Pool,
 ) -> Result<Vec<Tensor>> {
     let (name, dtype) = (if kind == Kind::Average { "AveragePool" } else { "MaxPool" }, x.dtype());
-    if kind == Kind::Average || dtype != DType::U8 {
+    if kind == Kind::Average || !matches!(dtype, DType::U8 | DType::I8) {
         check_float(name, dtype)?;
     }
     graph.check_tensor(x)?;

@@ -4,7 +4,6 @@ mod state;
 
 use std::sync::Arc;
 
-use half::f16;
 use serde::{Deserialize, Serialize};
 pub use state::{add_generator_state, load_generators, save_generators, seed_generators};
 
@@ -12,16 +11,16 @@ use super::lanes::{CHUNK, Lane, NumbersMut};
 use super::operands::{check_float, check_operand, pieces};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
-use crate::numeric::{DType, Element, Rounding, math};
+use crate::numeric::{DType, Kind, Rounding, math};
 use crate::target::Target;
 
-/// What [`random`] draws. Results in f16 are rounded to nearest, whatever the engine's rounding.
+/// What [`random`] draws. Results in f16 and bf16 are rounded to nearest, whatever the engine's rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the parameters have their usual meanings")]
 pub enum Distribution {
-    /// Uniform in the closed interval, for floats, u8, i32 and u32. Floats take 24 bits of the output.
+    /// Uniform in the closed interval, for floats and for integers of up to 32 bits. Floats take 24 bits of the output.
     Uniform { low: f64, high: f64 },
     /// Nearly normal, for floats: twelve 5-bit fields of the output are summed, so the result is a multiple of
     /// 1/32 deviations, and within 5.8125 of them.
@@ -73,7 +72,7 @@ pub fn random(
 
 /// Keeps each element of `x` with probability `keep`, times `1 / keep`, and makes the others 0. It keeps those
 /// where a Bernoulli draw of the same type and randomness gives 1, so a second call with the same seed serves for
-/// the gradient. Results in f16 are rounded to nearest.
+/// the gradient. Results in f16 and bf16 are rounded to nearest.
 pub fn dropout(
     graph: &mut Graph,
     program: &mut Program,
@@ -95,13 +94,13 @@ fn threshold(what: &str, probability: f64) -> Result<u64> {
 }
 
 fn uniform(what: &str, dtype: DType, low: f64, high: f64) -> Result<Sampler> {
-    let (least, greatest) = match dtype {
-        DType::F32 => (f32::MIN.into(), f32::MAX.into()),
-        DType::F16 => (f16::MIN.into(), f16::MAX.into()),
-        DType::U8 => (0.0, u8::MAX.into()),
-        DType::I32 => (i32::MIN.into(), i32::MAX.into()),
-        DType::U32 => (0.0, u32::MAX.into()),
-        DType::I64 | DType::Bool => return Err(Error::dtype(what, format!("it is not defined on {dtype}"))),
+    dtype.check_computable(what)?;
+    let [least, greatest] = match dtype.format().kind {
+        Kind::Single | Kind::Narrow(_) => [-dtype.largest(), dtype.largest()],
+        Kind::Integer(integer) if integer.bits <= 32 => integer.limits().map(|limit| limit as f64),
+        Kind::Integer(_) | Kind::Bool | Kind::Double => {
+            return Err(Error::dtype(what, format!("it is not defined on {dtype}")));
+        }
     };
     // The ends move inwards to values of the type, so that rounding cannot leave the interval.
     let (first, last) = (at_least(dtype, low), -at_least(dtype, -high));
@@ -115,15 +114,15 @@ fn uniform(what: &str, dtype: DType, low: f64, high: f64) -> Result<Sampler> {
 }
 
 fn at_least(dtype: DType, x: f64) -> f64 {
-    let (single, half) = (x as f32, <f16 as Element>::from_f64(x));
-    match dtype {
-        DType::F32 => f64::from(if f64::from(single) < x { single.next_up() } else { single }),
-        DType::F16 if half.to_f64() >= x => half.to_f64(),
-        DType::F16 => {
-            f16::from_bits(half.to_bits().wrapping_add_signed(if x < 0.0 { -1 } else { 1 })).to_f64()
-        }
-        _ => x.ceil(),
+    if !dtype.is_float() {
+        return x.ceil();
     }
+    let single = if f64::from(x as f32) < x { (x as f32).next_up() } else { x as f32 };
+    let Some(narrow) = dtype.narrow().map(|narrow| narrow.encoding) else { return single.into() };
+    let nearest = narrow.nearest(single);
+    let code =
+        if narrow.decode(nearest) < single { narrow.of_rank(narrow.rank(nearest) + 1) } else { nearest };
+    narrow.decode(code).into()
 }
 
 fn draw(

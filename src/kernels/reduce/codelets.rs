@@ -2,7 +2,7 @@
 
 use super::Reduction;
 use crate::graph::{Codelet, Fault, Field, Fields, Worker};
-use crate::kernels::lanes::{Accumulators, CHUNK, Lane, Numbers, NumbersMut, beats};
+use crate::kernels::lanes::{Accumulators, CHUNK, Lane, Numbers, NumbersMut, beats, lane_type, with_lane};
 use crate::kernels::operands::pieces;
 use crate::numeric::DType;
 use crate::target::Target;
@@ -19,19 +19,13 @@ pub(super) struct Reduce {
 }
 
 impl Reduce {
-    fn run_on<L: Lane>(
-        &self,
-        fields: &mut Fields,
-        worker: &mut Worker,
-        [least, greatest]: [L; 2],
-        negative_zero: L,
-        divide: impl Fn(L, usize) -> L,
-    ) -> Result<(), Fault> {
+    fn run_on<L: Lane>(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let [least, greatest] = L::limits(self.input);
         let (input, mut output) = (Numbers::of(fields, 0)?, NumbersMut::of(fields, 1)?);
         let (results, buffer) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
         let outputs = output.current().len();
         // Only -0 leaves every term as it is, so that the sum of one term is that term.
-        let zero = if input.len() == 0 { L::default() } else { negative_zero };
+        let zero = if input.len() == 0 { L::default() } else { L::NO_TERM };
         for range in pieces(outputs, CHUNK) {
             let results = &mut results[..range.len()];
             let block = Block { input, outputs, first: range.start, by_columns: self.by_columns };
@@ -41,7 +35,7 @@ impl Reduce {
                 Reduction::Min => block.fold(results, buffer, greatest, L::lesser),
             }
             if let Some(divisor) = self.divisor {
-                results.iter_mut().for_each(|sum| *sum = divide(*sum, divisor));
+                results.iter_mut().for_each(|sum| *sum = sum.over(divisor));
             }
             L::write(&mut output, range.start, results, worker);
         }
@@ -84,16 +78,6 @@ impl Block<'_> {
     }
 }
 
-fn integer_limits(dtype: DType) -> [i64; 2] {
-    match dtype {
-        DType::Bool => [0, 1],
-        DType::U8 => [0, u8::MAX.into()],
-        DType::I32 => [i32::MIN.into(), i32::MAX.into()],
-        DType::U32 => [0, u32::MAX.into()],
-        _ => [i64::MIN, i64::MAX],
-    }
-}
-
 impl Codelet for Reduce {
     fn name(&self) -> String {
         let along = if self.by_columns { "Columns" } else { "Rows" };
@@ -105,14 +89,7 @@ impl Codelet for Reduce {
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        if self.input.is_float() {
-            return self.run_on(fields, worker, [f32::NEG_INFINITY, f32::INFINITY], -0.0, |sum, count| {
-                sum / count as f32
-            });
-        }
-        self.run_on(fields, worker, integer_limits(self.input), 0, |sum, count| {
-            sum.checked_div(count as i64).unwrap_or(0)
-        })
+        with_lane!(self.input, L => self.run_on::<L>(fields, worker))
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
@@ -180,7 +157,7 @@ impl Codelet for ArgMax {
     fn fields(&self) -> Vec<Field> {
         let extra = match self.stage {
             Stage::Whole => None,
-            Stage::Partial(_) => Some(Field::output("maxima", super::partial_type(self.dtype))),
+            Stage::Partial(_) => Some(Field::output("maxima", lane_type(self.dtype))),
             Stage::Final => Some(Field::input("candidates", DType::U32)),
         };
         [Field::input("terms", self.dtype), Field::output("positions", DType::U32)]
@@ -190,11 +167,7 @@ impl Codelet for ArgMax {
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        if self.dtype.is_float() {
-            self.run_on::<f32>(fields, worker)
-        } else {
-            self.run_on::<i64>(fields, worker)
-        }
+        with_lane!(self.dtype, L => self.run_on::<L>(fields, worker))
     }
 
     fn cycles(&self, lengths: &[usize], _: Target) -> u64 {

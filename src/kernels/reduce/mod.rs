@@ -11,6 +11,7 @@ use std::sync::Arc;
 use codelets::{ArgMax, Reduce, Stage};
 use serde::{Deserialize, Serialize};
 
+use super::lanes::lane_type;
 use super::operands::pieces;
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Graph, Program, Tensor};
@@ -22,7 +23,7 @@ const LEAST_TERMS: usize = 128;
 /// The fewest neighbouring columns worth fetching together.
 const COLUMN_GRAIN: usize = 8;
 
-/// How terms are combined. Floats accumulate in f32, and integers in i64, which wraps.
+/// How terms are combined. Floats accumulate in f32, and integers in 64 bits, which wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -62,7 +63,7 @@ pub fn reduce(
     };
 
     if split.shares.len() > 1 {
-        let partials = split.add_partials(graph, &format!("{name} partials"), partial_type(dtype))?;
+        let partials = split.add_partials(graph, &format!("{name} partials"), lane_type(dtype))?;
         let first = Arc::new(Reduce { output: partials.dtype(), divisor: None, ..last });
         let set = graph.add_compute_set(&format!("{name} shares"));
         for (tile, outputs, share) in split.parts() {
@@ -99,7 +100,7 @@ pub fn argmax(graph: &mut Graph, program: &mut Program, x: &Tensor, axes: &[usiz
     let result = split.add_result(graph, "ArgMax", DType::U32)?;
     let mut finalists = vec![split.terms.clone()];
     if split.shares.len() > 1 {
-        let maxima = split.add_partials(graph, "ArgMax maxima", partial_type(x.dtype()))?;
+        let maxima = split.add_partials(graph, "ArgMax maxima", lane_type(x.dtype()))?;
         let positions = split.add_partials(graph, "ArgMax candidates", DType::U32)?;
         let set = graph.add_compute_set("ArgMax shares");
         for (tile, outputs, share) in split.parts() {
@@ -125,10 +126,6 @@ pub fn argmax(graph: &mut Graph, program: &mut Program, x: &Tensor, axes: &[usiz
     Ok(result)
 }
 
-fn partial_type(dtype: DType) -> DType {
-    if dtype.is_float() { DType::F32 } else { DType::I64 }
-}
-
 /// Which tile takes which outputs and terms.
 struct Split {
     /// `[outputs, terms]`.
@@ -143,6 +140,7 @@ struct Split {
 impl Split {
     fn new(graph: &mut Graph, what: &str, x: &Tensor, axes: &[usize], grain: usize) -> Result<Self> {
         graph.check_tensor(x)?;
+        x.dtype().check_computable(what)?;
         let (reduced, kept): (Vec<_>, Vec<_>) = (0..x.rank()).partition(|axis| axes.contains(axis));
         if reduced.len() != axes.len() {
             return Err(Error::shape(what, format!("{axes:?} are not distinct axes of {:?}", x.shape())));

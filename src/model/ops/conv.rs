@@ -1,6 +1,6 @@
 //! Convolution.
 
-use super::rules::{floats, has_shape, require};
+use super::rules::{factors, floats, has_shape, require};
 use crate::error::Result;
 use crate::graph::Tensor;
 use crate::kernels::{self, Window};
@@ -78,8 +78,8 @@ impl Conv {
 
 impl Operator for Conv {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
-        let [x, w] = floats(inputs)?;
-        Ok(vec![self.output(x, w)?])
+        let ([x, w], dtype) = factors(inputs)?;
+        Ok(vec![self.output(x, w)?.with_dtype(dtype)])
     }
 
     fn create_input(

@@ -66,7 +66,7 @@ pub struct GatherGrad {
 impl Operator for GatherGrad {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         let [dy, indices] = arity(inputs)?;
-        require_type(dy.dtype.is_float(), "it takes f32 or f16")?;
+        dy.dtype.check_working_float("")?;
         let table = dy.with_shape(&self.shape);
         has_shape("the gradient", dy, &Gather { axis: self.axis }.infer(&[&table, indices])?[0].shape)?;
         Ok(vec![table])

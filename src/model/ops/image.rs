@@ -5,7 +5,6 @@ use crate::error::Result;
 use crate::graph::Tensor;
 use crate::kernels::{self, Unary};
 use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
-use crate::numeric::DType;
 
 const CHANNELS: usize = 3;
 
@@ -20,9 +19,8 @@ pub struct NormaliseImage {
 impl Operator for NormaliseImage {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         let [image, offsets, scales] = arity(inputs)?;
-        require_type(image.dtype.is_float() || image.dtype == DType::U8, "the image must be u8, f16 or f32")?;
         require(image.shape.last() == Some(&CHANNELS), || "the last axis must be three channels".into())?;
-        let dtype = if image.dtype == DType::F32 { DType::F32 } else { DType::F16 };
+        let dtype = kernels::normalised_type(image.dtype)?;
         require_type(
             [offsets.dtype, scales.dtype] == [dtype; 2],
             &format!("the offsets and scales must be {dtype}"),
@@ -81,7 +79,7 @@ impl Operator for NormaliseImage {
 }
 
 impl Model {
-    /// Turns an `image` `[..., 3]` of u8, f16 or f32 into `[..., 4]`, which is f32 for f32 and else f16. Channel
+    /// Turns an `image` `[..., 3]` of u8 or floats into `[..., 4]` of its own type, or of f16 for u8. Channel
     /// `c` becomes `(x * in_scale - offsets[c]) * scales[c]`, and the fourth is 0.
     pub fn normalise_image(
         &mut self,

@@ -122,7 +122,13 @@ impl Operator for OneHot {
     }
 
     fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let labels = device.converted(inputs[0].clone(), DType::I64)?;
+        let mut labels = inputs[0].clone();
+        if labels.dtype() == DType::U64 {
+            // A huge label must not wrap into an ignored one.
+            let most = device.graph.add_scalar(DType::U64, 2f64.powi(62))?;
+            labels = kernels::binary(device.graph, device.program, Binary::Min, &labels, &most)?;
+        }
+        let labels = device.converted(labels, DType::I64)?;
         let (set, check) = (device.graph.add_compute_set("check labels"), Arc::new(self.clone()));
         for share in device.graph.shares(&labels)? {
             device.graph.bind_vertex(set, share.tile, &check, &[Binding::Share(&labels, &share)])?;
@@ -201,7 +207,7 @@ impl Operator for RowLoss {
             // These deltas belong to the logits, so the slope at the outputs is worked out afresh.
             Loss::CrossEntropy { .. } => {
                 let one_hot = OneHot { classes: ty.shape[1], ignore: Some(MASKED_LABEL.into()) };
-                let epsilon = if ty.dtype == DType::F16 { 2f64.powi(-24) } else { f32::MIN_POSITIVE.into() };
+                let epsilon = ty.dtype.tiny().into();
                 let (at_label, epsilon) =
                     (model.apply(one_hot, &op.inputs[1..])?, model.scalar(ty.dtype, epsilon)?);
                 let (negated, guarded) = (model.unary(Unary::Neg, dy)?, model.add(p, epsilon)?);
@@ -302,7 +308,7 @@ impl Model {
         let (ty, label_shape) = (self.ty(scores)?, self.shape(labels)?);
         let weights = loss.class_weights.map(|weights| self.ty(weights)).transpose()?;
         let cause = match &ty.shape[..] {
-            _ if !ty.dtype.is_float() => "the scores must be floats".into(),
+            _ if !ty.dtype.is_working_float() => "the scores must be f32, f16 or bf16".into(),
             [] | [_] => "the scores need a batch axis and a class axis".into(),
             [batch, _, rest @ ..] if label_shape != [&[*batch], rest].concat() => {
                 "the labels must have the scores' shape without axis 1".into()

@@ -286,10 +286,11 @@ impl Model {
 
     /// Lengths as u32. One that u32 cannot hold becomes too long, so that the run refuses it.
     fn as_lengths(&mut self, lengths: TensorId) -> Result<TensorId> {
-        if self.dtype(lengths)? != DType::I64 {
+        let dtype = self.dtype(lengths)?;
+        if dtype.size() <= DType::U32.size() {
             return self.converted(lengths, DType::U32);
         }
-        let (least, greatest) = (self.scalar(DType::I64, -1.0)?, self.scalar(DType::I64, u32::MAX.into())?);
+        let (least, greatest) = (self.scalar(dtype, -1.0)?, self.scalar(dtype, u32::MAX.into())?);
         let raised = self.binary(Binary::Max, lengths, least)?;
         let clamped = self.binary(Binary::Min, raised, greatest)?;
         self.cast(clamped, DType::U32)

@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use super::rules::{arity, broadcast, require, require_type, same_dtype};
+use super::rules::{broadcast, factors, require};
 use crate::error::Result;
 use crate::graph::Tensor;
 use crate::kernels::{self, Gemm};
@@ -14,15 +14,13 @@ pub struct MatMul;
 
 impl Operator for MatMul {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
-        let [a, b] = arity(inputs)?;
-        same_dtype(inputs)?;
-        require_type(a.dtype.is_float(), "it takes f32 or f16")?;
+        let ([a, b], dtype) = factors(inputs)?;
         require(a.rank() >= 2 && a.rank() == b.rank(), || "the ranks must be equal, and at least 2".into())?;
         let ((groups, left), (other_groups, right)) =
             (a.shape.split_at(a.rank() - 2), b.shape.split_at(a.rank() - 2));
         require(groups == other_groups, || "the leading axes must be equal".into())?;
         require(left[1] == right[0], || inner_lengths(left[1], right[0]))?;
-        Ok(vec![a.with_shape(&[groups, &[left[0], right[1]]].concat())])
+        Ok(vec![TensorType::new(dtype, &[groups, &[left[0], right[1]]].concat())])
     }
 
     fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -66,7 +64,7 @@ fn inner_lengths(columns: usize, rows: usize) -> String {
 
 impl Model {
     /// The matrix product of floats, by NumPy's rules: leading axes broadcast, and a vector is a row on the
-    /// left and a column on the right.
+    /// left and a column on the right. The product of FP8 operands is f32.
     pub fn matmul(&mut self, a: TensorId, b: TensorId) -> Result<TensorId> {
         let (a_shape, b_shape) = (self.ty(a)?.shape, self.ty(b)?.shape);
         let refuse = |cause: String| self.refuse("MatMul", &[a, b], cause);

@@ -1,7 +1,7 @@
 //! Max and average pooling.
 
 use super::conv::{describe_windows, window_counts};
-use super::rules::{arity, floats, has_shape, require_type};
+use super::rules::{arity, floats, has_shape};
 use crate::error::Result;
 use crate::graph::Tensor;
 use crate::kernels::{self, Pool, Window};
@@ -38,7 +38,9 @@ impl MaxPool {
 impl Operator for MaxPool {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         let [x] = arity(inputs)?;
-        require_type(x.dtype.is_float() || x.dtype == DType::U8, "it takes f32, f16 or u8")?;
+        if !matches!(x.dtype, DType::U8 | DType::I8) {
+            x.dtype.check_working_float("")?;
+        }
         let y = pooled(x, &self.windows, self.ceil_mode)?;
         let indices = self.indices.then(|| y.with_dtype(DType::I64));
         Ok([y].into_iter().chain(indices).collect())

@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::model::TensorType;
+use crate::numeric::DType;
 
 /// A shape error unless the rule holds.
 pub(super) fn require(holds: bool, rule: impl FnOnce() -> String) -> Result<()> {
@@ -20,8 +21,16 @@ pub(super) fn arity<'a, const N: usize>(inputs: &[&'a TensorType]) -> Result<[&'
 /// `N` inputs of one float type.
 pub(super) fn floats<'a, const N: usize>(inputs: &[&'a TensorType]) -> Result<[&'a TensorType; N]> {
     same_dtype(inputs)?;
-    require_type(inputs.iter().all(|input| input.dtype.is_float()), "it takes f32 or f16")?;
+    inputs.iter().try_for_each(|input| input.dtype.check_working_float(""))?;
     arity(inputs)
+}
+
+/// The two operands of a product, which may also be of a storage format, and the type of its result.
+pub(super) fn factors<'a>(inputs: &[&'a TensorType]) -> Result<([&'a TensorType; 2], DType)> {
+    let operands = arity(inputs)?;
+    same_dtype(inputs)?;
+    let product = operands[0].dtype.of_product();
+    product.check_working_float("").map(|()| (operands, product))
 }
 
 pub(super) fn same_dtype(inputs: &[&TensorType]) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::model::ops::{Identity, Reshape, Transpose};
 use crate::model::{Model, Op, OpKind, Options, Origin, TensorId};
-use crate::numeric::{DType, Overflow};
+use crate::numeric::Overflow;
 
 /// Equal constants of up to this many elements are merged. A function then uses the one copy, and does not
 /// take it as an argument.
@@ -61,8 +61,8 @@ fn joined(model: &Model, op: &Op, pinned: &[bool]) -> Option<(OpKind, TensorId)>
 fn changes_nothing(model: &Model, op: &Op, options: &Options) -> bool {
     let ([input], [output]) = (&op.inputs[..], &op.outputs[..]) else { return false };
     let dtype = model.info(*input).dtype();
-    // A kernel stores its result, and the other overflow modes do not store an infinity in f16.
-    let stores_all = dtype != DType::F16 || options.engine.overflow == Overflow::Infinity;
+    // A kernel stores its result, and the other overflow modes do not store an infinity in a narrow type.
+    let stores_all = dtype.narrow().is_none() || options.engine.overflow == Overflow::Infinity;
     model.info(*input).ty == model.info(*output).ty
         && match &op.kind {
             OpKind::Identity(_) | OpKind::Reshape(_) | OpKind::Expand(_) | OpKind::Concat(_) => true,

@@ -53,8 +53,7 @@ pub(super) fn row_loss(w: &Writer, loss: Loss, x: &[Value], shape: &[usize]) -> 
             (w.with("Mul", sum(w.op("Mul", &[deltas, deltas])), 0.5), deltas)
         }
         Loss::CrossEntropy { output_scale, delta_scale } => {
-            let least_half = half::f16::MIN_POSITIVE_SUBNORMAL.to_f32();
-            let epsilon = if dtype == DType::F16 { least_half } else { f32::MIN_POSITIVE };
+            let epsilon = dtype.tiny();
             let likelihood = w.op("Log", &[w.with("Add", sum(w.select(hot, outputs, zero)), epsilon)]);
             let losses = w.op("Sub", &[w.scalar(DType::F32, libm::log(output_scale.into())), likelihood]);
             (losses, w.with("Mul", missed(output_scale), delta_scale / output_scale))

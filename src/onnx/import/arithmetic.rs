@@ -71,19 +71,38 @@ pub(super) fn select(node: &mut Node) -> Made {
 
 pub(super) fn cast(node: &mut Node) -> Made {
     let dtype = dtype_of(node.required("to", node.int("to")?)?).map_err(|name| node.invalid(name))?;
-    cast_to(node, dtype)
+    cast_to(node, dtype.on_device())
 }
 
 pub(super) fn cast_like(node: &mut Node) -> Made {
     let (x, dtype) = (node.input(0)?, node.model.dtype(node.input(1)?)?);
     // Under `half`, an f32 constant is narrowed where it is used, and clamped then.
-    if node.narrows && dtype.is_float() && node.model.tensor(x)?.is_fixed() {
+    if node.narrows && dtype.is_working_float() && node.model.tensor(x)?.is_fixed() {
         return Ok(vec![node.converted(x, DType::F32)?]);
     }
     cast_to(node, dtype)
 }
 
+/// A cast to FP8 that gives the largest value in place of an overflow.
+fn saturating_cast(node: &mut Node, dtype: DType) -> Made {
+    let wide = node.converted(node.input(0)?, DType::F32)?;
+    let mut x = wide;
+    for (function, limit) in [(Binary::Max, -dtype.largest()), (Binary::Min, dtype.largest())] {
+        let limit = node.scalar_like(x, limit)?;
+        x = node.model.binary(function, x, limit)?;
+    }
+    if node.opset < 24 && matches!(dtype, DType::F8E4M3FNUZ | DType::F8E5M2FNUZ) {
+        // These opsets make NaN of an infinity, and so does multiplying it by 0.
+        let spoiler = node.model.scale(wide, 0.0)?;
+        x = node.model.add(x, spoiler)?;
+    }
+    Ok(vec![node.model.cast(x, dtype)?])
+}
+
 fn cast_to(node: &mut Node, dtype: DType) -> Made {
+    if dtype.is_storage_only() && node.flag("saturate", true)? {
+        return saturating_cast(node, dtype);
+    }
     Ok(vec![
         node.converted(node.input(0)?, if node.narrows && dtype == DType::F32 { DType::F16 } else { dtype })?,
     ])

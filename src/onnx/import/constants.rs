@@ -11,7 +11,9 @@ const MAX_RANGE: usize = 1 << 24;
 fn tensor_value(node: &Node) -> Result<Option<Array>> {
     let attribute = node.attribute("value", kind::TENSOR)?;
     attribute
-        .map(|attribute| node.required("the value's tensor", attribute.t.as_ref())?.to_array())
+        .map(|attribute| {
+            super::float64::on_device(node.required("the value's tensor", attribute.t.as_ref())?)
+        })
         .transpose()
 }
 

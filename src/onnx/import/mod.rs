@@ -3,6 +3,7 @@
 mod arithmetic;
 mod constants;
 mod dataflow;
+mod float64;
 mod half;
 mod layers;
 mod layout;
@@ -88,6 +89,8 @@ pub struct Imported {
     /// The given inputs that became constants or weights.
     pub(super) built_in: Vec<(String, Array)>,
     pub(super) outputs: Vec<(String, TensorId)>,
+    /// The outputs that the file declares as float64.
+    pub(super) float64_outputs: HashSet<String>,
     weights: Vec<(String, TensorId)>,
     tensors: HashMap<String, TensorId>,
     notices: Vec<String>,
@@ -113,7 +116,7 @@ impl Imported {
         &self.inputs
     }
 
-    /// The outputs, in the file's order and types.
+    /// The outputs, in the file's order and types, except that float64 is f32 here.
     pub fn outputs(&self) -> &[(String, TensorId)] {
         &self.outputs
     }
@@ -152,6 +155,13 @@ pub(super) fn import(file: &File, options: &ImportOptions) -> Result<Imported> {
     let nodes = dataflow::sorted(graph)?;
     let mut importer =
         Importer { result: Imported::default(), opset, half: options.half, halves: HashMap::new() };
+    importer.result.notices.extend(float64::notices(graph)?);
+    importer.result.float64_outputs = graph
+        .output
+        .iter()
+        .filter(|output| float64::is_declared(output))
+        .map(|output| output.name.clone())
+        .collect();
     importer.bind_sources(file, &nodes, options)?;
     nodes.into_iter().try_for_each(|node| importer.add_node(node))?;
 

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::model::{Model, TensorId};
-use crate::numeric::{Array, DType};
+use crate::numeric::{Array, DType, Number};
 use crate::onnx::proto::{Attribute, NodeProto, kind};
 
 /// The most values in a list of axes, sizes or pads. A Split has one for each output.
@@ -116,14 +116,15 @@ impl<'a> Node<'a> {
     /// The integers of such an input.
     pub fn integers(&mut self, slot: usize) -> Result<Option<Vec<i64>>> {
         let Some(values) = self.setting(slot)? else { return Ok(None) };
-        match values.dtype() {
-            DType::I64 => Ok(Some(values.as_slice()?.to_vec())),
-            dtype if dtype.is_integer() => Ok(Some(values.to_f64().iter().map(|&x| x as i64).collect())),
-            dtype => Err(Error::dtype(
+        let dtype = values.dtype();
+        let integers = values.numbers().map(|number| match number {
+            Number::Integer(value) if dtype.is_integer() => Ok(value.try_into().unwrap_or(i64::MAX)),
+            _ => Err(Error::dtype(
                 self.proto.describe(),
                 format!("input {slot} must hold integers, not {dtype}"),
             )),
-        }
+        });
+        integers.collect::<Result<_>>().map(Some)
     }
 
     /// A list that older opsets give as an attribute, and newer ones as an input.

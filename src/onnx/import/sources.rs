@@ -60,13 +60,14 @@ impl Importer {
             self.define(name, tensor)?;
         }
         for stored in &graph.initializer {
-            let (name, mut values) = (stored.name(), stored.to_array()?);
+            let (name, mut values) = (stored.name(), super::float64::on_device(stored)?);
             if let Some(given) = options.inputs.get(name) {
                 check_array(&format!("input '{name}'"), values.dtype(), values.shape(), given)?;
                 values = given.clone();
                 self.result.built_in.push((name.into(), given.clone()));
             }
-            let is_weight = values.dtype().is_float() && trained.contains(name) && !built_in.contains(name);
+            let is_weight =
+                values.dtype().is_working_float() && trained.contains(name) && !built_in.contains(name);
             let tensor = if is_weight {
                 if self.half && values.dtype() == DType::F32 {
                     values = self.narrowed(&values, name)?;
