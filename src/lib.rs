@@ -54,7 +54,7 @@
 pub mod arrays;
 mod compile;
 mod error;
-mod files;
+pub mod files;
 mod graph;
 pub mod kernels;
 pub mod model;

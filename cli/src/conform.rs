@@ -7,7 +7,7 @@ use serde_json::json;
 use tilewright::onnx::{TestCase, Tolerance};
 
 use crate::device::DeviceArgs;
-use crate::terminal::Progress;
+use crate::terminal::{Progress, one_line};
 use crate::{Outcome, Status};
 
 #[derive(clap::Args)]
@@ -47,7 +47,11 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         match case.run(&import, &options, tolerance) {
             Ok(differences) => {
                 *(if differences.is_empty() { &mut passed } else { &mut failed }) += 1;
-                text.extend(differences.iter().map(|difference| format!("FAILED {folder}: {difference}\n")));
+                text.extend(
+                    differences
+                        .iter()
+                        .map(|difference| one_line(&format!("FAILED {folder}: {difference}")) + "\n"),
+                );
                 rows.push(
                     json!({ "folder": folder, "passed": differences.is_empty(), "differences": differences }),
                 );

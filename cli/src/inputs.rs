@@ -7,6 +7,7 @@ use tilewright::model::Plan;
 use tilewright::onnx::{File, Imported, Inputs};
 
 use crate::device::DeviceArgs;
+use crate::outputs::{Kind, Output};
 use crate::terminal::notify;
 
 #[derive(clap::Args)]
@@ -33,10 +34,18 @@ pub fn within<T>(model: &Path, result: Result<T, impl Into<anyhow::Error>>) -> a
 impl InputArgs {
     /// Reads the model and the arrays, and prints the notices.
     pub fn load(&self, model: &Path) -> anyhow::Result<Loaded> {
+        self.load_for(model, None)
+    }
+
+    /// As [`Self::load`], and refuses an output that would replace a file of another kind that is read here.
+    pub fn load_for(&self, model: &Path, output: Option<&Output>) -> anyhow::Result<Loaded> {
+        let spare = |input: &Path, kind| output.map_or(Ok(()), |output| output.spare(input, kind));
+        spare(model, Kind::Model)?;
         let file = File::read(model)?;
         within(model, file.check_supported())?;
         let mut inputs = Inputs::new(&file);
         for path in &self.inputs {
+            spare(path, Kind::Arrays)?;
             inputs.read(path)?;
         }
         let ports = file.inputs();
@@ -47,8 +56,12 @@ impl InputArgs {
                 .find_map(|port| Some((port.name(), pair.strip_prefix(port.name())?.strip_prefix('=')?)));
             let parts = declared.or(pair.split_once('='));
             let (name, path) = parts.with_context(|| format!("--input {pair}: expected NAME=FILE"))?;
+            spare(Path::new(path), Kind::Arrays)?;
             inputs.read_one(name, path)?;
         }
+        file.external_files()
+            .chain(inputs.external_files())
+            .try_for_each(|path| spare(path, Kind::ExternalData))?;
         notify(inputs.notices());
         Ok(Loaded { file, inputs })
     }

@@ -1,10 +1,14 @@
 //! The `tilewright` command: a thin face on the libraries.
 
+// The printing macros panic if the stream is closed or full; `terminal` does not.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
+
 mod compare;
 mod conform;
 mod device;
 mod inputs;
 mod outline;
+mod outputs;
 mod profile;
 mod replay;
 mod run;
@@ -15,6 +19,7 @@ mod verify;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
 
 /// A graph compiler and simulator for a tile-based accelerator, checked against f64 oracles.
@@ -77,7 +82,7 @@ fn main() -> ExitCode {
         Command::Outline(args) => outline::run(args),
     };
     let status = outcome.and_then(|outcome| print(outcome, cli.json)).unwrap_or_else(|error| {
-        eprintln!("error: {}", terminal::printable(&format!("{error:#}")));
+        terminal::say(&format!("error: {error:#}"));
         Status::Refused
     });
     ExitCode::from(status as u8)
@@ -85,9 +90,12 @@ fn main() -> ExitCode {
 
 fn print(outcome: Outcome, json: bool) -> anyhow::Result<Status> {
     let text = if json { format!("{:#}\n", outcome.json) } else { terminal::printable(&outcome.text) };
-    match std::io::stdout().write_all(text.as_bytes()) {
+    let mut stdout = std::io::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         // A reader such as `head` may leave early.
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(error).context("standard output cannot be written")
+        }
         _ => Ok(outcome.status),
     }
 }

@@ -7,7 +7,8 @@ use tilewright::{Cycles, MemoryKind, Profile};
 
 use crate::device::DeviceArgs;
 use crate::inputs::{InputArgs, within};
-use crate::terminal::{busy, check_output};
+use crate::outputs::{Kind, Output};
+use crate::terminal::busy;
 use crate::{Outcome, Status};
 
 #[derive(clap::Args)]
@@ -26,11 +27,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    args.html.as_deref().map_or(Ok(()), check_output)?;
-    let plan = within(&args.model, args.inputs.load(&args.model)?.plan(&args.device))?;
+    let page = args.html.as_deref().map(|path| Output::new("--html", path, Kind::Page)).transpose()?;
+    let plan = within(&args.model, args.inputs.load_for(&args.model, page.as_ref())?.plan(&args.device))?;
     let profile = within(&args.model, busy("compiling", || plan.profile()))?;
-    if let Some(path) = &args.html {
-        profile.save_html(path, &args.model.file_name().unwrap_or_default().to_string_lossy())?;
+    if let Some(page) = page {
+        page.save(|path| {
+            profile.save_html(path, &args.model.file_name().unwrap_or_default().to_string_lossy())
+        })?;
     }
     let verdict = match profile.memory().fits() {
         true => "The model fits.".into(),

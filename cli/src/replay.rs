@@ -1,10 +1,13 @@
 //! `tilewright replay`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use serde_json::json;
 use tilewright_properties::SavedCase;
 
+use crate::outputs::{check_folder, clean_up_on_signal, is_same_file};
+use crate::terminal::{one_line, say};
 use crate::{Outcome, Status};
 
 #[derive(clap::Args)]
@@ -24,11 +27,23 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let Some(folder) = &args.onnx else { return Ok(replay(&args.cases)) };
     anyhow::ensure!(args.cases.len() == 1, "--onnx takes one case, not {}", args.cases.len());
-    SavedCase::load(&args.cases[0])?.to_onnx()?.save(folder)?;
+    check_export(&args.cases[0], folder).with_context(|| format!("--onnx {}", folder.display()))?;
+    let case = SavedCase::load(&args.cases[0])?.to_onnx()?;
+    clean_up_on_signal()?;
+    case.save(folder)?;
     let (mut outcome, folder) = (replay(&args.cases), folder.display().to_string());
-    outcome.text += &format!("Wrote the ONNX test folder {folder}\n");
+    outcome.text += &format!("Wrote the ONNX test folder {}\n", one_line(&folder));
     outcome.json["onnx"] = folder.into();
     Ok(outcome)
+}
+
+/// The export replaces the folder's model and all of its first data set.
+fn check_export(case: &Path, folder: &Path) -> anyhow::Result<()> {
+    let data = folder.join("test_data_set_0").canonicalize();
+    let is_in_data = matches!((case.canonicalize(), data), (Ok(case), Ok(data)) if case.starts_with(&data));
+    let is_replaced = is_in_data || is_same_file(case, &folder.join("model.onnx"));
+    anyhow::ensure!(!is_replaced, "it would replace the case in {}; choose another folder", case.display());
+    check_folder(folder)
 }
 
 fn replay(cases: &[PathBuf]) -> Outcome {
@@ -38,12 +53,12 @@ fn replay(cases: &[PathBuf]) -> Outcome {
         let file = path.display().to_string();
         match SavedCase::load(path).and_then(|case| Ok((case.replay(&properties)?, case))) {
             Ok((None, case)) => {
-                text += &format!("{file}: passed\n");
+                text += &format!("{}: passed\n", one_line(&file));
                 rows.push(json!({ "file": file, "property": case.property(), "passed": true }));
             }
             Ok((Some(report), case)) => {
                 status = status.max(Status::CheckFailed);
-                text += &format!("{file}: FAILED\n\n{report}\n");
+                text += &format!("{}: FAILED\n\n{report}\n", one_line(&file));
                 let report = report.to_string();
                 rows.push(
                     json!({ "file": file, "property": case.property(), "passed": false, "report": report }),
@@ -51,7 +66,7 @@ fn replay(cases: &[PathBuf]) -> Outcome {
             }
             Err(error) => {
                 status = Status::Refused;
-                eprintln!("error: {error}");
+                say(&format!("error: {error}"));
                 rows.push(json!({ "file": file, "passed": false, "error": error.to_string() }));
             }
         }

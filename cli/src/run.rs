@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tilewright::arrays;
 use tilewright::onnx::Runner;
-use tilewright::{Array, arrays};
 
 use crate::device::DeviceArgs;
 use crate::inputs::{InputArgs, Loaded, within};
-use crate::terminal::{Progress, busy, check_output, notify};
+use crate::outputs::{Kind, Output};
+use crate::terminal::{Progress, busy, notify, one_line};
 use crate::{Outcome, Status};
 
 /// The elements of each output that are printed.
@@ -35,9 +36,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    args.outputs.as_deref().map_or(Ok(()), check_output)?;
+    let archive =
+        args.outputs.as_deref().map(|path| Output::new("--outputs", path, Kind::Arrays)).transpose()?;
     let (options, started) = (args.device.options()?, Instant::now());
-    let loaded = args.inputs.load(&args.model)?;
+    let loaded = args.inputs.load_for(&args.model, archive.as_ref())?;
     // A fault of the model is reported before a missing input, unless that input is its cause.
     let imported = within(&args.model, loaded.import(&args.device))?;
     // The file's bytes are let go here, before the tiles take their memory.
@@ -51,23 +53,25 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let (mut outputs, mut total, mut fastest) = (Vec::new(), Duration::ZERO, Duration::MAX);
     let mut progress = Progress::new(args.repeat.get(), "runs");
     for _ in 0..args.repeat.get() {
+        outputs.clear();
         let started = Instant::now();
         outputs = within(&args.model, runner.run(&inputs))?;
         (total, fastest) = (total + started.elapsed(), fastest.min(started.elapsed()));
         progress.advance();
     }
     drop(progress);
-    if let Some(path) = &args.outputs {
-        arrays::write(path, &outputs)?;
+    if let Some(archive) = archive {
+        archive.save(|path| arrays::write(path, &outputs))?;
     }
 
     let profile = runner.session().profile();
     let cycles = profile.cycles().total() / args.repeat.get();
     let (mut text, mut rows) = (String::new(), Vec::new());
     for (name, values) in &outputs {
-        let (start, not_finite) = summarise(values);
-        text += &format!("{name}: {} {:?} = {start}\n", values.dtype(), values.shape());
+        let start = values.preview(SHOWN);
+        text += &format!("{}: {} {:?} = {start}\n", one_line(name), values.dtype(), values.shape());
         rows.push(json!({ "name": name, "dtype": values.dtype(), "shape": values.shape() }));
+        let not_finite = values.iter_f64().filter(|x| !x.is_finite()).count();
         if not_finite > 0 {
             notify(&[format!(
                 "'{name}' has {not_finite} infinite or NaN elements; `tilewright compare` finds the first"
@@ -88,13 +92,4 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         "cycles_per_run": cycles,
     });
     Ok(Outcome { status: Status::Success, text, json })
-}
-
-/// The first elements as text, and the number of all that are not finite.
-fn summarise(values: &Array) -> (String, usize) {
-    let numbers = values.to_f64();
-    let show = |&x: &f64| if values.dtype().is_float() { format!("{:?}", x as f32) } else { x.to_string() };
-    let mut shown: Vec<_> = numbers.iter().take(SHOWN).map(show).collect();
-    shown.extend((values.len() > SHOWN).then(|| "...".into()));
-    (format!("[{}]", shown.join(", ")), numbers.iter().filter(|x| !x.is_finite()).count())
 }

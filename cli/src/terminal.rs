@@ -1,37 +1,32 @@
 //! What goes to standard error while a command works, and text that is safe to print.
 
-use std::io::IsTerminal;
-use std::path::Path;
+use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
+pub use tilewright::files::one_line;
 
 /// How often progress is printed where no bar can be drawn.
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Escapes the control characters, other than newlines, that a name from a file may hold.
+/// Keeps the lines of a text, and spells out its other control characters. A name in it must have been through
+/// [`one_line`].
 pub fn printable(text: &str) -> String {
-    let escape =
-        |c: char| if c.is_control() && c != '\n' { c.escape_default().collect() } else { String::from(c) };
-    text.chars().map(escape).collect()
+    text.split('\n').map(one_line).collect::<Vec<_>>().join("\n")
+}
+
+/// Prints one line on standard error, whatever the names in it hold.
+pub fn say(line: &str) {
+    say_lines(&one_line(line));
+}
+
+/// Prints on standard error. If that is closed or full, the work matters more than the message.
+pub fn say_lines(text: &str) {
+    std::io::stderr().write_all((printable(text) + "\n").as_bytes()).ok();
 }
 
 pub fn notify(notices: &[String]) {
-    notices.iter().for_each(|notice| eprintln!("notice: {}", printable(notice)));
-}
-
-/// Refuses, before long work, a place where its result could not be saved.
-pub fn check_output(path: &Path) -> anyhow::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    ensure!(
-        folder.is_dir(),
-        "{}: it cannot be written: there is no folder {}",
-        path.display(),
-        folder.display()
-    );
-    ensure!(!path.is_dir(), "{}: it cannot be written: it is a folder", path.display());
-    Ok(())
+    notices.iter().for_each(|notice| say(&format!("notice: {notice}")));
 }
 
 /// Shows a spinner while `work` runs.
@@ -61,12 +56,12 @@ impl Progress {
         self.bar.inc(1);
         if !std::io::stderr().is_terminal() && self.logged.elapsed() >= LOG_INTERVAL {
             self.logged = Instant::now();
-            eprintln!("{} of {} {}", self.bar.position(), self.bar.length().unwrap_or(0), self.unit);
+            say(&format!("{} of {} {}", self.bar.position(), self.bar.length().unwrap_or(0), self.unit));
         }
     }
 
     pub fn say(&self, line: &str) {
-        self.bar.suspend(|| eprintln!("{}", printable(line)));
+        self.bar.suspend(|| say(line));
     }
 }
 

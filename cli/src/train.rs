@@ -10,7 +10,8 @@ use tilewright::onnx::{File, ImportOptions, Trainer};
 
 use crate::device::DeviceArgs;
 use crate::inputs::{InputArgs, Loaded, within};
-use crate::terminal::{Progress, busy, check_output, notify, printable};
+use crate::outputs::{Kind, Output};
+use crate::terminal::{Progress, busy, notify, one_line, say};
 use crate::{Outcome, Status};
 
 #[derive(clap::Args)]
@@ -96,10 +97,10 @@ impl Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    check_output(&args.save)?;
+    let output = Output::new("--save", &args.save, Kind::Model)?;
     ensure!(!args.loss.is_empty(), "--loss needs a name");
     let (training, options) = (args.training()?, args.device.options()?.replicas(args.replicas.get()));
-    let loaded = args.inputs.load(&args.model)?;
+    let loaded = args.inputs.load_for(&args.model, Some(&output))?;
     let import = args.import_options(&loaded);
     let trainer =
         busy("compiling", || Trainer::new(&loaded.file, &loaded.inputs, &import, &training, &options));
@@ -126,19 +127,17 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let trained = trainer.trained()?;
     let weights: Vec<_> = trainer.weights().collect();
     let mut text = format!("trained {} initializers in {} updates:\n", weights.len(), updates * losses.len());
-    text.extend(weights.iter().map(|name| format!("  {name}\n")));
-    let is_finite = |file: &File, name| {
-        file.initializer(name).is_ok_and(|values| values.to_f64().iter().all(|x| x.is_finite()))
-    };
+    text.extend(weights.iter().map(|name| format!("  {}\n", one_line(name))));
+    let is_finite =
+        |file: &File, name| file.initializer(name).is_ok_and(|values| values.iter_f64().all(f64::is_finite));
     let diverged = weights.iter().find(|&&name| !is_finite(&trained, name) && is_finite(&loaded.file, name));
     match diverged {
-        Some(name) => eprintln!(
-            "error: training diverged: '{}' is no longer finite, so nothing is saved. Try a lower --learning-rate",
-            printable(name)
-        ),
+        Some(name) => say(&format!(
+            "error: training diverged: '{name}' is no longer finite, so nothing is saved. Try a lower --learning-rate"
+        )),
         None => {
-            trained.write(&args.save)?;
-            text += &format!("saved {}\n", args.save.display());
+            output.save(|path| trained.write(path))?;
+            text += &format!("saved {}\n", one_line(&args.save.to_string_lossy()));
         }
     }
     let json = json!({

@@ -2,20 +2,23 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tilewright_properties::{AnyProperty, Campaign, PropertyStats};
 
+use crate::outputs::check_folder;
+use crate::terminal::{notify, one_line, say, say_lines};
 use crate::{Outcome, Status};
 
 const PROGRESS_STEPS: u64 = 1000;
+const REPORTS: &str = "tilewright-reports";
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tilewright verify gemm --cases 20000")]
@@ -32,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "S", env = "TILEWRIGHT_SEED")]
     seed: Option<u64>,
     /// Where to save the reports and cases of failures
-    #[arg(long, value_name = "DIR", env = "TILEWRIGHT_REPORTS", default_value = "tilewright-reports")]
+    #[arg(long, value_name = "DIR", env = "TILEWRIGHT_REPORTS", default_value = REPORTS)]
     reports: PathBuf,
     /// Cases to run at once [default: one per core]
     #[arg(long, value_name = "N")]
@@ -53,26 +56,27 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
             json!({ "properties": names.iter().map(|name| json!({ "name": name })).collect::<Vec<_>>() });
         return Ok(Outcome { status: Status::Success, text: names.join("\n") + "\n", json });
     }
-    let in_the_way = args.reports.ancestors().find(|path| path.exists()).filter(|path| !path.is_dir());
-    if let Some(file) = in_the_way {
-        anyhow::bail!(
-            "cannot save reports in {}: {} is not a folder",
-            args.reports.display(),
-            file.display()
-        );
+    match check_folder(&args.reports)
+        .with_context(|| format!("cannot save reports in {}", args.reports.display()))
+    {
+        // One who names no folder may only want the verdict.
+        Err(error) if args.reports == Path::new(REPORTS) && !args.reports.exists() => {
+            notify(&[format!("{error:#}")])
+        }
+        checked => checked?,
     }
 
     // 32 bits are easy to retype, and survive a JSON reader that holds numbers as doubles.
     let seed = args.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
     let stop = stop_on_signal()?;
-    eprintln!("seed {seed}");
+    say(&format!("seed {seed}"));
     let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {elapsed}")?;
     let bar = ProgressBar::new(PROGRESS_STEPS).with_style(style);
     let mut campaign = Campaign::new(seed)
         .save_in(&args.reports)
         .stop_on(stop.clone())
         .on_progress(|done| bar.set_position((done * PROGRESS_STEPS as f64) as u64))
-        .on_report(|report| bar.suspend(|| eprintln!("\n{report}")));
+        .on_report(|report| bar.suspend(|| say_lines(&format!("\n{report}"))));
     if let Some(cases) = args.cases {
         campaign = campaign.cases(cases.get());
     }
@@ -112,7 +116,11 @@ fn summarise(seed: u64, stats: &[PropertyStats], interrupted: bool, by_output: b
     text += &format!("\nseed {seed}: {cases} cases, {failures} failed{ending}\n");
     for report in stats.iter().flat_map(|property| &property.reports) {
         if let Some(path) = report.path() {
-            text += &format!("{}: {}\n", path.with_extension("md").display(), report.summary());
+            text += &format!(
+                "{}: {}\n",
+                one_line(&path.with_extension("md").to_string_lossy()),
+                report.summary()
+            );
         }
     }
     let status = match (failures, interrupted) {

@@ -2,6 +2,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytemuck::checked::pod_read_unaligned;
 use ndarray::{ArrayBase, ArrayD, Data, Dimension};
 
 use super::{DType, Element, with_element};
@@ -10,6 +11,8 @@ use crate::error::{Error, Result, check_limit};
 /// The most bytes in one tensor or array: above any chip's memory, and small enough for 32-bit offsets.
 const MAX_BYTES: usize = i32::MAX as usize;
 const MAX_RANK: usize = 32;
+/// The elements that `Debug` shows.
+const DEBUG_ELEMENTS: usize = 512;
 
 /// The number of elements in a shape, provided that it is within the limits.
 pub(crate) fn element_count(dtype: DType, shape: &[usize]) -> Result<usize> {
@@ -166,6 +169,32 @@ impl Array {
         }))
     }
 
+    /// The elements in row-major order, each converted by [`Element::to_f64`] when it is reached.
+    pub fn iter_f64(&self) -> impl ExactSizeIterator<Item = f64> {
+        let elements = self.bytes().chunks_exact(self.dtype.size());
+        elements.map(|bytes| with_element!(self.dtype, T => Element::to_f64(pod_read_unaligned::<T>(bytes))))
+    }
+
+    /// The first `count` elements as a list, such as `[1.5, -2.0, ...]`. Each reads back as exactly its value.
+    pub fn preview(&self, count: usize) -> String {
+        let mut shown: Vec<_> = (0..self.len().min(count)).map(|index| self.element_text(index)).collect();
+        shown.extend((self.len() > count).then(|| "...".into()));
+        format!("[{}]", shown.join(", "))
+    }
+
+    /// The element at a row-major position: an integer in full, and a float as its shortest text in f32.
+    pub(crate) fn element_text(&self, index: usize) -> String {
+        let bytes = &self.bytes()[index * self.dtype.size()..][..self.dtype.size()];
+        with_element!(self.dtype, T => {
+            let element = pod_read_unaligned::<T>(bytes);
+            match self.dtype {
+                dtype if dtype.is_integer() => format!("{element:?}"),
+                dtype if dtype.is_float() => format!("{:?}", Element::to_f64(element) as f32),
+                _ => Element::to_f64(element).to_string(),
+            }
+        })
+    }
+
     fn shaped<T>(&self, values: Vec<T>) -> ArrayD<T> {
         ArrayD::from_shape_vec(self.shape.as_slice(), values).expect("an array's shape fits its data")
     }
@@ -173,6 +202,6 @@ impl Array {
 
 impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {:?} {}", self.dtype, self.shape, self.to_f64())
+        write!(f, "{} {:?} {}", self.dtype, self.shape, self.preview(DEBUG_ELEMENTS))
     }
 }

@@ -54,21 +54,30 @@ impl Tolerance {
         if actual == expected {
             return None;
         }
-        let (dtype, got, wanted) = (actual.dtype(), actual.to_f64(), expected.to_f64());
+        let dtype = actual.dtype();
         let elements = actual.bytes().chunks(dtype.size()).zip(expected.bytes().chunks(dtype.size()));
-        let wrong =
-            got.indexed_iter().zip(&wanted).zip(elements).filter(|&(((_, &got), &wanted), (own, other))| {
-                if dtype.is_float() { !self.accepts(got, wanted, dtype) } else { own != other }
-            });
-        let wrong: Vec<_> = wrong.map(|(((index, &got), &wanted), _)| (index, got, wanted)).collect();
-        // A NaN sorts above every number.
-        let (index, got, wanted) =
-            wrong.iter().max_by(|a, b| (a.1 - a.2).abs().total_cmp(&(b.1 - b.2).abs()))?;
-        let (index, count) = (ndarray::Dimension::slice(index), actual.len());
+        let (mut wrong, mut worst) = (0, (0, 0f64));
+        for (position, ((got, wanted), (own, other))) in
+            actual.iter_f64().zip(expected.iter_f64()).zip(elements).enumerate()
+        {
+            if own == other || (dtype.is_float() && self.accepts(got, wanted, dtype)) {
+                continue;
+            }
+            let gap = match dtype.is_integer() && got.abs().max(wanted.abs()) >= 2f64.powi(53) {
+                true => whole(actual, position).abs_diff(whole(expected, position)) as f64,
+                false => (got - wanted).abs(),
+            };
+            wrong += 1;
+            // A NaN sorts above every number.
+            if gap.total_cmp(&worst.1).is_ge() {
+                worst = (position, gap);
+            }
+        }
+        let (position, gap) = (wrong > 0).then_some(worst)?;
+        let (got, wanted) = (actual.element_text(position), expected.element_text(position));
+        let (index, count) = (index_of(position, actual.shape()), actual.len());
         Some(format!(
-            "{} of {count} elements differ; the worst, at {index:?}, is {got:e} and should be {wanted:e} (off by {:.1e})",
-            wrong.len(),
-            (got - wanted).abs()
+            "{wrong} of {count} elements differ; the worst, at {index:?}, is {got} and should be {wanted} (off by {gap:.1e})"
         ))
     }
 
@@ -140,6 +149,18 @@ impl TestCase {
         }
         Ok(differences)
     }
+}
+
+/// An integer element, which an f64 may not hold.
+fn whole(array: &Array, position: usize) -> i128 {
+    array.element_text(position).parse().expect("an integer prints as one")
+}
+
+/// The index along each axis of a row-major position.
+fn index_of(position: usize, shape: &[usize]) -> Vec<usize> {
+    (0..shape.len())
+        .map(|axis| position / shape[axis + 1..].iter().product::<usize>() % shape[axis])
+        .collect()
 }
 
 fn entries(folder: &Path) -> Result<Vec<PathBuf>> {

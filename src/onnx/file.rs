@@ -1,9 +1,9 @@
 //! An ONNX file, as it was read.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use prost::Message;
 use prost::bytes::Bytes;
@@ -19,6 +19,7 @@ use crate::numeric::{Array, DType};
 #[derive(Clone)]
 pub struct File {
     pub(super) proto: ModelProto,
+    pub(super) external_files: BTreeSet<PathBuf>,
 }
 
 /// An input that a file declares.
@@ -49,13 +50,14 @@ impl File {
             let bytes = Bytes::from(files::read(path)?);
             let mut budget = MAX_FILE_BYTES - bytes.len();
             let mut file = Self::decode(bytes)?;
-            let graph = file.graph_mut();
+            let (graph, mut external_files) = (file.graph_mut(), BTreeSet::new());
             let constants =
                 graph.node.iter_mut().flat_map(|node| &mut node.attribute).filter_map(|a| a.t.as_deref_mut());
             for tensor in graph.initializer.iter_mut().chain(constants) {
+                external_files.extend(external_file(tensor, path));
                 budget -= tensor.inline_external_data(folder_of(path), budget)?;
             }
-            Ok(file)
+            Ok(Self { external_files, ..file })
         };
         read().map_err(|error: Error| error.within(&path.display().to_string()))
     }
@@ -72,7 +74,12 @@ impl File {
         if proto.graph.is_none() || proto.opset_import.is_empty() {
             return Err(foreign("it has no graph, or names no operator set".into()));
         }
-        Ok(Self { proto })
+        Ok(Self { proto, external_files: BTreeSet::new() })
+    }
+
+    /// The files that its external data was read from.
+    pub fn external_files(&self) -> impl Iterator<Item = &Path> {
+        self.external_files.iter().map(PathBuf::as_path)
     }
 
     /// The file's bytes.
@@ -163,10 +170,20 @@ impl fmt::Debug for File {
 
 /// Reads a `.pb` file that holds one tensor, and gives its name, which may be empty, and its values.
 pub fn read_tensor(path: impl AsRef<Path>) -> Result<(String, Array)> {
-    decode_tensor(path.as_ref(), files::read(path.as_ref())?)
+    decode_tensor(path.as_ref(), files::read(path.as_ref())?, &mut Vec::new())
 }
 
-pub(super) fn decode_tensor(path: &Path, bytes: Vec<u8>) -> Result<(String, Array)> {
+/// Where a tensor of the file at `path` says that its data is.
+fn external_file(tensor: &TensorProto, path: &Path) -> Option<PathBuf> {
+    let location = tensor.external_data.iter().find(|entry| entry.key == "location")?;
+    Some(path.with_file_name(&location.value))
+}
+
+pub(super) fn decode_tensor(
+    path: &Path,
+    bytes: Vec<u8>,
+    external_files: &mut Vec<PathBuf>,
+) -> Result<(String, Array)> {
     let decode = || {
         let foreign = |cause: String| Error::invalid("not an ONNX tensor, or a truncated one", cause);
         let mut tensor =
@@ -174,6 +191,7 @@ pub(super) fn decode_tensor(path: &Path, bytes: Vec<u8>) -> Result<(String, Arra
         if tensor.data_type == 0 {
             return Err(foreign("it has no type".into()));
         }
+        external_files.extend(external_file(&tensor, path));
         tensor.inline_external_data(folder_of(path), MAX_FILE_BYTES)?;
         Ok((tensor.name().to_owned(), tensor.to_array()?))
     };

@@ -1,7 +1,7 @@
 //! Values for a file's inputs, from arrays as people save them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::file::decode_tensor;
 use super::{File, Port};
@@ -24,6 +24,7 @@ pub struct Inputs {
     optional: Vec<Port>,
     arrays: BTreeMap<String, Array>,
     notices: Vec<String>,
+    external_files: Vec<PathBuf>,
 }
 
 fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
@@ -39,7 +40,7 @@ impl Inputs {
     /// No arrays yet.
     pub fn new(file: &File) -> Self {
         let (required, optional) = (file.inputs(), file.overridable_inputs());
-        Self { required, optional, arrays: BTreeMap::new(), notices: Vec::new() }
+        Self { required, optional, arrays: BTreeMap::new(), notices: Vec::new(), external_files: Vec::new() }
     }
 
     /// Reads the arrays of a `.npz` file that are named after inputs, and leaves the rest with a notice. A `.npy`
@@ -111,6 +112,11 @@ impl Inputs {
         &self.notices
     }
 
+    /// The files that the external data of `.pb` files was read from.
+    pub fn external_files(&self) -> impl Iterator<Item = &Path> {
+        self.external_files.iter().map(PathBuf::as_path)
+    }
+
     pub(super) fn is_optional(&self, name: &str) -> bool {
         self.optional.iter().any(|port| port.name() == name)
     }
@@ -118,7 +124,7 @@ impl Inputs {
     fn decode(&mut self, name: &str, path: &Path, bytes: Vec<u8>) -> Result<()> {
         let is_numpy = path.extension().is_some_and(|suffix| suffix == "npy" || suffix == "npz");
         if !is_numpy && !ArrayFile::recognises(&bytes) {
-            let (_, values) = decode_tensor(path, bytes)?;
+            let (_, values) = decode_tensor(path, bytes, &mut self.external_files)?;
             return self.insert(name, &values).map_err(|error| error.within(&path.display().to_string()));
         }
         let mut file = ArrayFile::new(path, bytes)?;

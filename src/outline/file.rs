@@ -9,8 +9,8 @@ use std::path::Path;
 use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 
-use super::view::one_line;
 use super::{Error, Schedule};
+use crate::files::one_line;
 
 /// The most bytes of JSON that are read: some two million ops.
 pub(super) const FILE_LIMIT: u64 = 256 << 20;

@@ -5,6 +5,7 @@
 //! of unrelated ops as they were.
 
 use super::{CALL_COST, Match, Outline, Schedule};
+use crate::files::one_line;
 
 /// Longer labels push their own row to the right, and no other.
 const WIDEST_ALIGNED_LABEL: usize = 60;
@@ -89,11 +90,4 @@ fn name(body: &Match) -> String {
 fn figure(number: f64) -> String {
     let rounded: f64 = format!("{number:.6e}").parse().unwrap_or(number);
     rounded.to_string()
-}
-
-/// Spells out control characters, so that a name can neither add a row nor steer a terminal.
-pub(super) fn one_line(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
 }

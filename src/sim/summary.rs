@@ -5,6 +5,7 @@ use std::fmt::{self, Formatter};
 
 use super::Profile;
 use crate::compile::{Cycles, MemoryKind};
+use crate::files::one_line;
 
 const HISTOGRAM_ROWS: u64 = 8;
 const HISTOGRAM_WIDTH: usize = 40;
@@ -49,7 +50,10 @@ impl Profile {
         let over = bytes.iter().filter(|&&used| used > capacity).count();
         writeln!(f, "  tiles out of memory: {over}")?;
         writeln!(f, "  fullest: {fullest}, {most} bytes ({:.1} %), of which", percent(most, capacity))?;
-        self.memory().largest().iter().try_for_each(|(name, bytes)| writeln!(f, "  {bytes:>12}  {name}"))
+        self.memory()
+            .largest()
+            .iter()
+            .try_for_each(|(name, bytes)| writeln!(f, "  {bytes:>12}  {}", one_line(name)))
     }
 
     fn write_cycles(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -70,7 +74,13 @@ impl Profile {
         steps.sort_by_key(|step| Reverse(step.cycles.total()));
         for step in steps.iter().take(LISTED_STEPS) {
             let part = step.cycles.total();
-            writeln!(f, "{part:>26}{:>7.1} %{:>10}  {}", percent(part, total), step.runs, step.name)?;
+            writeln!(
+                f,
+                "{part:>26}{:>7.1} %{:>10}  {}",
+                percent(part, total),
+                step.runs,
+                one_line(&step.name)
+            )?;
         }
         if steps.len() > LISTED_STEPS {
             writeln!(f, "  and {} more", steps.len() - LISTED_STEPS)?;

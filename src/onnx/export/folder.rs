@@ -50,6 +50,7 @@ impl File {
             }
             fs::rename(staged(DATA), folder.join(DATA))
         };
-        write().map_err(|cause| Error::File { path: folder.into(), cause: cause.to_string() })
+        crate::files::uninterrupted(write)
+            .map_err(|cause| Error::File { path: folder.into(), cause: cause.to_string() })
     }
 }

@@ -112,7 +112,7 @@ impl File {
                 || Error::invalid(format!("output '{}'", info.label()), "a pass has removed its op");
             ports.push(graph::Output { name, info, value: values[tensor.index()].ok_or_else(removed)? });
         }
-        Ok(Self { proto: graph::assemble(writer, &ports)? })
+        Ok(Self { proto: graph::assemble(writer, &ports)?, external_files: Default::default() })
     }
 
     /// Gives each initializer the present values of the session's weight of that name. It serves an exported file,

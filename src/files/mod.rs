@@ -1,11 +1,16 @@
-//! Reading a file within a limit, and writing one whole or not at all.
+//! Files are read within a limit, and written whole or not at all. A program that saves through this crate can
+//! [check a path](check_writable) before its work and [clean up](abandon_writes) when it is interrupted.
+
+mod write;
 
 use std::fmt::Display;
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Read};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use crate::error::{Error, Result};
+pub use write::{abandon_writes, check_writable};
+pub(crate) use write::{uninterrupted, write_whole};
 
 /// Protobuf's own limit, which serves for arrays too.
 pub(crate) const MAX_FILE_BYTES: usize = i32::MAX as usize;
@@ -45,29 +50,9 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Lets `write` fill a new file, which takes the place of `path` once it is complete.
-pub(crate) fn write_whole(
-    path: &Path,
-    write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
-) -> Result<()> {
-    let replace = || {
-        // A link stays a link, and a device such as /dev/null stays a device.
-        let target = path.canonicalize().unwrap_or_else(|_| path.into());
-        let existing = fs::metadata(&target).ok();
-        let is_regular = existing.as_ref().is_none_or(fs::Metadata::is_file);
-        // Unlike a temporary file's, these permissions are the ones that the user's other files get.
-        let temporary = match is_regular {
-            true => tempfile::Builder::new().make_in(folder_of(&target), |name| File::create_new(name))?,
-            false => tempfile::NamedTempFile::new()?,
-        };
-        let mut writer = BufWriter::new(temporary.as_file());
-        write(&mut writer)?;
-        writer.into_inner()?.sync_all()?;
-        if !is_regular {
-            return io::copy(&mut temporary.reopen()?, &mut File::create(&target)?).map(drop);
-        }
-        existing.map_or(Ok(()), |old| temporary.as_file().set_permissions(old.permissions()))?;
-        temporary.persist(&target).map(drop).map_err(io::Error::from)
-    };
-    replace().map_err(|cause| failure(path, format!("it cannot be written: {cause}")))
+/// Spells out the control characters and line separators in a name from a file, so that it can neither add a line
+/// to what is printed nor steer a terminal.
+pub fn one_line(text: &str) -> String {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
