@@ -10,6 +10,14 @@ pub struct Integer {
 }
 
 impl Integer {
+    /// `i8`
+    pub const I8: Self = Self { least: i8::MIN as i128, greatest: i8::MAX as i128 };
+    /// `i16`
+    pub const I16: Self = Self { least: i16::MIN as i128, greatest: i16::MAX as i128 };
+    /// `u16`
+    pub const U16: Self = Self { least: 0, greatest: u16::MAX as i128 };
+    /// `u64`
+    pub const U64: Self = Self { least: 0, greatest: u64::MAX as i128 };
     /// `u8`
     pub const U8: Self = Self { least: 0, greatest: u8::MAX as i128 };
     /// `i32`
@@ -18,6 +26,11 @@ impl Integer {
     pub const U32: Self = Self { least: 0, greatest: u32::MAX as i128 };
     /// `i64`
     pub const I64: Self = Self { least: i64::MIN as i128, greatest: i64::MAX as i128 };
+
+    /// The least value and the greatest.
+    pub fn limits(self) -> (i128, i128) {
+        (self.least, self.greatest)
+    }
 
     /// The cast from any integer, which keeps the low bits.
     pub fn wrap(self, x: i128) -> i128 {
@@ -35,7 +48,7 @@ impl Integer {
             Unary::Neg => -x,
             Unary::Abs => x.abs(),
             Unary::Sign => x.signum(),
-            Unary::Square => x * x,
+            Unary::Square => x.wrapping_mul(x),
             Unary::Reciprocal => self.binary(Binary::Div, 1, x),
             Unary::Floor | Unary::Ceil => x,
             Unary::Not => i128::from(x == 0),
@@ -51,7 +64,7 @@ impl Integer {
         self.wrap(match op {
             Binary::Add => a + b,
             Binary::Sub => a - b,
-            Binary::Mul => a * b,
+            Binary::Mul => a.wrapping_mul(b),
             Binary::Div | Binary::Remainder | Binary::Modulo if b == 0 => 0,
             Binary::Div => a / b,
             Binary::Remainder => a % b,
@@ -76,8 +89,8 @@ impl Integer {
             ..0 if base.abs() == 1 => self.power(base, -exponent),
             ..0 => 0,
             0 => 1,
-            _ if exponent % 2 == 0 => self.power(self.wrap(base * base), exponent / 2),
-            _ => self.wrap(base * self.power(base, exponent - 1)),
+            _ if exponent % 2 == 0 => self.power(self.wrap(base.wrapping_mul(base)), exponent / 2),
+            _ => self.wrap(base.wrapping_mul(self.power(base, exponent - 1))),
         }
     }
 }
@@ -116,6 +129,8 @@ mod tests {
         fn wrapping_and_casts_agree_with_the_language(a: i64, b: i64, exponent: u32, x in prop::num::f64::ANY) {
             prop_assert_eq!(Integer::I64.binary(Mul, a.into(), b.into()), a.wrapping_mul(b).into());
             prop_assert_eq!(Integer::I64.binary(Pow, a.into(), exponent.into()), a.wrapping_pow(exponent).into());
+            prop_assert_eq!(Integer::U64.binary(Mul, (a as u64).into(), (b as u64).into()), (a as u64).wrapping_mul(b as u64).into());
+            prop_assert_eq!(Integer::I8.wrap(a.into()), (a as i8).into());
             prop_assert_eq!(Integer::I32.wrap(a.into()), (a as i32).into());
             prop_assert_eq!(Integer::U32.wrap(a.into()), (a as u32).into());
             prop_assert_eq!(Integer::I64.truncate(x), (x as i64).into());

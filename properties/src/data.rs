@@ -24,7 +24,7 @@ pub enum Kind {
     Positive,
     /// Either sign, with magnitudes from 1/16 to 16: the whole curved part of a nonlinearity.
     Moderate,
-    /// Uniform in [-10000, 10000].
+    /// Uniform in [-10000, 10000], or over the format's range if that is less.
     Large,
     /// Either sign and every exponent of the format, subnormals included.
     Wide,
@@ -157,10 +157,10 @@ fn element(kind: Kind, word: u64, float: Float) -> f64 {
         Kind::Exact => between(word, -4, 4) as f64,
         Kind::Unit => sign * fraction(word),
         Kind::Positive => fraction(word),
-        Kind::Large => sign * 10000.0 * fraction(word),
+        Kind::Large => sign * float.largest().min(10000.0) * fraction(word),
         Kind::Wide => {
-            let top = float.max_exponent();
-            sign * with_exponent(2 - top - float.precision(), top).min(float.largest())
+            let (bottom, top) = float.exponents();
+            sign * with_exponent(bottom, top).min(float.largest())
         }
         Kind::Special if word & 6 == 0 => {
             let limits = [float.least(), float.least_normal(), float.largest()];

@@ -25,12 +25,12 @@ pub use sum::Accumulator;
 
 use crate::float::{Float, pow2};
 
-/// What becomes of a value too large for f16.
+/// What becomes of a value too large for a narrow format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Overflow {
-    /// Infinity, as IEEE 754 has it.
+    /// Infinity, as IEEE 754 has it; NaN in a format that has none.
     #[default]
     Infinity,
     /// The largest finite value.
@@ -62,12 +62,17 @@ impl Rounding {
 
     /// IEEE rounding to nearest.
     pub const fn nearest(float: Float) -> Self {
-        Self { float, stochastic: false, overflow: Overflow::Infinity }
+        let overflow = if float.oracle().has_infinity() { Overflow::Infinity } else { Overflow::Nan };
+        Self { float, stochastic: false, overflow }
     }
 
-    /// Rounding under the device's options, which bear on f16 alone.
+    /// Rounding under the device's options, which do not bear on f32.
     pub fn new(float: Float, stochastic: bool, overflow: Overflow) -> Self {
-        if float == Float::F16 { Self { float, stochastic, overflow } } else { Self::nearest(float) }
+        match (Self::nearest(float), overflow) {
+            (nearest, _) if !float.is_narrow() => nearest,
+            (nearest, Overflow::Infinity) => Self { stochastic, ..nearest },
+            _ => Self { float, stochastic, overflow },
+        }
     }
 
     /// u, the largest relative error in the normal range.
@@ -82,9 +87,12 @@ impl Rounding {
 
     /// The least magnitude that may overflow, and the least that must.
     fn overflow_thresholds(self) -> (f64, f64) {
-        let (largest, beyond) = (self.float.largest(), pow2(self.float.max_exponent() + 1));
-        let middle = (largest + beyond) / 2.0;
-        if self.stochastic { (largest.next_up(), beyond) } else { (middle, middle) }
+        let (largest, spacing) =
+            (self.float.largest(), pow2(self.float.exponents().1 + 1 - self.float.precision()));
+        // A tie goes to the even neighbour, which in most formats is the one past the range.
+        let middle = largest + spacing / 2.0;
+        let first = if (largest / spacing) as u32 & 1 == 0 { middle.next_up() } else { middle };
+        if self.stochastic { (largest.next_up(), largest + spacing) } else { (first, first) }
     }
 
     /// What a value of the sign of `x` overflows to.

@@ -61,7 +61,7 @@ impl Bounded {
 
     /// This f32 result, stored in a tensor.
     pub fn stored(self, rounding: Rounding) -> Self {
-        if rounding.float == Float::F32 { self } else { self.round(rounding) }
+        if rounding.float.is_narrow() { self.round(rounding) } else { self }
     }
 
     /// A library function `f` that never falls, or never rises, computed to within a relative error of `units`

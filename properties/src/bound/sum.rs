@@ -1,7 +1,7 @@
 //! Sums and dot products, in any order.
 
 use super::{Bounded, Overflow, Rounding};
-use crate::float::{Float, pow2};
+use crate::float::pow2;
 
 /// How a kernel holds a running sum. Terms are added in f32, in any order and grouping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +63,7 @@ impl Accumulator {
         if totals.has_nan {
             return Bounded::exact(f64::NAN);
         }
-        let narrow = self.partials.float != Float::F32;
+        let narrow = self.partials.float.is_narrow();
         let narrowings = if narrow { totals.count.div_ceil(self.terms_per_rounding) } else { 0 };
         let growth = compounded(Rounding::F32, depth) * compounded(self.partials, narrowings);
         let underflow = Rounding::F32.underflow() * depth as f64
@@ -127,6 +127,7 @@ mod tests {
     use approx::assert_relative_eq;
 
     use super::*;
+    use crate::Float;
 
     fn ones(count: usize, value: f64) -> impl Iterator<Item = (Bounded, Bounded)> {
         std::iter::repeat_n((Bounded::exact(value), Bounded::exact(1.0)), count)

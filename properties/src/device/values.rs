@@ -10,6 +10,7 @@ use tilewright_oracles::integer::Integer;
 
 use crate::Float;
 use crate::data::Data;
+use crate::float::INTEGERS;
 
 /// An element of any type, held exactly.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,14 +43,11 @@ pub(crate) fn integers(array: &Array) -> ArrayD<i64> {
 }
 
 pub(crate) fn dtype(float: Float) -> DType {
-    match float {
-        Float::F32 => DType::F32,
-        Float::F16 => DType::F16,
-    }
+    float.dtype()
 }
 
 pub(crate) fn float(dtype: DType) -> Option<Float> {
-    [Float::F32, Float::F16].into_iter().find(|&float| self::dtype(float) == dtype)
+    Float::ALL.iter().copied().find(|float| float.dtype() == dtype)
 }
 
 /// Any element type, most often a floating one.
@@ -93,21 +91,11 @@ pub(crate) fn reversed(array: &Array, axis: Axis) -> Array {
 
 /// The least and the greatest value of an integer type, or of bool.
 pub(crate) fn limits(dtype: DType) -> (i64, i64) {
-    match dtype {
-        DType::I64 => (i64::MIN, i64::MAX),
-        DType::I32 => (i32::MIN.into(), i32::MAX.into()),
-        DType::U32 => (0, u32::MAX.into()),
-        DType::U8 => (0, 255),
-        _ => (0, 1),
-    }
+    let (least, greatest) = if dtype == DType::Bool { (0, 1) } else { integer_type(dtype).limits() };
+    (least as i64, greatest.min(i64::MAX.into()) as i64)
 }
 
 /// The oracle's arithmetic for an integer type. Bools are bytes to it.
 pub(crate) fn integer_type(dtype: DType) -> Integer {
-    match dtype {
-        DType::I64 => Integer::I64,
-        DType::I32 => Integer::I32,
-        DType::U32 => Integer::U32,
-        _ => Integer::U8,
-    }
+    INTEGERS.iter().find(|row| row.0 == dtype).map_or(Integer::U8, |row| row.1)
 }
