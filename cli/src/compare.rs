@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use tilewright_properties::compare;
+use anyhow::Context;
+use tilewright_properties::compare::{self, Tolerance};
 
 use crate::device::DeviceArgs;
 use crate::inputs::{InputArgs, Loaded, within};
@@ -13,7 +14,8 @@ use crate::{Outcome, Status};
 #[derive(clap::Args)]
 #[command(
     after_help = "Without inputs, it makes some up from --seed. The exit status is 1 if a node is outside its \
-    bound, or if an output has an infinity or a NaN that it has not in f64.\n\n\
+    bound, if an output's error is beyond --tolerance, or if an output has an infinity or a NaN that it has not \
+    in f64.\n\n\
     Example:\n  tilewright compare model.onnx --inputs in.npz --half"
 )]
 pub struct Args {
@@ -22,8 +24,15 @@ pub struct Args {
     model: PathBuf,
     #[command(flatten)]
     inputs: InputArgs,
+    /// The largest relative error that an output may have against f64; inf admits any
+    #[arg(long, value_name = "X", default_value_t, value_parser = parse_tolerance, allow_hyphen_values = true)]
+    tolerance: Tolerance,
     #[command(flatten)]
     device: DeviceArgs,
+}
+
+fn parse_tolerance(text: &str) -> anyhow::Result<Tolerance> {
+    Ok(Tolerance::new(text.parse().context("expected a relative error, such as 0.01")?)?)
 }
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
@@ -39,7 +48,8 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     };
     let account = compare::onnx(&file, &device.import_options(), &options, &inputs, device.seed(), advance);
     drop(progress);
-    let account = within(&args.model, account.map_err(|error| device.explain(error)))?;
+    let account =
+        within(&args.model, account.map_err(|error| device.explain(error)))?.with_tolerance(args.tolerance);
     notify(&account.notices);
 
     let mut json = serde_json::to_value(&account)?;

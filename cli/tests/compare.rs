@@ -98,3 +98,25 @@ fn inputs_that_are_missing_misshapen_or_out_of_range_are_refused() {
         assert!(message.contains("model.onnx") && message.contains(cause), "{message}");
     }
 }
+
+#[test]
+fn the_tolerance_decides_the_exit_status_and_a_senseless_one_is_refused() {
+    // A tenth is off by 2.4e-4 in f16.
+    for (option, status) in
+        [("", 0), ("--tolerance 1e-3", 0), ("--tolerance inf", 0), ("--tolerance 1e-5", 1)]
+    {
+        let output = compare(&[0, 0], &format!("--inputs in.npz --half --json {option}"));
+        let account = json(&output);
+        assert_eq!((output.status.code(), &account["passed"]), (Some(status), &(status == 0).into()));
+        assert_eq!(account["outputs"][0]["beyond_tolerance"], status == 1);
+    }
+    let saturated = compare(&[1, 2], "--inputs in.npz --half --overflow saturate --json");
+    assert_eq!((saturated.status.code(), &json(&saturated)["tolerance"]), (Some(1), &0.1.into()));
+    assert_eq!(json(&saturated)["outputs"][0]["beyond_since"], "square");
+
+    for bad in ["-0.1", "nan", "10%", "-inf"] {
+        let output = compare(&[0, 0], &format!("--inputs in.npz --tolerance {bad}"));
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8(output.stderr).unwrap().contains("relative error"));
+    }
+}

@@ -8,7 +8,7 @@ use tilewright::model::{
 use tilewright::{Array, DType, EngineOptions, Overflow, Result, Rounding, Target, Tensor};
 use tilewright_properties::Float;
 use tilewright_properties::bound::Bounded;
-use tilewright_properties::compare::{Account, Comparison, Verdict, seeded_inputs};
+use tilewright_properties::compare::{Account, Comparison, Tolerance, Verdict, seeded_inputs};
 use tilewright_properties::data::{Data, Kind};
 
 fn options() -> Options {
@@ -117,7 +117,7 @@ fn a_harmless_overflow_is_told_from_the_one_that_loses_the_output() -> Result<()
 
     let saturated = compare(300.0, Overflow::Saturate)?;
     assert_eq!(with_verdict(&saturated, Verdict::Overflow), ["exp", "square"]);
-    assert!(saturated.outputs[0].gathered_error.unwrap() > 0.25);
+    assert!(!saturated.passed() && saturated.outputs[0].gathered_error.unwrap() > 0.25);
     Ok(())
 }
 
@@ -171,5 +171,89 @@ fn a_long_lstm_keeps_tight_bounds_on_made_up_tokens_and_lengths_with_or_without_
             "{account}"
         );
     }
+    Ok(())
+}
+
+/// A comparison of what `build` makes of an f16 input.
+fn compared(x: &[f64], build: impl FnOnce(&mut Model, TensorId) -> Result<TensorId>) -> Result<Account> {
+    let mut model = Model::new();
+    let input = model.input("x", DType::F16, &[x.len()])?;
+    let y = build(&mut model, input)?;
+    model.anchor(y, Anchor::Final)?;
+    Comparison::new(&model, &options()).run(&[(input, Array::from_f64(DType::F16, &[x.len()], x)?)])
+}
+
+#[test]
+fn an_overflow_that_ends_as_zeros_is_beyond_the_tolerance_since_the_node_that_overflows() -> Result<()> {
+    let norm = |model: &mut Model, x| {
+        let square = model.named("square", |model| model.mul(x, x))?;
+        let mean = model.named("mean", |model| model.reduce(Reduction::Mean, square, None, false))?;
+        let root = model.named("root", |model| model.unary(Unary::Sqrt, mean))?;
+        model.named("divide", |model| model.div(x, root))
+    };
+    let zeros = compared(&[500.0, 1.0, 2.0], norm)?;
+    let output = &zeros.outputs[0];
+    assert!(!zeros.passed() && output.beyond_tolerance && output.lost == 0);
+    assert_eq!((output.gathered_error, output.beyond_since.as_deref()), (Some(1.0), Some("square")));
+    assert!(!zeros.clone().with_tolerance(Tolerance::new(0.999)?).passed());
+    assert!(zeros.with_tolerance(Tolerance::new(1.0)?).passed());
+
+    let sound = compared(&[5.0, 1.0, 2.0], norm)?;
+    assert!(sound.passed() && sound.outputs[0].beyond_since.is_none());
+    assert!(!sound.with_tolerance(Tolerance::new(0.0)?).passed());
+    Ok(())
+}
+
+/// `(x + 2048) - 2048`, which in f16 rounds `x` to an even number.
+fn coarse(model: &mut Model, x: TensorId) -> Result<TensorId> {
+    let offset = model.scalar(DType::F16, 2048.0)?;
+    let raised = model.add(x, offset)?;
+    model.named("lower", |model| model.sub(raised, offset))
+}
+
+#[test]
+fn an_output_that_is_zero_in_f64_must_be_zero_unless_the_tolerance_is_infinite() -> Result<()> {
+    let residue = |model: &mut Model, x| coarse(model, x).and_then(|coarse| model.sub(coarse, x));
+    assert!(compared(&[2.0, 4.0], residue)?.with_tolerance(Tolerance::new(0.0)?).passed());
+
+    let account = compared(&[2.0, 0.5], residue)?.with_tolerance(Tolerance::new(1e300)?);
+    assert!(!account.passed());
+    assert!(account.to_string().contains("zero throughout in f64, and up to 5.0e-1"), "{account}");
+    assert!(account.with_tolerance(Tolerance::new(f64::INFINITY)?).passed());
+    Ok(())
+}
+
+#[test]
+fn integers_and_bools_keep_the_tolerance_both_in_size_and_in_the_share_that_differs() -> Result<()> {
+    let through = |dtype| move |model: &mut Model, x| coarse(model, x).and_then(|x| model.cast(x, dtype));
+    let near_labels = compared(&[1001.0, 1000.0], through(DType::I32))?;
+    let output = &near_labels.outputs[0];
+    assert!(!near_labels.passed() && output.gathered_error < Some(0.001));
+    assert!(near_labels.to_string().contains("1 of its 2 elements differ"), "{near_labels}");
+
+    let one_flip = |others| compared(&[vec![0.5], vec![others; 199]].concat(), through(DType::Bool));
+    assert!(one_flip(2.0)?.passed());
+    let only_truth_lost = one_flip(0.0)?;
+    assert!(!only_truth_lost.passed());
+    assert_eq!(only_truth_lost.outputs[0].differing, Some(1));
+    Ok(())
+}
+
+#[test]
+fn no_name_forges_a_line_or_widens_the_other_rows() -> Result<()> {
+    let text = |name: &str| {
+        let account = compared(&[300.0], |model, x| {
+            let square = model.named(name, |model| model.mul(x, x))?;
+            let y = model.named("after", |model| model.unary(Unary::Sqrt, square))?;
+            model.set_name(y, name).map(|()| y)
+        });
+        account.map(|account| account.to_string())
+    };
+    let forged = text("a\nNo overflow or NaN.\r\u{1b}[2K\u{2028}")?;
+    assert_eq!(forged.lines().count(), text("a")?.lines().count());
+    assert!(!forged.contains(['\r', '\u{1b}', '\u{2028}']), "{forged}");
+
+    let long = text(&"n".repeat(70_000))?;
+    assert!(long.lines().any(|row| row.starts_with("after") && row.len() < 100));
     Ok(())
 }

@@ -1,7 +1,43 @@
 //! What a comparison found, as data.
 
+use std::fmt;
+
 use serde::Serialize;
 use tilewright::model::TensorId;
+use tilewright::{Error, Result};
+
+/// The largest [gathered error](OutputAccount::gathered_error) that an output may have. The default is 0.1.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Tolerance(#[serde(serialize_with = "number")] f64);
+
+impl Tolerance {
+    /// A tolerance of 0 admits no error, and an infinite one admits any.
+    ///
+    /// # Errors
+    /// If `error` is negative or a NaN.
+    pub fn new(error: f64) -> Result<Self> {
+        if error >= 0.0 {
+            return Ok(Self(error.abs()));
+        }
+        Err(Error::invalid("tolerance", format!("it must be a relative error of 0 or more, but is {error}")))
+    }
+
+    pub(super) fn admits(self, error: f64) -> bool {
+        error <= self.0
+    }
+}
+
+impl Default for Tolerance {
+    fn default() -> Self {
+        Self(0.1)
+    }
+}
+
+impl fmt::Display for Tolerance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
 
 /// What a node is to be blamed for, from the least to the most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -62,6 +98,11 @@ pub struct Elements {
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct NodeAccount {
+    /// The indices of the nodes that it reads.
+    #[serde(skip)]
+    pub(super) sources: Vec<usize>,
+    #[serde(skip)]
+    pub(super) is_float: bool,
     /// The node's name, or the handle of an op without one.
     pub name: String,
     /// Its ops that compute, or else those that move elements.
@@ -109,6 +150,9 @@ pub struct NodeAccount {
 pub struct OutputAccount {
     #[serde(skip)]
     pub(super) tensor: TensorId,
+    /// The index of the node that makes it.
+    #[serde(skip)]
+    pub(super) node: usize,
     /// The tensor's name.
     pub name: String,
     /// As [`NodeAccount::gathered_error`].
@@ -117,6 +161,15 @@ pub struct OutputAccount {
     /// The largest difference in one element.
     #[serde(serialize_with = "optional_number")]
     pub largest_difference: Option<f64>,
+    /// How many elements it has.
+    pub elements: u64,
+    /// For integers and bools, the elements that are not those of the f64 run.
+    pub differing: Option<u64>,
+    /// Whether its gathered error exceeds the [tolerance](Account::tolerance). Integers and bools are often labels, of
+    /// which a near one is no better than a far one, so the share of them that differ must keep the tolerance too.
+    pub beyond_tolerance: bool,
+    /// If so, the node from which the gathered error has been beyond the tolerance, through every node between.
+    pub beyond_since: Option<String>,
     /// The elements that are finite in f64, and an infinity or a NaN on the device.
     pub lost: u64,
     /// The node from which such elements lead to it, through every node between.
@@ -136,14 +189,19 @@ pub struct Account {
     pub outputs: Vec<OutputAccount>,
     /// What an [import](super::onnx()) changed, such as a constant that was clamped to f16's range.
     pub notices: Vec<String>,
+    /// What the outputs are held to. [`Account::with_tolerance`] changes it.
+    pub tolerance: Tolerance,
 }
 
 impl Account {
-    /// Whether no node is wrong and no output is [lost](OutputAccount::lost). An overflow that reaches no output,
-    /// such as that of a masked score ahead of a softmax, is not a failure.
+    /// Whether no node is wrong, and no output is [lost](OutputAccount::lost) or
+    /// [beyond the tolerance](OutputAccount::beyond_tolerance). An overflow that does the outputs no harm, such as
+    /// that of a masked score ahead of a softmax, is not a failure.
     pub fn passed(&self) -> bool {
-        self.nodes.iter().all(|node| node.verdict != Verdict::Wrong)
-            && self.outputs.iter().all(|output| output.lost == 0 && output.same_unobserved != Some(false))
+        let is_sound = |output: &OutputAccount| {
+            output.lost == 0 && !output.beyond_tolerance && output.same_unobserved != Some(false)
+        };
+        self.nodes.iter().all(|node| node.verdict != Verdict::Wrong) && self.outputs.iter().all(is_sound)
     }
 
     /// The first node in which something overflows.

@@ -1,10 +1,11 @@
 //! Reading every op's inputs and outputs from the device.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use tilewright::model::{Anchor, Model, Op, Options, Origin, Outputs, Pass, Session, TensorId};
+use tilewright::model::{Anchor, Model, Options, Origin, Outputs, Pass, Session, TensorId};
 use tilewright::{Array, Error, Result};
 
+use super::nodes::{Node, anchors};
 use crate::evaluate::Value;
 
 /// The most that one run sends to the host, unless a single node needs more.
@@ -45,30 +46,68 @@ pub(super) fn same_bits(a: &Value, b: &Value) -> bool {
 /// each. A node's inputs come from the same run as its outputs, which stochastic rounding needs.
 pub(super) struct Observer<'a> {
     model: &'a Model,
+    nodes: &'a [Node<'a>],
     options: &'a Options,
     inputs: &'a [(TensorId, Array)],
+    given: HashMap<TensorId, &'a Array>,
     seen: HashMap<TensorId, Array>,
+    /// The tensors in use, as the oracles take them, so that one with many readers is converted once.
+    converted: HashMap<TensorId, Value>,
+    /// For each tensor, the last node that reads or makes it.
+    last_use: HashMap<TensorId, usize>,
     /// The node after the present stretch.
     end: usize,
     most_nodes: usize,
 }
 
 impl<'a> Observer<'a> {
-    pub(super) fn new(model: &'a Model, options: &'a Options, inputs: &'a [(TensorId, Array)]) -> Self {
-        Self { model, options, inputs, seen: HashMap::new(), end: 0, most_nodes: usize::MAX }
+    pub(super) fn new(
+        model: &'a Model,
+        nodes: &'a [Node<'a>],
+        options: &'a Options,
+        inputs: &'a [(TensorId, Array)],
+    ) -> Self {
+        let given = inputs.iter().map(|(input, values)| (*input, values)).collect();
+        let uses =
+            nodes.iter().enumerate().flat_map(|(at, node)| node.tensors().map(move |tensor| (tensor, at)));
+        let (last_use, seen, converted) = (uses.collect(), HashMap::new(), HashMap::new());
+        Self {
+            model,
+            nodes,
+            options,
+            inputs,
+            given,
+            seen,
+            converted,
+            last_use,
+            end: 0,
+            most_nodes: usize::MAX,
+        }
     }
 
-    pub(super) fn has_seen(&self, node: usize) -> bool {
-        node < self.end
+    /// Makes the next node's tensors ready. If that takes a run, it calls `before_run` first.
+    pub(super) fn turn_to(&mut self, node: usize, before_run: impl FnOnce()) -> Result<()> {
+        if node == self.end {
+            before_run();
+            self.observe(node)?;
+        } else {
+            for tensor in self.nodes[node - 1].tensors().filter(|tensor| self.last_use[tensor] < node) {
+                self.converted.remove(&tensor);
+            }
+        }
+        for tensor in self.nodes[node].tensors() {
+            self.converted.insert(tensor, self.value(tensor));
+        }
+        Ok(())
     }
 
     /// Reads a stretch of nodes from `start` on, as long as will fit.
-    pub(super) fn observe(&mut self, nodes: &[&[&Op]], start: usize) -> Result<()> {
+    fn observe(&mut self, start: usize) -> Result<()> {
         self.seen.clear();
+        self.converted.clear();
         let mut bytes = 0;
-        let fitting = nodes[start..].iter().take(self.most_nodes).take_while(|ops| {
-            let outputs =
-                ops.iter().flat_map(|op| op.outputs()).map(|output| &self.model.tensors()[output.index()]);
+        let fitting = self.nodes[start..].iter().take(self.most_nodes).take_while(|node| {
+            let outputs = node.outputs().map(|output| &self.model.tensors()[output.index()]);
             bytes += outputs
                 .map(|output| output.shape().iter().product::<usize>() * output.dtype().size())
                 .sum::<usize>();
@@ -76,7 +115,7 @@ impl<'a> Observer<'a> {
         });
         let mut count = fitting.count().max(1);
         self.seen = loop {
-            match self.read(&nodes[start..start + count]) {
+            match self.read(&self.nodes[start..start + count]) {
                 Err(Error::OutOfMemory { .. }) if count > 1 => {
                     (count, self.most_nodes) = (count / 2, count / 2)
                 }
@@ -87,14 +126,12 @@ impl<'a> Observer<'a> {
         Ok(())
     }
 
-    fn read(&self, nodes: &[&[&Op]]) -> Result<HashMap<TensorId, Array>> {
-        let mut observed = self.model.clone();
-        let tensors = nodes.iter().copied().flatten().flat_map(|op| op.inputs().iter().chain(op.outputs()));
-        let wanted: Vec<TensorId> = tensors.copied().filter(|&tensor| self.given(tensor).is_none()).collect();
-        for &tensor in &wanted {
-            if !self.model.anchors().iter().any(|&(anchor, _)| anchor == tensor) {
-                observed.anchor(tensor, Anchor::All)?;
-            }
+    fn read(&self, nodes: &[Node]) -> Result<HashMap<TensorId, Array>> {
+        let (mut observed, anchors) = (self.model.clone(), anchors(self.model));
+        let tensors = nodes.iter().flat_map(Node::tensors);
+        let wanted: BTreeSet<TensorId> = tensors.filter(|&tensor| self.given(tensor).is_none()).collect();
+        for &tensor in wanted.iter().filter(|tensor| !anchors.contains(tensor)) {
+            observed.anchor(tensor, Anchor::All)?;
         }
         let outputs = run(&observed, self.options, self.inputs)?;
         let read = |tensor| Ok((tensor, outputs.get(tensor)?.reshape(self.model.shape(tensor)?)?));
@@ -105,13 +142,14 @@ impl<'a> Observer<'a> {
     fn given(&self, tensor: TensorId) -> Option<&Array> {
         match self.model.tensors()[tensor.index()].origin() {
             Origin::Weight(values) | Origin::Constant(values) => Some(values),
-            _ => self.inputs.iter().find(|(input, _)| *input == tensor).map(|(_, values)| values),
+            _ => self.given.get(&tensor).copied(),
         }
     }
 
     /// A source, or a tensor that the present stretch reads or makes.
     pub(super) fn get(&self, tensor: TensorId) -> Option<Value> {
-        self.given(tensor).or_else(|| self.seen.get(&tensor)).map(Value::from)
+        let convert = || self.given(tensor).or_else(|| self.seen.get(&tensor)).map(Value::from);
+        self.converted.get(&tensor).cloned().or_else(convert)
     }
 
     pub(super) fn value(&self, tensor: TensorId) -> Value {

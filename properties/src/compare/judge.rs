@@ -1,57 +1,85 @@
-//! One op's outputs on the device, against the oracle on the device's own inputs.
+//! Each op's outputs on the device, against the oracle on the device's own inputs.
 
-use ndarray::{ArrayRefD, Dimension, IntoDimension};
+use ndarray::{ArrayD, ArrayRefD, Dimension, IntoDimension};
 use tilewright::DType;
-use tilewright::model::TensorInfo;
+use tilewright::model::{Model, Op, OpKind, TensorInfo};
 
-use super::{Element, Elements, NodeAccount, Verdict};
+use super::device::Observer;
+use super::distance::Distance;
+use super::nodes::Node;
+use super::{Element, Elements, Formulas, NodeAccount};
 use crate::bound::{Bounded, Judgement, Range};
-use crate::evaluate::Value;
+use crate::evaluate::{Arithmetic, Expected, Step, Unevaluated, Value};
 
-/// The distance between two tensors.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Distance {
-    /// |got - ideal| / |ideal|, in the Euclidean norm.
-    pub(super) relative: f64,
-    pub(super) largest: f64,
+/// Holds a model's ops to their bounds.
+pub(super) struct Judge<'a> {
+    pub(super) model: &'a Model,
+    pub(super) formulas: &'a Formulas<'a>,
+    pub(super) arithmetic: Arithmetic,
 }
 
-impl Distance {
-    /// It is infinite if one side has an infinity or a NaN that the other has not.
-    pub(super) fn between(got: &Value, ideal: &Value) -> Self {
-        Self::over(got.to_f64().iter().copied().zip(ideal.to_f64().iter().copied()))
-    }
-
-    fn over(pairs: impl Iterator<Item = (f64, f64)>) -> Self {
-        let (mut error, mut size, mut largest) = (0.0, 0.0, 0.0f64);
-        for (got, ideal) in pairs {
-            let difference = match got.is_finite() && ideal.is_finite() {
-                true => (got - ideal).abs(),
-                false if got == ideal || (got.is_nan() && ideal.is_nan()) => continue,
-                false => return Self { relative: f64::INFINITY, largest: f64::INFINITY },
+impl Judge<'_> {
+    /// All of a node's account that needs no f64 run of the whole model.
+    pub(super) fn account(&self, node: &Node, observer: &Observer) -> NodeAccount {
+        let results = || node.results.iter().map(|result| &self.model.tensors()[result.index()]);
+        let dtype = results().next().map(TensorInfo::dtype);
+        let mut account = NodeAccount {
+            name: node.name.clone(),
+            dtype: dtype.map(|dtype| dtype.to_string()).unwrap_or_default(),
+            is_float: dtype.is_some_and(DType::is_float),
+            constant: results().all(TensorInfo::is_fixed),
+            ..NodeAccount::default()
+        };
+        let mut moves = Vec::new();
+        for op in &node.ops {
+            let (step, name) =
+                (Step::new(self.model, op, |input| observer.value(input)), op.kind().operator().name());
+            let got: Vec<Value> = op.outputs().iter().map(|&output| observer.value(output)).collect();
+            let expected = self.expected(op, &step, &got);
+            for (slot, got) in got.iter().enumerate() {
+                let output = Output { op: &name, tensor: step.output(slot), inputs: step.inputs(), got };
+                match &expected {
+                    Ok(all) => account.judge(&output, &all[slot].0, all[slot].1.as_deref()),
+                    Err(Unevaluated::NoOracle) => account.accept(&output, format!("{name} has no oracle")),
+                    Err(cause) => account.accept(&output, cause.to_string()),
+                }
+            }
+            let list = if step.only_moves() && !matches!(op.kind(), OpKind::Gather(_)) {
+                &mut moves
+            } else {
+                &mut account.ops
             };
-            (error, size) = (error + difference * difference, size + ideal * ideal);
-            largest = largest.max(difference);
+            if !list.contains(&name) {
+                list.push(name);
+            }
         }
-        Self { relative: if error == 0.0 { 0.0 } else { (error / size).sqrt() }, largest }
+        if account.ops.is_empty() {
+            account.ops = moves;
+        }
+        account
     }
-}
 
-/// The elements that are finite in f64, and not on the device.
-pub(super) fn lost(got: &Value, ideal: &Value) -> u64 {
-    got.to_f64()
-        .iter()
-        .zip(&ideal.to_f64())
-        .filter(|(got, ideal)| ideal.is_finite() && !got.is_finite())
-        .count() as u64
+    fn expected(&self, op: &Op, step: &Step, got: &[Value]) -> Result<Vec<Expected>, Unevaluated> {
+        let Some(outputs) = self.formulas.apply(op, step) else { return step.expected(got, self.arithmetic) };
+        let fits = outputs.iter().map(|output| output.shape()).eq(got.iter().map(Value::shape));
+        assert!(fits, "the oracle of {} must give the shapes of its outputs", op.kind().operator().name());
+        let expected = |(slot, bounds): (usize, ArrayD<Bounded>)| {
+            let (dtype, ideal) = (step.output(slot).dtype(), bounds.mapv(Bounded::value));
+            let stored = dtype
+                .is_float()
+                .then(|| bounds.mapv_into(|bound| bound.stored(self.arithmetic.rounding(dtype))));
+            (Value::typed(ideal, dtype), stored)
+        };
+        Ok(outputs.into_iter().enumerate().map(expected).collect())
+    }
 }
 
 /// One output of one op.
-pub(super) struct Output<'a> {
-    pub(super) op: &'a str,
-    pub(super) tensor: &'a TensorInfo,
-    pub(super) inputs: &'a [Value],
-    pub(super) got: &'a Value,
+struct Output<'a> {
+    op: &'a str,
+    tensor: &'a TensorInfo,
+    inputs: &'a [Value],
+    got: &'a Value,
 }
 
 /// Counts elements, and keeps the one with the highest rank.
@@ -82,7 +110,7 @@ impl Tally {
 
 impl NodeAccount {
     /// Takes in an output for which the oracle gives `ideal`. Integers have no `bounds`.
-    pub(super) fn judge(&mut self, output: &Output, ideal: &Value, bounds: Option<&ArrayRefD<Bounded>>) {
+    fn judge(&mut self, output: &Output, ideal: &Value, bounds: Option<&ArrayRefD<Bounded>>) {
         match (output.got, bounds) {
             (Value::Floats(got), Some(bounds)) => self.judge_floats(output, got, ideal.floats(), bounds),
             _ => {
@@ -100,7 +128,7 @@ impl NodeAccount {
     }
 
     /// Takes in an output that has no oracle. An infinity or a NaN that starts there is still worth pointing at.
-    pub(super) fn accept(&mut self, output: &Output, because: String) {
+    fn accept(&mut self, output: &Output, because: String) {
         self.unchecked_because.get_or_insert(because);
         let (got, before) = (output.got.to_f64(), self.bound_over_value);
         self.judge_floats(output, &got, &got, &got.mapv(|_| Bounded::UNBOUNDED));
@@ -168,18 +196,5 @@ impl NodeAccount {
         let pairs = got.iter().copied().zip(ideal.iter().copied());
         let finite = pairs.filter(|(got, ideal)| got.is_finite() && ideal.is_finite());
         self.own_error = self.own_error.max(Distance::over(finite).relative);
-    }
-
-    pub(super) fn conclude(&mut self) {
-        let grounds = [
-            (Verdict::Wrong, self.wrong.count > 0),
-            (Verdict::Overflow, self.overflows.count > 0),
-            (Verdict::Nan, self.nans.count > 0),
-            (Verdict::Infinity, self.infinities.count > 0),
-            (Verdict::Unchecked, self.unchecked > 0),
-            (Verdict::Inherits, self.gathered_error.is_some_and(|gathered| gathered > 2.0 * self.own_error)),
-        ];
-        self.verdict =
-            grounds.into_iter().find(|&(_, holds)| holds).map_or(Verdict::Ok, |(verdict, _)| verdict);
     }
 }

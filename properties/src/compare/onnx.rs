@@ -1,16 +1,19 @@
 //! A comparison of an ONNX model, by the file's own names.
 
+use std::collections::HashMap;
+
 use tilewright::model::{Options, TensorId};
 use tilewright::onnx::{File, ImportOptions, Imported, Inputs};
 use tilewright::{Array, Result};
 
+use super::reference::Original;
 use super::{Account, Comparison, seeded_inputs};
 
 /// A [`Comparison`] of the model that `import` makes of `file`, with [`progress`](Comparison::on_progress). If no
 /// `inputs` are given, it runs on the [`seeded_inputs`] of `seed`.
 ///
 /// The f64 run is of the file as it stands, so under [`ImportOptions::half`] the gathered error includes the rounding
-/// of its weights and inputs.
+/// of its weights and inputs. [`Account::with_tolerance`] holds the outputs to another tolerance than the default.
 ///
 /// # Errors
 /// If the file is refused, if only some inputs are given, or as [`Comparison::run`].
@@ -40,13 +43,16 @@ pub fn onnx(
     };
 
     let (model, original_inputs) = (imported.with_outputs_anchored()?, bound(&original));
-    let comparison = Comparison::new(&model, options).original(original.model(), &original_inputs);
+    // A tensor that nodes pass on unchanged carries the first of its names, which need not be the same in both models.
+    let find = |name, shape| original.tensor(name).filter(|&same| original.model().shape(same) == Ok(shape));
+    let mut in_f64 = Original::paired(&model, original.model(), &original_inputs, find);
+    let outputs = imported.outputs().iter().zip(original.outputs());
+    in_f64.tensors.extend(outputs.map(|((_, output), (_, same))| (*output, *same)));
+    let comparison = Comparison { original: Some(in_f64), ..Comparison::new(&model, options) };
     let mut account = comparison.on_progress(progress).run(&bound(&imported))?;
+    let names: HashMap<_, _> = imported.outputs().iter().rev().map(|(name, tensor)| (tensor, name)).collect();
     for output in &mut account.outputs {
-        // A tensor that nodes pass on unchanged carries the first of its names, and a last cast has none.
-        if let Some((name, _)) = imported.outputs().iter().find(|&&(_, tensor)| tensor == output.tensor) {
-            output.name.clone_from(name);
-        }
+        output.name.clone_from(names[&output.tensor]);
     }
     Ok(Account { notices, ..account })
 }

@@ -1,21 +1,76 @@
 //! The run of the original model in f64, which keeps pace with the comparison.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use tilewright::model::{Model, Op, OpKind, Origin, TensorId};
 use tilewright::{Array, DType, Result};
 
 use super::Formulas;
 use super::device::{Observer, one_batch};
+use super::nodes::Node;
 use crate::bound::Bounded;
 use crate::evaluate::{Evaluation, Value};
+
+/// The model that runs in f64.
+pub(super) struct Original<'a> {
+    model: &'a Model,
+    inputs: &'a [(TensorId, Array)],
+    /// From a tensor of the device's model to the same one here.
+    pub(super) tensors: BTreeMap<TensorId, TensorId>,
+}
+
+impl<'a> Original<'a> {
+    pub(super) fn itself(model: &'a Model, inputs: &'a [(TensorId, Array)]) -> Self {
+        Self {
+            model,
+            inputs,
+            tensors: model.tensors().iter().map(|tensor| (tensor.id(), tensor.id())).collect(),
+        }
+    }
+
+    /// Pairs the tensors of `copy` with those of `model` that have their names and shapes.
+    pub(super) fn by_names(copy: &Model, model: &'a Model, inputs: &'a [(TensorId, Array)]) -> Self {
+        if std::ptr::eq(copy, model) {
+            return Self::itself(model, inputs);
+        }
+        let named: HashMap<_, _> = model
+            .tensors()
+            .iter()
+            .filter_map(|tensor| Some(((tensor.name()?, tensor.shape()), tensor.id())))
+            .collect();
+        Self::paired(copy, model, inputs, |name, shape| named.get(&(name, shape)).copied())
+    }
+
+    /// Pairs the tensors of `copy` with those that `find` gives for their names and shapes. In f64 a cast between
+    /// floats changes nothing, so one without a name goes with its input.
+    pub(super) fn paired<'c>(
+        copy: &'c Model,
+        model: &'a Model,
+        inputs: &'a [(TensorId, Array)],
+        find: impl Fn(&'c str, &'c [usize]) -> Option<TensorId>,
+    ) -> Self {
+        let mut tensors = BTreeMap::new();
+        let is_float = |tensor: TensorId| copy.dtype(tensor).is_ok_and(DType::is_float);
+        for tensor in copy.tensors() {
+            let same = match (tensor.name(), copy.producer(tensor.id()).map(|op| (op.kind(), op.inputs()))) {
+                (Some(name), _) => find(name, tensor.shape()),
+                (None, Ok((OpKind::Cast(_), &[x]))) if is_float(x) && is_float(tensor.id()) => {
+                    tensors.get(&x).copied()
+                }
+                _ => None,
+            };
+            tensors.extend(same.map(|same| (tensor.id(), same)));
+        }
+        Self { model, inputs, tensors }
+    }
+}
 
 pub(super) struct Reference<'a> {
     original: &'a Model,
     formulas: &'a Formulas<'a>,
     evaluation: Evaluation<'a>,
     /// From a tensor of the device's model to the original's, and back.
-    originals: HashMap<TensorId, TensorId>,
+    originals: &'a BTreeMap<TensorId, TensorId>,
     copies: HashMap<TensorId, TensorId>,
     ops: Vec<&'a Op>,
     /// How many of the ops have run.
@@ -25,29 +80,27 @@ pub(super) struct Reference<'a> {
 }
 
 impl<'a> Reference<'a> {
-    /// The run is asked once for each of the `compared` tensors of `model`.
-    pub(super) fn new(
-        model: &Model,
-        compared: impl Iterator<Item = TensorId>,
-        (original, inputs): (&'a Model, &[(TensorId, Array)]),
-        formulas: &'a Formulas,
-    ) -> Result<Self> {
+    /// The run is asked once for the results of each of the `nodes`.
+    pub(super) fn new(original: &'a Original, nodes: &[Node], formulas: &'a Formulas) -> Result<Self> {
+        let Original { model: original, inputs, tensors: originals } = original;
         let (mut evaluation, ops) = (Evaluation::new(original), original.ops().collect::<Vec<_>>());
-        for (input, values) in inputs {
+        for (input, values) in *inputs {
             evaluation.set(*input, Value::from(&one_batch(original, *input, values)?));
         }
-        let originals = namesakes(model, original);
         // Of a tensor and its casts, the first is the one that an op without an oracle makes.
-        let pairs =
-            model.tensors().iter().rev().filter_map(|copy| Some((*originals.get(&copy.id())?, copy.id())));
-        let (copies, mut readers) = (pairs.collect(), vec![0; original.tensors().len()]);
-        let compared = compared.filter_map(|tensor| originals.get(&tensor));
+        let copies = originals.iter().rev().map(|(&copy, &original)| (original, copy)).collect();
+        let mut readers = vec![0; original.tensors().len()];
+        let compared = nodes.iter().flat_map(|node| &node.results).filter_map(|tensor| originals.get(tensor));
         ops.iter().flat_map(|op| op.inputs()).chain(compared).for_each(|tensor| readers[tensor.index()] += 1);
         Ok(Self { original, formulas, evaluation, originals, copies, ops, done: 0, readers })
     }
 
-    /// The ideal value of a tensor of the device's model.
-    pub(super) fn value_of(&mut self, tensor: TensorId, observer: &Observer) -> Option<Value> {
+    /// The ideal values of a node's results.
+    pub(super) fn results_of(&mut self, node: &Node, observer: &Observer) -> Vec<Option<Value>> {
+        node.results.iter().map(|&result| self.value_of(result, observer)).collect()
+    }
+
+    fn value_of(&mut self, tensor: TensorId, observer: &Observer) -> Option<Value> {
         let tensor = *self.originals.get(&tensor)?;
         let producer = self.original.producer(tensor).ok().map(Op::id);
         while let Some(&op) = self.ops.get(self.done).filter(|op| Some(op.id()) <= producer) {
@@ -71,10 +124,13 @@ impl<'a> Reference<'a> {
     fn run(&mut self, op: &'a Op, observer: &Observer) {
         let on_device = |tensor: &TensorId| observer.get(*self.copies.get(tensor)?);
         for input in op.inputs() {
-            if let (Origin::State, Some(state)) =
-                (self.original.tensors()[input.index()].origin(), on_device(input))
-            {
-                self.evaluation.set(*input, state);
+            // A constant that is set is converted once, however many ops read it.
+            let value = match self.original.tensors()[input.index()].origin() {
+                Origin::State => on_device(input),
+                _ => self.evaluation.get(*input),
+            };
+            if let Some(value) = value {
+                self.evaluation.set(*input, value);
             }
         }
         let got = || op.outputs().iter().map(on_device).collect::<Option<Vec<_>>>();
@@ -93,30 +149,4 @@ impl<'a> Reference<'a> {
             }
         }
     }
-}
-
-/// Pairs the tensors that have one name and one shape. In f64 a cast between floats changes nothing, so one
-/// without a name goes with its input. A model is its own original.
-fn namesakes(model: &Model, original: &Model) -> HashMap<TensorId, TensorId> {
-    if std::ptr::eq(model, original) {
-        return model.tensors().iter().map(|tensor| (tensor.id(), tensor.id())).collect();
-    }
-    let named: HashMap<_, _> = original
-        .tensors()
-        .iter()
-        .filter_map(|tensor| Some(((tensor.name()?, tensor.shape()), tensor.id())))
-        .collect();
-    let mut pairs = HashMap::new();
-    for tensor in model.tensors() {
-        let is_float = |tensor: TensorId| model.dtype(tensor).is_ok_and(DType::is_float);
-        let namesake = match (tensor.name(), model.producer(tensor.id()).map(|op| (op.kind(), op.inputs()))) {
-            (Some(name), _) => named.get(&(name, tensor.shape())),
-            (None, Ok((OpKind::Cast(_), &[x]))) if is_float(x) && is_float(tensor.id()) => pairs.get(&x),
-            _ => None,
-        };
-        if let Some(&namesake) = namesake {
-            pairs.insert(tensor.id(), namesake);
-        }
-    }
-    pairs
 }

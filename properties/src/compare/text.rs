@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Account, Element, Elements, NodeAccount, Verdict};
+use super::{Account, Element, Elements, NodeAccount, OutputAccount, Verdict};
 use crate::harness::table;
 
 /// The summary names this many nodes of a kind; the table has them all.
@@ -25,7 +25,7 @@ impl fmt::Display for Verdict {
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { op, dtype, index, device, oracle, .. } = self;
-        write!(f, "{op} gives {:?} in {dtype} at {index:?}", *device as f32)?;
+        write!(f, "{} gives {:?} in {dtype} at {index:?}", op.escape_debug(), *device as f32)?;
         let alike = device == oracle || (device.is_nan() && oracle.is_nan());
         if alike { Ok(()) } else { write!(f, ", for {oracle:.7e}") }
     }
@@ -34,9 +34,7 @@ impl fmt::Display for Element {
 impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let header = ["node", "ops", "type", "largest", "own error", "worst/bound", "gathered", "verdict"];
-        let is_dull = |node: &&NodeAccount| {
-            node.constant && !node.dtype.starts_with('f') && node.verdict == Verdict::Ok
-        };
+        let is_dull = |node: &&NodeAccount| node.constant && !node.is_float && node.verdict == Verdict::Ok;
         let (dull, shown): (Vec<_>, Vec<_>) = self.nodes.iter().partition(is_dull);
         let rows: Vec<Vec<String>> =
             [header.map(str::to_owned).to_vec()].into_iter().chain(shown.into_iter().map(row)).collect();
@@ -60,7 +58,7 @@ fn row(node: &NodeAccount) -> Vec<String> {
     };
     vec![
         node.name.escape_debug().to_string(),
-        node.ops.join("+"),
+        node.ops.join("+").escape_debug().to_string(),
         node.dtype.clone(),
         if node.largest == 0.0 { "-".to_owned() } else { figure(node.largest) },
         seen(figure(node.own_error)),
@@ -91,26 +89,37 @@ fn quoted(node: &NodeAccount) -> String {
 }
 
 impl Account {
+    fn fate(&self, output: &OutputAccount) -> String {
+        let origin = |node: &Option<String>| {
+            format!("which goes back to '{}'", node.as_deref().unwrap_or_default().escape_debug())
+        };
+        if output.lost > 0 {
+            let (lost, origin) = (output.lost, origin(&output.lost_since));
+            return format!("LOST. {lost} elements are finite in f64 and not on the device, {origin}");
+        }
+        let Some((error, largest)) = output.gathered_error.zip(output.largest_difference) else {
+            return "the f64 run has no value for it, so it is not held to the tolerance".to_owned();
+        };
+        let mut fate = match (error.is_finite(), largest.is_finite()) {
+            (true, _) => {
+                format!("error {} against f64, and at most {} in an element", figure(error), figure(largest))
+            }
+            (false, true) => format!("zero throughout in f64, and up to {} on the device", figure(largest)),
+            (false, false) => "f64 has an infinity or a NaN that the device has not".to_owned(),
+        };
+        if let Some(differing @ 1..) = output.differing {
+            fate += &format!("; {differing} of its {} elements differ", output.elements);
+        }
+        if output.beyond_tolerance {
+            fate +=
+                &format!(". BEYOND the tolerance of {}, {}", self.tolerance, origin(&output.beyond_since));
+        }
+        fate
+    }
+
     fn write_outputs(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for output in &self.outputs {
-            write!(f, "Output '{}': ", output.name.escape_debug())?;
-            match output.gathered_error.zip(output.largest_difference) {
-                _ if output.lost > 0 => writeln!(
-                    f,
-                    "LOST. {} elements are finite in f64 and not on the device, which goes back to '{}'.",
-                    output.lost,
-                    output.lost_since.as_deref().unwrap_or_default().escape_debug()
-                ),
-                Some((error, largest)) => {
-                    writeln!(
-                        f,
-                        "error {} against f64, and at most {} in an element.",
-                        figure(error),
-                        figure(largest)
-                    )
-                }
-                None => writeln!(f, "the f64 run has no value for it."),
-            }?;
+            writeln!(f, "Output '{}': {}.", output.name.escape_debug(), self.fate(output))?;
         }
         let inexact = self.nodes.iter().rev().filter(|node| node.own_error > 0.0);
         inexact.max_by(|a, b| a.own_error.total_cmp(&b.own_error)).map_or(Ok(()), |node| {
@@ -167,7 +176,7 @@ impl Account {
             elements - unchecked
         )?;
         for node in self.nodes.iter().filter(|node| node.unchecked > 0).take(NAMED) {
-            let because = node.unchecked_because.as_deref().unwrap_or_default();
+            let because = node.unchecked_because.as_deref().unwrap_or_default().escape_debug();
             writeln!(f, "Unchecked: {} elements of {}, as {because}.", node.unchecked, quoted(node))?;
         }
         let wrong: Vec<_> =
@@ -191,6 +200,17 @@ impl Account {
         match wrong.len() {
             0 => writeln!(f, "No node is outside its bound."),
             count => writeln!(f, "Outside their bounds: {count} of {} nodes.", self.nodes.len()),
+        }?;
+        match self.outputs.iter().filter(|output| output.beyond_tolerance).count() {
+            0 => Ok(()),
+            count => {
+                writeln!(
+                    f,
+                    "Beyond the tolerance of {}: {count} of {} outputs.",
+                    self.tolerance,
+                    self.outputs.len()
+                )
+            }
         }
     }
 }
