@@ -61,3 +61,14 @@ impl<const N: usize> Blocks<N> {
         std::iter::successors(Some(self), |cut| cut.finer(stages)).collect()
     }
 }
+
+/// The grid index that [`Graph::add_blocked`](crate::graph::Graph::add_blocked) hands out, as an array whose
+/// entries a pattern can name.
+pub(super) fn grid_index<const N: usize>(index: &[usize]) -> [usize; N] {
+    index.try_into().expect("a grid index has an entry for each axis")
+}
+
+/// One axis, for a stage of [`Blocks::finer`].
+pub(super) const fn only(axis: usize) -> Range<usize> {
+    axis..axis + 1
+}

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lanes::{CHUNK, Lane, Numbers, NumbersMut, with_lane};
 use super::operands::{RowSplit, pieces};
+use super::signature::{Signature, signature};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
 use crate::numeric::DType;
@@ -118,7 +119,8 @@ pub fn reduce_scatter(
     let (set, codelet) = (graph.add_compute_set("reduce-scatter"), Arc::new(Combine { op, dtype }));
     for (tile, range) in &split.0 {
         let rows = arrivals.slice(1, range.clone())?;
-        graph.bind_vertex(set, *tile, &codelet, &[Binding::Whole(&rows), Binding::range(&share, range)])?;
+        let parts = CombineFields { rows: Binding::Whole(&rows), out: Binding::range(&share, range) };
+        graph.bind_named(set, *tile, &codelet, parts)?;
     }
     program.execute(set);
     Ok(share)
@@ -140,7 +142,8 @@ struct Combine {
 
 impl Combine {
     fn run_on<L: Lane>(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (rows, mut out) = (Numbers::of(fields, 0)?, NumbersMut::of(fields, 1)?);
+        let field = self.positions();
+        let (rows, mut out) = (Numbers::of(fields, field.rows)?, NumbersMut::of(fields, field.out)?);
         let (results, buffer) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
         let len = out.current().len();
         let term = |x: L| match self.op {
@@ -171,13 +174,20 @@ impl Combine {
     }
 }
 
+signature! {
+    struct CombineFields for Combine(self) {
+        rows: input(self.dtype),
+        out: output(self.dtype),
+    }
+}
+
 impl Codelet for Combine {
     fn name(&self) -> String {
         format!("Combine{:?}<{}>", self.op, self.dtype)
     }
 
     fn fields(&self) -> Vec<Field> {
-        vec![Field::input("rows", self.dtype), Field::output("out", self.dtype)]
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
@@ -185,7 +195,7 @@ impl Codelet for Combine {
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        lengths[0].div_ceil(target.vector_width(self.dtype)) as u64
+        lengths[self.positions().rows].div_ceil(target.vector_width(self.dtype)) as u64
     }
 
     fn uses_all_workers(&self) -> bool {

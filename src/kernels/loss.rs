@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::lanes::{Accumulators, CHUNK, Numbers, beats};
 use super::operands::{RowSplit, check_float, pieces, scaled};
+use super::signature::{Signature, signature};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
 use crate::numeric::{DType, math};
@@ -70,19 +71,19 @@ pub fn loss(
         (graph.add_compute_set("loss"), Arc::new(Score { loss, classes, dtype, labels: labels.dtype() }));
     for (index, (tile, rows)) in split.0.iter().enumerate() {
         let elements = scaled(rows, classes);
-        let bindings = [
-            Binding::range(outputs, &elements),
-            Binding::range(labels, rows),
-            Binding::range(&losses, rows),
-            Binding::range(&deltas, &elements),
-            Binding::Range(&counts, index, index + 1),
-        ];
-        graph.bind_vertex(set, *tile, &codelet, &bindings)?;
+        let parts = ScoreFields {
+            outputs: Binding::range(outputs, &elements),
+            labels: Binding::range(labels, rows),
+            losses: Binding::range(&losses, rows),
+            deltas: Binding::range(&deltas, &elements),
+            correct: Binding::Range(&counts, index, index + 1),
+        };
+        graph.bind_named(set, *tile, &codelet, parts)?;
     }
     program.execute(set);
     if let Some(counter) = counter {
         let (set, tile): (_, TileId) = (graph.add_compute_set("accuracy"), graph.tile_of(counter, 0)?);
-        graph.add_vertex(set, tile, &Arc::new(AddCounts), &[&counts, counter])?;
+        graph.add_named(set, tile, &Arc::new(AddCounts), CountFields { counts: &counts, counter })?;
         program.execute(set);
     }
     Ok(LossOutputs { losses, deltas })
@@ -128,6 +129,16 @@ impl Score {
     }
 }
 
+signature! {
+    struct ScoreFields for Score(self) {
+        outputs: input(self.dtype),
+        labels: input(self.labels),
+        losses: output(self.dtype),
+        deltas: output(self.dtype),
+        correct: output(DType::U32),
+    }
+}
+
 impl Codelet for Score {
     fn name(&self) -> String {
         let kind = if self.loss == Loss::SumSquared { "SumSquared" } else { "CrossEntropy" };
@@ -135,19 +146,14 @@ impl Codelet for Score {
     }
 
     fn fields(&self) -> Vec<Field> {
-        vec![
-            Field::input("outputs", self.dtype),
-            Field::input("labels", self.labels),
-            Field::output("losses", self.dtype),
-            Field::output("deltas", self.dtype),
-            Field::output("correct", DType::U32),
-        ]
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (outputs, labels) = (fields.floats(0)?, Numbers::of(fields, 1)?);
-        let (mut losses, mut deltas) = (fields.floats_mut(2)?, fields.floats_mut(3)?);
-        let (correct, buffer) = (&mut fields.output::<u32>(4)?[0], fields.scratch());
+        let field = self.positions();
+        let (outputs, labels) = (fields.floats(field.outputs)?, Numbers::of(fields, field.labels)?);
+        let (mut losses, mut deltas) = (fields.floats_mut(field.losses)?, fields.floats_mut(field.deltas)?);
+        let (correct, buffer) = (&mut fields.output::<u32>(field.correct)?[0], fields.scratch());
         let (target, factor) = match self.loss {
             Loss::SumSquared => (1.0, 1.0),
             Loss::CrossEntropy { output_scale, delta_scale } => (output_scale, delta_scale / output_scale),
@@ -184,7 +190,8 @@ impl Codelet for Score {
     }
 
     fn cycles(&self, lengths: &[usize], _: Target) -> u64 {
-        (4 * lengths[0] + 20 * lengths[1]) as u64
+        let field = self.positions();
+        (4 * lengths[field.outputs] + 20 * lengths[field.labels]) as u64
     }
 
     fn uses_all_workers(&self) -> bool {
@@ -198,17 +205,26 @@ impl Codelet for Score {
 
 struct AddCounts;
 
+signature! {
+    struct CountFields for AddCounts(self) {
+        counts: input(DType::U32),
+        counter: in_out(DType::U32),
+    }
+}
+
 impl Codelet for AddCounts {
     fn name(&self) -> String {
         "AddCounts".into()
     }
 
     fn fields(&self) -> Vec<Field> {
-        vec![Field::input("counts", DType::U32), Field::in_out("counter", DType::U32)]
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
-        let (counts, counter) = (fields.input::<u32>(0)?, &mut fields.output::<u32>(1)?[0]);
+        let field = self.positions();
+        let (counts, counter) =
+            (fields.input::<u32>(field.counts)?, &mut fields.output::<u32>(field.counter)?[0]);
         *counter = counts.iter().fold(*counter, |total, &count| total.wrapping_add(count));
         Ok(())
     }

@@ -21,6 +21,7 @@ mod operands;
 mod pool;
 mod random;
 mod reduce;
+mod signature;
 mod softmax;
 mod window;
 

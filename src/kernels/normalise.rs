@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::lanes::{CHUNK, Lane, Numbers};
 use super::operands::{RowSplit, check_operand, pieces, scaled};
+use super::signature::{Signature, signature};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Linear, Program, Tensor, Worker};
 use crate::numeric::{DType, element_count};
@@ -37,14 +38,13 @@ pub fn normalise_image(
     let (set, codelet) =
         (graph.add_compute_set(WHAT), Arc::new(Normalise { input: image.dtype(), output, in_scale }));
     for (tile, pixels) in &split.0 {
-        let (from, to) =
-            (Binding::range(image, &scaled(pixels, 3)), Binding::range(&result, &scaled(pixels, 4)));
-        graph.bind_vertex(
-            set,
-            *tile,
-            &codelet,
-            &[from, Binding::Whole(offsets), Binding::Whole(scales), to],
-        )?;
+        let parts = NormaliseFields {
+            image: Binding::range(image, &scaled(pixels, 3)),
+            offsets: Binding::Whole(offsets),
+            scales: Binding::Whole(scales),
+            out: Binding::range(&result, &scaled(pixels, 4)),
+        };
+        graph.bind_named(set, *tile, &codelet, parts)?;
     }
     program.execute(set);
     Ok(result)
@@ -75,21 +75,30 @@ struct Normalise {
     in_scale: f32,
 }
 
+signature! {
+    struct NormaliseFields for Normalise(self) {
+        image: input(self.input),
+        offsets: input(self.output),
+        scales: input(self.output),
+        out: output(self.output),
+    }
+}
+
 impl Codelet for Normalise {
     fn name(&self) -> String {
         format!("NormaliseImage<{}>", self.input)
     }
 
     fn fields(&self) -> Vec<Field> {
-        let constants = ["offsets", "scales"].map(|name| Field::input(name, self.output));
-        [&[Field::input("image", self.input)], &constants[..], &[Field::output("out", self.output)]].concat()
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (image, mut out) = (Numbers::of(fields, 0)?, fields.floats_mut(3)?);
+        let field = self.positions();
+        let (image, mut out) = (Numbers::of(fields, field.image)?, fields.floats_mut(field.out)?);
         let (mut offsets, mut scales) = ([0.0; 3], [0.0; 3]);
-        fields.floats(1)?.read(0, &mut offsets);
-        fields.floats(2)?.read(0, &mut scales);
+        fields.floats(field.offsets)?.read(0, &mut offsets);
+        fields.floats(field.scales)?.read(0, &mut scales);
         let (raw, padded) = fields.scratch().split_at_mut(3 * CHUNK);
         for pixels in pieces(image.len() / 3, CHUNK) {
             let raw = f32::load(&image, 3 * pixels.start, &mut raw[..3 * pixels.len()]);
@@ -111,7 +120,7 @@ impl Codelet for Normalise {
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        3 * lengths[3].div_ceil(target.vector_width(self.output)) as u64
+        3 * lengths[self.positions().out].div_ceil(target.vector_width(self.output)) as u64
     }
 
     fn uses_all_workers(&self) -> bool {

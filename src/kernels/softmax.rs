@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::lanes::fold;
 use super::operands::{RowSplit, check_float, check_operand, scaled};
+use super::signature::{Signature, signature};
 use super::{Binary, Reduction, Unary, binary, binary_in_place, cast, reduce, unary, unary_in_place};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, SCRATCH_FLOATS, Tensor, Worker};
@@ -76,9 +77,9 @@ fn along_axis(
     let result = split.add_variable(graph, &name, x.dtype(), rows[0].shape(), len)?;
     let (set, codelet) = (graph.add_compute_set(&name), Arc::new(Rows { kind, len, dtype: x.dtype() }));
     for (tile, range) in &split.0 {
-        let bindings: Vec<_> =
-            [&result].into_iter().chain(&rows).map(|all| Binding::range(all, &scaled(range, len))).collect();
-        graph.bind_vertex(set, *tile, &codelet, &bindings)?;
+        let part = |all| Binding::range(all, &scaled(range, len));
+        let parts = RowFields { out: part(&result), rows: part(&rows[0]), gradient: rows.get(1).map(part) };
+        graph.bind_named(set, *tile, &codelet, parts)?;
     }
     program.execute(set);
     result.move_axis(last, axis)
@@ -184,22 +185,27 @@ struct Rows {
     dtype: DType,
 }
 
+signature! {
+    struct RowFields for Rows(self) {
+        out: output(self.dtype),
+        rows: input(self.dtype),
+        gradient: input(self.dtype) if self.kind.is_gradient(),
+    }
+}
+
 impl Codelet for Rows {
     fn name(&self) -> String {
         format!("{:?}<{}>", self.kind, self.dtype)
     }
 
     fn fields(&self) -> Vec<Field> {
-        let gradient = self.kind.is_gradient().then(|| Field::input("gradient", self.dtype));
-        [Field::output("out", self.dtype), Field::input("rows", self.dtype)]
-            .into_iter()
-            .chain(gradient)
-            .collect()
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (mut out, rows) = (fields.floats_mut(0)?, fields.floats(1)?);
-        let gradients = self.kind.is_gradient().then(|| fields.floats(2)).transpose()?;
+        let field = self.positions();
+        let (mut out, rows) = (fields.floats_mut(field.out)?, fields.floats(field.rows)?);
+        let gradients = field.gradient.map(|at| fields.floats(at)).transpose()?;
         let (row, other) = fields.scratch()[..2 * self.len].split_at_mut(self.len);
         for start in (0..rows.len()).step_by(self.len) {
             rows.read(start, row);
@@ -213,7 +219,8 @@ impl Codelet for Rows {
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        (7 * lengths[0].div_ceil(target.vector_width(self.dtype)) + 20 * lengths[0] / self.len) as u64
+        let elements = lengths[self.positions().out];
+        (7 * elements.div_ceil(target.vector_width(self.dtype)) + 20 * elements / self.len) as u64
     }
 
     fn uses_all_workers(&self) -> bool {

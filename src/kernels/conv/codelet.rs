@@ -8,6 +8,7 @@ use super::patch::Patch;
 use crate::graph::{Codelet, Fault, Field, Fields, Floats, SCRATCH_FLOATS, Worker};
 use crate::kernels::gemm::{PANEL, PanelRow, Product, Scaling, Sums, Terms, panels};
 use crate::kernels::operands::pieces;
+use crate::kernels::signature::{Signature, signature};
 use crate::kernels::window::SPATIAL;
 use crate::numeric::DType;
 use crate::target::{MATRIX_UNIT_DEPTH, Target};
@@ -25,25 +26,49 @@ const BLOCK_PANELS: usize = 4;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Extent {
     span: u32,
-    outputs: Steps,
-    taps: Steps,
-    inputs: Steps,
+    outputs: Spaced,
+    taps: Spaced,
+    inputs: Spaced,
     /// The position of the first input.
     lead: u32,
 }
 
-/// A count of evenly spaced things, and their distance.
-type Steps = [u32; 2];
+/// Evenly spaced things.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Spaced {
+    count: u32,
+    distance: u32,
+}
+
+/// A block along the axes that do not slide. Channels and filters are counted per group.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct BlockSizes {
+    pub batch: u32,
+    pub groups: u32,
+    pub channels: u32,
+    pub filters: u32,
+}
+
+/// How a patch with its zeros lies in memory, in elements.
+struct Pitches {
+    len: u32,
+    /// From one row of the batch to the next.
+    image: u32,
+    /// From one position to the next, along each spatial axis.
+    spatial: [u32; SPATIAL],
+}
 
 impl Extent {
     pub fn new(slide: &Slide, outputs: usize, taps: usize, inputs: usize, lead: usize) -> Self {
-        let steps =
-            |count: usize, distance: usize| [count as u32, if count > 1 { distance as u32 } else { 1 }];
+        let spaced = |count: usize, distance: usize| Spaced {
+            count: count as u32,
+            distance: if count > 1 { distance as u32 } else { 1 },
+        };
         Self {
             span: slide.span(outputs, taps) as u32,
-            outputs: steps(outputs, slide.stride),
-            taps: steps(taps, slide.dilation),
-            inputs: steps(inputs, slide.spacing),
+            outputs: spaced(outputs, slide.stride),
+            taps: spaced(taps, slide.dilation),
+            inputs: spaced(inputs, slide.spacing),
             lead: lead as u32,
         }
     }
@@ -53,8 +78,7 @@ impl Extent {
 /// order of the weights; with f16 partials it is rounded to f16 after every 16 terms and after the last.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Convolve {
-    /// The batch, groups, channels and filters.
-    pub sizes: [u32; 4],
+    pub sizes: BlockSizes,
     pub extents: [Extent; SPATIAL],
     pub input: DType,
     pub partials: DType,
@@ -64,10 +88,10 @@ pub(super) struct Convolve {
 }
 
 /// Lists `i * distance`, summed over the axes, for every index of a box in row-major order.
-fn offsets(axes: [Steps; 4], table: &mut [u32]) -> &[u32] {
+fn offsets(axes: [Spaced; 4], table: &mut [u32]) -> &[u32] {
     let mut len = 1;
     table[0] = 0;
-    for [count, distance] in axes.into_iter().rev() {
+    for Spaced { count, distance } in axes.into_iter().rev() {
         let (inner, rest) = table[..len * count as usize].split_at_mut(len);
         for (row, index) in rest.chunks_exact_mut(len).zip(1..) {
             let start = index * distance;
@@ -79,27 +103,34 @@ fn offsets(axes: [Steps; 4], table: &mut [u32]) -> &[u32] {
 }
 
 impl Convolve {
-    /// The patch's elements in all, in a row of the batch, and in a step along each spatial axis.
-    fn pitches(&self) -> [u32; 5] {
-        let ([batch, groups, channels, _], [depth, height, width]) =
-            (self.sizes, self.extents.map(|e| e.span));
-        let point = groups * channels;
+    fn pitches(&self) -> Pitches {
+        let [depth, height, width] = self.extents.map(|extent| extent.span);
+        let point = self.sizes.groups * self.sizes.channels;
         let image = depth * height * width * point;
-        [batch * image, image, height * width * point, width * point, point]
+        Pitches {
+            len: self.sizes.batch * image,
+            image,
+            spatial: [height * width * point, width * point, point],
+        }
     }
 
-    /// Some steps along the spatial axes, in elements of the patch.
-    fn in_patch(&self, steps: impl Fn(&Extent) -> Steps) -> [Steps; SPATIAL] {
-        let pitches = self.pitches();
+    /// The rows of the batch, in elements of the patch.
+    fn images(&self) -> Spaced {
+        Spaced { count: self.sizes.batch, distance: self.pitches().image }
+    }
+
+    /// Some things along the spatial axes, in elements of the patch.
+    fn in_patch(&self, things: impl Fn(&Extent) -> Spaced) -> [Spaced; SPATIAL] {
+        let pitches = self.pitches().spatial;
         std::array::from_fn(|axis| {
-            let [count, distance] = steps(&self.extents[axis]);
-            [count, distance * pitches[2 + axis]]
+            let Spaced { count, distance } = things(&self.extents[axis]);
+            Spaced { count, distance: distance * pitches[axis] }
         })
     }
 
     /// The inputs as f32, among their zeros.
     fn patch<'a>(&self, x: Floats<'a>, room: &'a mut [f32], table: &mut [u32]) -> &'a [f32] {
-        let [len, image, pitches @ ..] = self.pitches();
+        let Pitches { len, spatial: pitches, .. } = self.pitches();
         if x.len() == len as usize {
             return x.load(0..x.len(), room);
         }
@@ -109,13 +140,12 @@ impl Convolve {
             return patch;
         }
         let lead: u32 = self.extents.iter().zip(pitches).map(|(extent, pitch)| extent.lead * pitch).sum();
-        let ([depth, height, mut width], mut run) = (self.in_patch(|extent| extent.inputs), pitches[2]);
-        if width[1] == run {
-            (run, width) = (run * width[0], [1, 0]);
+        let [depth, height, mut width] = self.in_patch(|extent| extent.inputs);
+        let mut run = self.sizes.groups * self.sizes.channels;
+        if width.distance == run {
+            (run, width) = (run * width.count, Spaced { count: 1, distance: 0 });
         }
-        for (index, start) in
-            offsets([[self.sizes[0], image], depth, height, width], table).iter().enumerate()
-        {
+        for (index, start) in offsets([self.images(), depth, height, width], table).iter().enumerate() {
             x.read(index * run as usize, &mut patch[(lead + start) as usize..][..run as usize]);
         }
         patch
@@ -134,22 +164,27 @@ impl Convolve {
     }
 }
 
+signature! {
+    pub(super) struct ConvolveFields for Convolve(self) {
+        patch: input(self.input),
+        weights: input(self.input),
+        sums: result(self.output, self.resumes),
+    }
+}
+
 impl Codelet for Convolve {
     fn name(&self) -> String {
         format!("Convolve<{}, {}, {}>", self.input, self.partials, self.output)
     }
 
     fn fields(&self) -> Vec<Field> {
-        let sums = if self.resumes { Field::in_out } else { Field::output };
-        vec![
-            Field::input("patch", self.input),
-            Field::input("weights", self.input),
-            sums("sums", self.output),
-        ]
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (x, weights, mut out) = (fields.floats(0)?, fields.floats(1)?, fields.floats_mut(2)?);
+        let field = self.positions();
+        let (x, weights, mut out) =
+            (fields.floats(field.patch)?, fields.floats(field.weights)?, fields.floats_mut(field.sums)?);
         let scratch = fields.scratch();
         let to_cache_line = scratch.as_ptr().align_offset(size_of::<PanelRow>());
         let (rows, rest) =
@@ -160,11 +195,13 @@ impl Codelet for Convolve {
 
         let values = self.patch(x, patch_room, position_table);
         let [depth, height, width] = self.in_patch(|extent| extent.outputs);
-        let positions = offsets([[self.sizes[0], self.pitches()[1]], depth, height, width], position_table);
+        let positions = offsets([self.images(), depth, height, width], position_table);
         let [depth, height, width] = self.in_patch(|extent| extent.taps);
-        let terms = offsets([depth, height, width, [self.sizes[2], 1]], term_table);
+        let terms =
+            offsets([depth, height, width, Spaced { count: self.sizes.channels, distance: 1 }], term_table);
 
-        let [_, groups, channels, filters] = self.sizes.map(|size| size as usize);
+        let BlockSizes { groups, channels, filters, .. } = self.sizes;
+        let [groups, channels, filters] = [groups, channels, filters].map(|size| size as usize);
         let strip = (MOST_TERMS / terms.len()).min(BLOCK_PANELS) * PANEL;
         for (group, columns) in (0..groups).flat_map(|g| pieces(filters, strip).map(move |c| (g, c))) {
             let (first, width) = (group * terms.len() * filters + columns.start, columns.len());
@@ -196,8 +233,9 @@ impl Codelet for Convolve {
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        let (groups, n) = (self.sizes[1] as usize, self.sizes[3] as usize);
-        let [k, m] = [lengths[1], lengths[2]].map(|len| len / (groups * n));
+        let field = self.positions();
+        let (groups, n) = (self.sizes.groups as usize, self.sizes.filters as usize);
+        let [k, m] = [lengths[field.weights], lengths[field.sums]].map(|len| len / (groups * n));
         let product =
             Product { m, k, n, partials: self.partials, resumes: self.resumes, scaling: Scaling::NONE };
         groups as u64 * product.cycles(self.input, target)

@@ -11,7 +11,7 @@ mod patch;
 mod plan;
 
 use geometry::{Geometry, Slide};
-use plan::{Plan, Problem};
+use plan::{BATCH, ConvPlan, FILTERS, GROUPS, POSITIONS, Problem};
 
 use super::operands::{check_factor, check_float, check_operand, check_same_type};
 use super::window::{SPATIAL, channels_last, check_spatial, in_three};
@@ -108,7 +108,7 @@ impl Conv {
     }
 
     /// `None` if there is no product to take.
-    fn plan(&self, graph: &Graph, input: DType, geometry: Geometry) -> Option<Plan> {
+    fn plan(&self, graph: &Graph, input: DType, geometry: Geometry) -> Option<ConvPlan> {
         let Self { partials, memory_share, .. } = *self;
         Problem { geometry, input, partials, target: graph.target(), memory_share }.plan()
     }
@@ -206,10 +206,11 @@ pub fn conv_weight_gradient(
         front.into_iter().chain(settings.windows.iter().map(|window| window.size)).collect();
     let (geometry, shape) = settings.geometry(x.dtype(), x.shape(), &weights)?;
     check_operand(name, "the gradient", gradient, x.dtype(), &shape)?;
-    let x = grouped(x, settings)?.permute(&[5, 1, 2, 3, 4, 0])?;
-    let gradient = grouped(gradient, settings)?.permute(&[4, 1, 2, 3, 0, 5])?;
+    // The last axis of `x` holds its channels, which become the batch.
+    let x = grouped(x, settings)?.permute(&around_spatial([FILTERS], [GROUPS, BATCH]))?;
+    let gradient = grouped(gradient, settings)?.permute(&around_spatial([GROUPS], [BATCH, FILTERS]))?;
     let result = settings.run(graph, program, name, geometry.of_weight_gradient(), [&x, &gradient])?;
-    result.permute(&[4, 5, 0, 1, 2, 3])?.reshape(&weights)
+    result.permute(&around_spatial([GROUPS, FILTERS, BATCH], []))?.reshape(&weights)
 }
 
 /// A variable of shape `x`, laid out to be the input of a [`conv`] with weights of the shape given.
@@ -239,7 +240,7 @@ pub fn add_conv_weights(
 ) -> Result<Tensor> {
     let (geometry, _) = settings.geometry(dtype, x, weights)?;
     match settings.plan(graph, dtype, geometry.dense()) {
-        Some(plan) => plan.add_weights(graph, name)?.permute(&[0, 5, 4, 1, 2, 3])?.reshape(weights),
+        Some(plan) => ungrouped_weights(&plan.add_weights(graph, name)?, weights),
         None => graph.add_spread(name, dtype, weights),
     }
 }
@@ -252,12 +253,23 @@ fn grouped(x: &Tensor, settings: &Conv) -> Result<Tensor> {
 
 /// The inverse of [`grouped`].
 fn ungrouped(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
-    x.permute(&[0, 4, 5, 1, 2, 3])?.reshape(shape)
+    x.permute(&around_spatial([BATCH, GROUPS, FILTERS], []))?.reshape(shape)
 }
 
 /// Weights as `[groups, depth, height, width, channels, filters]`.
 fn grouped_weights(weights: &Tensor, settings: &Conv) -> Result<Tensor> {
     let view = channels_last(weights)?;
     let front = [settings.groups, weights.shape()[0] / settings.groups];
-    view.reshape(&[&front, &view.shape()[1..]].concat())?.move_axis(1, 5)
+    view.reshape(&[&front, &view.shape()[1..]].concat())?.move_axis(1, FILTERS)
+}
+
+/// The inverse of [`grouped_weights`].
+fn ungrouped_weights(weights: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let [groups, depth, height, width, channels, filters] = std::array::from_fn(|axis| axis);
+    weights.permute(&[groups, filters, channels, depth, height, width])?.reshape(shape)
+}
+
+/// An order of the axes of [`grouped`] activations, in which the spatial ones stay together.
+fn around_spatial<const B: usize, const A: usize>(before: [usize; B], after: [usize; A]) -> Vec<usize> {
+    before.into_iter().chain(POSITIONS).chain(after).collect()
 }

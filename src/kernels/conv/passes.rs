@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::codelet::{Convolve, Extent};
-use super::plan::{CHANNELS, FILTERS, GROUPS};
-use super::{Geometry, Plan};
+use super::codelet::{BlockSizes, Convolve, ConvolveFields, Extent};
+use super::plan::{CHANNELS, FILTERS, GROUPS, POSITIONS};
+use super::{ConvPlan, Geometry};
 use crate::error::Result;
 use crate::graph::{Binding, Graph, Program, Tensor};
-use crate::kernels::blocks::Blocks;
-use crate::kernels::gemm::{Scaling, SumPartials};
+use crate::kernels::blocks::{Blocks, grid_index};
+use crate::kernels::gemm::{Scaling, SumFields, SumPartials};
 use crate::kernels::operands::pieces;
 use crate::target::TileId;
 
@@ -26,19 +26,21 @@ struct OutputBlock {
     partials: Option<Tensor>,
 }
 
-impl Plan {
+impl ConvPlan {
     /// A variable for the input, with each block on tiles that read it. `geometry` still has the unread inputs.
     pub(super) fn add_input(&self, graph: &mut Graph, name: &str, geometry: &Geometry) -> Result<Tensor> {
         let (shape, mut block) = (geometry.input_shape(), self.outputs.block);
-        for (axis, slide) in (1..).zip(&geometry.slides) {
+        for (axis, slide) in POSITIONS.zip(&geometry.slides) {
             block[axis] = (block[axis] * slide.stride).div_ceil(slide.spacing).min(shape[axis]);
         }
+        // Where the output has filters, the input has channels.
         block[FILTERS] = self.terms.block[CHANNELS];
         let readers = self.outputs.counts()[FILTERS];
         graph.add_blocked(name, self.problem.input, &shape, &block, |at| {
+            let [batch, depth, height, width, groups, channels] = grid_index(at);
             self.holders(block.iter().product(), readers, at.iter().sum(), |filters| {
-                let output = self.outputs.number([at[0], at[1], at[2], at[3], at[GROUPS], filters]);
-                self.tile(output, at[FILTERS])
+                let output = self.outputs.number([batch, depth, height, width, groups, filters]);
+                self.tile(output, channels)
             })
         })
     }
@@ -46,12 +48,13 @@ impl Plan {
     /// A variable for the weights, with each block on tiles that read it.
     pub(super) fn add_weights(&self, graph: &mut Graph, name: &str) -> Result<Tensor> {
         let Blocks { sizes, block } = self.weight_blocks();
-        let [.., groups, filters] = self.outputs.counts();
+        let [.., group_blocks, filter_blocks] = self.outputs.counts();
         let turn = graph.take_tiles(1);
         graph.add_blocked(name, self.problem.input, &sizes, &block, |at| {
-            let terms = self.terms.number([at[1], at[2], at[3], at[4]]);
-            self.holders(block.iter().product(), self.weight_readers(), turn + terms + at[5], |positions| {
-                self.tile((positions * groups + at[0]) * filters + at[5], terms)
+            let [groups, depth, height, width, channels, filters] = grid_index(at);
+            let terms = self.terms.number([depth, height, width, channels]);
+            self.holders(block.iter().product(), self.weight_readers(), turn + terms + filters, |positions| {
+                self.tile((positions * group_blocks + groups) * filter_blocks + filters, terms)
             })
         })
     }
@@ -125,13 +128,10 @@ impl Plan {
         weights: &Tensor,
     ) -> Result<Tensor> {
         let weights = self.arranged(graph, program, name, weights)?;
-        let y = graph.add_blocked(
-            name,
-            x.dtype().of_product(),
-            &self.outputs.sizes,
-            &self.outputs.block,
-            |at| vec![self.tile(self.outputs.number(std::array::from_fn(|axis| at[axis])), 0)],
-        )?;
+        let dtype = x.dtype().of_product();
+        let y = graph.add_blocked(name, dtype, &self.outputs.sizes, &self.outputs.block, |at| {
+            vec![self.tile(self.outputs.number(grid_index(at)), 0)]
+        })?;
         if self.outputs.count() > self.blocks_per_pass() {
             program.discard(&y);
         }
@@ -189,7 +189,7 @@ impl Plan {
                 let slide = &self.problem.geometry.slides[axis];
                 let (inputs, lead) = slide.reads(&outputs[axis], &taps[axis]);
                 let extent = Extent::new(slide, outputs[axis].len(), taps[axis].len(), inputs.len(), lead);
-                patch[1 + axis] = inputs;
+                patch[POSITIONS][axis] = inputs;
                 extent
             });
             let out = match &block.partials {
@@ -197,7 +197,12 @@ impl Plan {
                 None => block.y.clone(),
             };
             let codelet = Convolve {
-                sizes: [&batch, &groups, &channels, &filters].map(|range| range.len() as u32),
+                sizes: BlockSizes {
+                    batch: batch.len() as u32,
+                    groups: groups.len() as u32,
+                    channels: channels.len() as u32,
+                    filters: filters.len() as u32,
+                },
                 extents,
                 input: x.dtype(),
                 partials: self.problem.partials,
@@ -205,16 +210,13 @@ impl Plan {
                 resumes: numbers.start > 0,
             };
             let [depth, height, width] = taps;
-            graph.add_vertex(
-                set,
-                self.tile(block.number, number),
-                codelets.entry(codelet).or_insert_with(|| Arc::new(codelet)),
-                &[
-                    &x.block(&patch)?,
-                    &weights.block(&[groups, depth, height, width, channels, filters])?,
-                    &out,
-                ],
-            )?;
+            let tensors = ConvolveFields {
+                patch: &x.block(&patch)?,
+                weights: &weights.block(&[groups, depth, height, width, channels, filters])?,
+                sums: &out,
+            };
+            let codelet = codelets.entry(codelet).or_insert_with(|| Arc::new(codelet));
+            graph.add_named(set, self.tile(block.number, number), codelet, tensors)?;
         }
         program.execute(set);
         Ok(())
@@ -235,12 +237,9 @@ impl Plan {
             graph.map_ranges(&block.y, self.parts(block).skip(1))?;
             for (tile, part) in self.parts(block) {
                 let terms = rows.slice(1, part.clone())?;
-                graph.bind_vertex(
-                    set,
-                    tile,
-                    &codelet,
-                    &[Binding::Whole(&terms), Binding::range(&block.y, &part)],
-                )?;
+                let parts =
+                    SumFields { partials: Binding::Whole(&terms), c: Binding::range(&block.y, &part) };
+                graph.bind_named(set, tile, &codelet, parts)?;
             }
         }
         program.execute(set);

@@ -4,17 +4,24 @@
 //! the terms, and blocks beyond the number of tiles wait for a later pass. The planner prices each combination of
 //! a cut of the positions, of the groups, of the filters and of the terms, and takes the fastest that fits.
 
+use std::ops::Range;
+
 use super::Geometry;
 use super::codelet::{MOST_PATCH, MOST_TERMS};
-use crate::kernels::blocks::Blocks;
+use crate::kernels::blocks::{Blocks, only};
 use crate::kernels::gemm::{PANEL, Product, Scaling};
 use crate::numeric::DType;
 use crate::target::{
     EXCHANGE_BYTES_PER_CYCLE, EXCHANGE_SETUP_CYCLES, SYNC_CYCLES, Target, TileId, VERTEX_LAUNCH_CYCLES,
 };
 
+// The axes of the output.
+pub(super) const BATCH: usize = 0;
+pub(super) const POSITIONS: Range<usize> = 1..GROUPS;
 pub(super) const GROUPS: usize = 4;
 pub(super) const FILTERS: usize = 5;
+// The axes of the terms.
+const TAPS: Range<usize> = 0..CHANNELS;
 pub(super) const CHANNELS: usize = 3;
 
 /// Large blocks of channels are multiples of this, so that a patch arrives in long runs.
@@ -40,7 +47,7 @@ pub(super) struct Problem {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Plan {
+pub(super) struct ConvPlan {
     pub problem: Problem,
     /// `[batch, outputs..., groups, filters]`.
     pub outputs: Blocks<6>,
@@ -52,22 +59,21 @@ pub(super) struct Plan {
 
 impl Problem {
     /// `None` if there are no outputs or no terms.
-    pub fn plan(self) -> Option<Plan> {
+    pub fn plan(self) -> Option<ConvPlan> {
         let (outputs, terms) = (self.geometry.output_shape(), self.geometry.terms_shape());
         if outputs.contains(&0) || terms.contains(&0) {
             return None;
         }
         let whole = Blocks::whole(outputs);
-        let positions = whole.refinements(&[(0..1, 1), (1..GROUPS, 1)]);
-        let features = whole.refinements(&[(GROUPS..FILTERS, 1), (FILTERS..6, PANEL)]);
-        let channels = CHANNELS..4;
+        let positions = whole.refinements(&[(only(BATCH), 1), (POSITIONS, 1)]);
+        let features = whole.refinements(&[(only(GROUPS), 1), (only(FILTERS), PANEL)]);
         let terms = Blocks::whole(terms).refinements(&[
-            (channels.clone(), CHANNEL_GRAIN),
-            (channels, 1),
-            (0..CHANNELS, 1),
+            (only(CHANNELS), CHANNEL_GRAIN),
+            (only(CHANNELS), 1),
+            (TAPS, 1),
         ]);
         let (tiles, budget) = (self.target.tiles(), self.budget());
-        let mut best: Option<(_, Plan)> = None;
+        let mut best: Option<(_, ConvPlan)> = None;
         for (features, &terms) in features.iter().flat_map(|cut| terms.iter().map(move |terms| (cut, terms)))
         {
             for mut outputs in positions.iter().copied() {
@@ -75,7 +81,7 @@ impl Problem {
                 let sharers = (tiles / outputs.count()).clamp(1, terms.count());
                 // Stored as f16, a sum would be rounded after every pass, however few terms that has.
                 let partials = if terms.count() > sharers { DType::F32 } else { self.partials };
-                let plan = Plan { problem: Self { partials, ..self }, outputs, terms, sharers };
+                let plan = ConvPlan { problem: Self { partials, ..self }, outputs, terms, sharers };
                 if plan.patch() > MOST_PATCH || terms.volume() > MOST_TERMS {
                     continue;
                 }
@@ -96,16 +102,16 @@ impl Problem {
     fn budget(&self) -> usize {
         let geometry = &self.geometry;
         let weights = geometry.terms_shape().iter().product::<usize>() * geometry.groups * geometry.filters;
-        let activations =
+        let [inputs, outputs] =
             [geometry.input_shape(), geometry.output_shape()].map(|s| s.iter().product::<usize>());
-        let held = (weights + activations[0] + activations[1]) * self.input.size() / self.target.tiles();
+        let held = (weights + inputs + outputs) * self.input.size() / self.target.tiles();
         let capacity = self.target.tile_bytes();
         ((self.memory_share * capacity as f64) as usize)
             .min((capacity.saturating_sub(held) / 2).max(capacity / 64))
     }
 }
 
-impl Plan {
+impl ConvPlan {
     /// The blocks of the output that one pass takes.
     pub fn blocks_per_pass(&self) -> usize {
         self.problem.target.tiles() / self.sharers
@@ -140,10 +146,11 @@ impl Plan {
 
     /// The elements of a vertex's input patch, from its extent along each spatial axis.
     fn patch_with(&self, extent: impl Fn(&super::Slide, usize) -> usize) -> usize {
-        let (outputs, terms) = (self.outputs.block, self.terms.block);
+        let ([batch, outputs @ .., groups, _], [taps @ .., channels]) =
+            (self.outputs.block, self.terms.block);
         let slides = self.problem.geometry.slides.iter().enumerate();
-        slides.fold(outputs[0] * outputs[GROUPS] * terms[CHANNELS], |len, (axis, slide)| {
-            len.saturating_mul(extent(slide, slide.span(outputs[1 + axis], terms[axis])))
+        slides.fold(batch * groups * channels, |len, (axis, slide)| {
+            len.saturating_mul(extent(slide, slide.span(outputs[axis], taps[axis])))
         })
     }
 

@@ -4,21 +4,12 @@ use super::plan::MOST_COLUMNS;
 use crate::graph::{Codelet, Fault, Field, Fields, Worker};
 use crate::kernels::lanes::Numbers;
 use crate::kernels::operands::pieces;
+use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
 
 /// Loading an index, comparing it and working out an address.
 const INDEX_SLOTS: usize = 4;
-
-/// The rows (field 1) and the output (field 2) as bytes, since a copy need not know their type.
-fn bytes<'a>(fields: &mut Fields<'a>) -> Result<(&'a [u8], &'a mut [u8]), Fault> {
-    Ok((fields.bytes(1)?, fields.bytes_mut(2)?))
-}
-
-fn row_fields(input: DType, output: DType, resumes: bool) -> Vec<Field> {
-    let out = if resumes { Field::in_out } else { Field::output };
-    vec![Field::input("entries", DType::U32), Field::input("rows", input), out("out", output)]
-}
 
 fn row_cycles(indices: usize, elements: usize, dtype: DType, target: Target) -> u64 {
     (INDEX_SLOTS * indices + elements.div_ceil(target.vector_width(dtype))) as u64
@@ -32,18 +23,26 @@ pub(super) struct Resolve {
     pub first: usize,
 }
 
+signature! {
+    pub(super) struct ResolveFields for Resolve(self) {
+        indices: input(self.dtype),
+        entries: output(DType::U32),
+    }
+}
+
 impl Codelet for Resolve {
     fn name(&self) -> String {
         format!("ResolveIndices<{}>", self.dtype)
     }
 
     fn fields(&self) -> Vec<Field> {
-        vec![Field::input("indices", self.dtype), Field::output("entries", DType::U32)]
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
-        let (indices, size) = (Numbers::of(fields, 0)?, self.size as i128);
-        for (at, entry) in fields.output::<u32>(1)?.iter_mut().enumerate() {
+        let field = self.positions();
+        let (indices, size) = (Numbers::of(fields, field.indices)?, self.size as i128);
+        for (at, entry) in fields.output::<u32>(field.entries)?.iter_mut().enumerate() {
             let index = indices.whole(at);
             if !(-size..size).contains(&index) {
                 let position = self.first + at;
@@ -57,7 +56,7 @@ impl Codelet for Resolve {
     }
 
     fn cycles(&self, lengths: &[usize], _: Target) -> u64 {
-        (INDEX_SLOTS * lengths[0]) as u64
+        (INDEX_SLOTS * lengths[self.positions().indices]) as u64
     }
 
     fn uses_all_workers(&self) -> bool {
@@ -73,17 +72,27 @@ pub(super) struct LookUp {
     pub resumes: bool,
 }
 
+signature! {
+    pub(super) struct LookUpFields for LookUp(self) {
+        entries: input(DType::U32),
+        rows: input(self.dtype),
+        out: result(self.dtype, self.resumes),
+    }
+}
+
 impl Codelet for LookUp {
     fn name(&self) -> String {
         format!("LookUp<{} bytes>", self.dtype.size())
     }
 
     fn fields(&self) -> Vec<Field> {
-        row_fields(self.dtype, self.dtype, self.resumes)
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
-        let (entries, (rows, out)) = (fields.input::<u32>(0)?, bytes(fields)?);
+        let field = self.positions();
+        let entries = fields.input::<u32>(field.entries)?;
+        let (rows, out) = (fields.bytes(field.rows)?, fields.bytes_mut(field.out)?);
         let width = out.len() / entries.len();
         if !self.resumes {
             out.fill(0);
@@ -98,7 +107,8 @@ impl Codelet for LookUp {
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        row_cycles(lengths[0], lengths[2], self.dtype, target)
+        let field = self.positions();
+        row_cycles(lengths[field.entries], lengths[field.out], self.dtype, target)
     }
 
     fn uses_all_workers(&self) -> bool {
@@ -113,17 +123,27 @@ pub(super) struct Pick {
     pub dtype: DType,
 }
 
+signature! {
+    pub(super) struct PickFields for Pick(self) {
+        entries: input(DType::U32),
+        candidates: input(self.dtype),
+        out: output(self.dtype),
+    }
+}
+
 impl Codelet for Pick {
     fn name(&self) -> String {
         format!("Pick<{} bytes>", self.dtype.size())
     }
 
     fn fields(&self) -> Vec<Field> {
-        row_fields(self.dtype, self.dtype, false)
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
-        let (entries, (candidates, out)) = (fields.input::<u32>(0)?, bytes(fields)?);
+        let field = self.positions();
+        let entries = fields.input::<u32>(field.entries)?;
+        let (candidates, out) = (fields.bytes(field.candidates)?, fields.bytes_mut(field.out)?);
         let width = out.len() / entries.len();
         for (at, (entry, out)) in entries.iter().zip(out.chunks_exact_mut(width)).enumerate() {
             let row = (entry / self.share) as usize * entries.len() + at;
@@ -133,7 +153,8 @@ impl Codelet for Pick {
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        row_cycles(lengths[0], lengths[2], self.dtype, target)
+        let field = self.positions();
+        row_cycles(lengths[field.entries], lengths[field.out], self.dtype, target)
     }
 
     fn uses_all_workers(&self) -> bool {
@@ -150,17 +171,27 @@ pub(super) struct AddRows {
     pub resumes: bool,
 }
 
+signature! {
+    pub(super) struct AddRowsFields for AddRows(self) {
+        entries: input(DType::U32),
+        rows: input(self.input),
+        out: result(self.output, self.resumes),
+    }
+}
+
 impl Codelet for AddRows {
     fn name(&self) -> String {
         format!("AddRows<{}, {}>", self.input, self.output)
     }
 
     fn fields(&self) -> Vec<Field> {
-        row_fields(self.input, self.output, self.resumes)
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (entries, rows, mut out) = (fields.input::<u32>(0)?, fields.floats(1)?, fields.floats_mut(2)?);
+        let field = self.positions();
+        let (entries, rows, mut out) =
+            (fields.input::<u32>(field.entries)?, fields.floats(field.rows)?, fields.floats_mut(field.out)?);
         let (buffer, room) = fields.scratch().split_at_mut(MOST_COLUMNS);
         let width = rows.len() / entries.len();
         for held in pieces(out.current().len() / width, room.len() / width) {
@@ -186,7 +217,8 @@ impl Codelet for AddRows {
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        row_cycles(lengths[0], 2 * lengths[1] + lengths[2], self.input, target)
+        let field = self.positions();
+        row_cycles(lengths[field.entries], 2 * lengths[field.rows] + lengths[field.out], self.input, target)
     }
 
     fn uses_all_workers(&self) -> bool {

@@ -11,8 +11,8 @@ mod plan;
 use std::ops::Range;
 use std::sync::Arc;
 
-use codelets::{AddRows, LookUp, Pick, Resolve};
-use plan::Plan;
+use codelets::{AddRows, AddRowsFields, LookUp, LookUpFields, Pick, PickFields, Resolve, ResolveFields};
+use plan::TablePlan;
 
 use super::operands::{RowSplit, check_float, check_operand, pieces};
 use super::{cast, fill};
@@ -39,7 +39,7 @@ pub fn gather(
         // Either the result is empty too, or no index is in range and the run has stopped.
         return graph.add_spread("Gather", table.dtype(), &shape);
     }
-    let plan = Plan::new(graph.target(), table.dtype(), table.shape(), axis, indices.len());
+    let plan = TablePlan::new(graph.target(), table.dtype(), table.shape(), axis, indices.len());
     let lookup =
         Lookup { table: as_rows(table, axis..axis + 1)?, result: plan.add_result(graph)?, entries, plan };
     program.discard(&lookup.result);
@@ -71,7 +71,7 @@ pub fn gather_gradient(
         fill(graph, program, &zeros, 0.0)?;
         return Ok(zeros);
     }
-    let plan = Plan::new(graph.target(), dtype, table, axis, indices.len());
+    let plan = TablePlan::new(graph.target(), dtype, table, axis, indices.len());
     let gradient = as_rows(gradient, axis..axis + indices.rank())?;
     let sums =
         plan.add_table(graph, name, if plan.most_indices < indices.len() { DType::F32 } else { dtype })?;
@@ -94,8 +94,12 @@ pub fn gather_gradient(
                     gradient.block(&[batch.clone(), columns.clone()])?,
                     sums.block(&[rows.clone(), columns])?,
                 );
-                let fields = [Binding::range(&entries, &batch), Binding::Whole(&terms), Binding::Whole(&out)];
-                graph.bind_vertex(set, plan.tile(strip, 0, share), &codelet, &fields)?;
+                let fields = AddRowsFields {
+                    entries: Binding::range(&entries, &batch),
+                    rows: Binding::Whole(&terms),
+                    out: Binding::Whole(&out),
+                };
+                graph.bind_named(set, plan.tile(strip, 0, share), &codelet, fields)?;
             }
         }
         program.execute(set);
@@ -118,7 +122,7 @@ pub fn add_gather_table(
     if table.contains(&0) || indices == 0 {
         return graph.add_spread(name, dtype, table);
     }
-    let plan = Plan::new(graph.target(), dtype, table, axis, indices);
+    let plan = TablePlan::new(graph.target(), dtype, table, axis, indices);
     from_rows(&plan.add_table(graph, name, dtype)?, table, axis..axis + 1)
 }
 
@@ -176,11 +180,14 @@ fn resolve(
     let set = graph.add_compute_set(&name);
     for (tile, range) in &split.0 {
         let codelet = Arc::new(Resolve { dtype: indices.dtype(), size, first: range.start });
-        graph.bind_vertex(
+        graph.bind_named(
             set,
             *tile,
             &codelet,
-            &[Binding::range(indices, range), Binding::range(&entries, range)],
+            ResolveFields {
+                indices: Binding::range(indices, range),
+                entries: Binding::range(&entries, range),
+            },
         )?;
     }
     program.execute(set);
@@ -188,7 +195,7 @@ fn resolve(
 }
 
 struct Lookup {
-    plan: Plan,
+    plan: TablePlan,
     /// `[entries, columns]`.
     table: Tensor,
     entries: Tensor,
@@ -232,12 +239,12 @@ impl Lookup {
                 for (&(strip, batch), offers) in pairs.iter().zip(&candidates) {
                     let (held, out) =
                         (self.table.block(&[rows.clone(), plan.columns(strip)])?, offers.index(0, share)?);
-                    let fields = [
-                        Binding::range(&self.entries, &plan.batch(batch)),
-                        Binding::Whole(&held),
-                        Binding::Whole(&out),
-                    ];
-                    graph.bind_vertex(set, plan.tile(strip, batch, share), &codelet, &fields)?;
+                    let fields = LookUpFields {
+                        entries: Binding::range(&self.entries, &plan.batch(batch)),
+                        rows: Binding::Whole(&held),
+                        out: Binding::Whole(&out),
+                    };
+                    graph.bind_named(set, plan.tile(strip, batch, share), &codelet, fields)?;
                 }
             }
             program.execute(set);
@@ -255,12 +262,12 @@ impl Lookup {
                 let (tile, out) =
                     (plan.tile(strip, batch, (batch + part) % sharers), result.slice(0, rows.clone())?);
                 graph.map_to_tile(&out, tile)?;
-                graph.add_vertex(
-                    set,
-                    tile,
-                    &codelet,
-                    &[&entries.slice(0, rows.clone())?, &offers.slice(1, rows)?, &out],
-                )?;
+                let tensors = PickFields {
+                    entries: &entries.slice(0, rows.clone())?,
+                    candidates: &offers.slice(1, rows)?,
+                    out: &out,
+                };
+                graph.add_named(set, tile, &codelet, tensors)?;
             }
         }
         program.execute(set);

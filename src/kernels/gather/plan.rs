@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::error::Result;
 use crate::graph::{Graph, Tensor};
+use crate::kernels::blocks::grid_index;
 use crate::kernels::operands::pieces;
 use crate::numeric::DType;
 use crate::target::{Target, TileId};
@@ -19,7 +20,7 @@ pub(super) const MOST_COLUMNS: usize = 4096;
 
 /// No size is 0.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Plan {
+pub(super) struct TablePlan {
     target: Target,
     dtype: DType,
     entries: usize,
@@ -38,7 +39,7 @@ pub(super) struct Plan {
     pub most_rows: usize,
 }
 
-impl Plan {
+impl TablePlan {
     pub fn new(target: Target, dtype: DType, table: &[usize], axis: usize, indices: usize) -> Self {
         let (len, entries, tiles) = (table.iter().product::<usize>(), table[axis], target.tiles());
         let (columns, size, room) = (len / entries, dtype.size(), (target.tile_bytes() / 8).max(256));
@@ -112,12 +113,18 @@ impl Plan {
     /// An `[entries, columns]` variable whose blocks lie where they are looked up.
     pub fn add_table(&self, graph: &mut Graph, name: &str, dtype: DType) -> Result<Tensor> {
         let (shape, block) = ([self.entries, self.columns], [self.share, self.width]);
-        graph.add_blocked(name, dtype, &shape, &block, |at| vec![self.tile(at[1], 0, at[0])])
+        graph.add_blocked(name, dtype, &shape, &block, |at| {
+            let [share, strip] = grid_index(at);
+            vec![self.tile(strip, 0, share)]
+        })
     }
 
     /// An `[indices, columns]` variable with a block for each batch and strip.
     pub fn add_result(&self, graph: &mut Graph) -> Result<Tensor> {
         let (shape, block) = ([self.indices, self.columns], [self.batch, self.width]);
-        graph.add_blocked("Gather", self.dtype, &shape, &block, |at| vec![self.tile(at[1], at[0], 0)])
+        graph.add_blocked("Gather", self.dtype, &shape, &block, |at| {
+            let [batch, strip] = grid_index(at);
+            vec![self.tile(strip, batch, 0)]
+        })
     }
 }

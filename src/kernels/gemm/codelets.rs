@@ -4,12 +4,9 @@ use super::{Product, Scaling};
 use crate::graph::{Codelet, Fault, Field, Fields, Worker};
 use crate::kernels::lanes::CHUNK;
 use crate::kernels::operands::pieces;
+use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
-
-fn result_field(dtype: DType, is_read: bool) -> Field {
-    if is_read { Field::in_out("c", dtype) } else { Field::output("c", dtype) }
-}
 
 /// Multiplies `groups` pairs of blocks.
 pub(super) struct Multiply {
@@ -19,18 +16,26 @@ pub(super) struct Multiply {
     pub output: DType,
 }
 
+signature! {
+    pub(super) struct MultiplyFields for Multiply(self) {
+        a: input(self.input),
+        b: input(self.input),
+        c: result(self.output, self.product.resumes || self.product.scaling.beta != 0.0),
+    }
+}
+
 impl Codelet for Multiply {
     fn name(&self) -> String {
         format!("Multiply<{}, {}, {}>", self.input, self.product.partials, self.output)
     }
 
     fn fields(&self) -> Vec<Field> {
-        let is_read = self.product.resumes || self.product.scaling.beta != 0.0;
-        vec![Field::input("a", self.input), Field::input("b", self.input), result_field(self.output, is_read)]
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (a, b, mut c) = (fields.floats(0)?, fields.floats(1)?, fields.floats_mut(2)?);
+        let field = self.positions();
+        let (a, b, mut c) = (fields.floats(field.a)?, fields.floats(field.b)?, fields.floats_mut(field.c)?);
         let (scratch, Product { m, k, n, .. }) = (fields.scratch(), self.product);
         for group in 0..self.groups {
             let c = (&mut c, group * m * n);
@@ -59,17 +64,25 @@ pub(crate) struct SumPartials {
     pub scaling: Scaling,
 }
 
+signature! {
+    pub(crate) struct SumFields for SumPartials(self) {
+        partials: input(self.partials),
+        c: result(self.output, self.scaling.beta != 0.0),
+    }
+}
+
 impl Codelet for SumPartials {
     fn name(&self) -> String {
         format!("SumPartials<{}, {}>", self.partials, self.output)
     }
 
     fn fields(&self) -> Vec<Field> {
-        vec![Field::input("partials", self.partials), result_field(self.output, self.scaling.beta != 0.0)]
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (partials, mut out) = (fields.floats(0)?, fields.floats_mut(1)?);
+        let field = self.positions();
+        let (partials, mut out) = (fields.floats(field.partials)?, fields.floats_mut(field.c)?);
         let (sums, buffer) = fields.scratch().split_at_mut(CHUNK);
         let len = out.current().len();
         for range in pieces(len, CHUNK) {
@@ -85,8 +98,9 @@ impl Codelet for SumPartials {
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        (lengths[0].div_ceil(target.vector_width(self.partials))
-            + lengths[1].div_ceil(target.vector_width(self.output))) as u64
+        let field = self.positions();
+        (lengths[field.partials].div_ceil(target.vector_width(self.partials))
+            + lengths[field.c].div_ceil(target.vector_width(self.output))) as u64
     }
 
     fn uses_all_workers(&self) -> bool {

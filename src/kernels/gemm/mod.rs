@@ -7,11 +7,12 @@ mod plan;
 mod product;
 mod thin;
 
-pub(crate) use codelets::SumPartials;
+pub(crate) use codelets::{SumFields, SumPartials};
 pub(crate) use microkernel::{Left, PANEL, PanelRow, Sums, Terms, panels};
-use plan::{GROUPS, K, M, N, Plan, Problem};
+use plan::{GROUPS, GemmPlan, K, M, N, Problem};
 pub(crate) use product::{Product, Scaling};
 
+use super::blocks::grid_index;
 use super::operands::{apart_from, broadcast_shapes, check_factor, check_float, check_same_type};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Program, Tensor};
@@ -184,7 +185,7 @@ struct Layout {
     result: Vec<usize>,
     /// Whether one B serves all groups, which then count as more rows of A.
     shares_b: bool,
-    plan: Plan,
+    plan: GemmPlan,
 }
 
 fn oriented(shape: &[usize], transposed: bool) -> Result<(&[usize], [usize; 2])> {
@@ -243,13 +244,13 @@ impl Layout {
         graph: &mut Graph,
         name: &str,
         dtype: DType,
-        axes: [usize; 2],
+        [rows, columns]: [usize; 2],
         shared: usize,
     ) -> Result<Tensor> {
-        let block = [GROUPS, axes[0], axes[1]].map(|axis| self.plan.0[axis].block);
-        graph.add_blocked(name, dtype, &self.shape(axes), &block, |at| {
-            let mut index = [at[0], 0, 0, 0];
-            (index[axes[0]], index[axes[1]]) = (at[1], at[2]);
+        let block = [GROUPS, rows, columns].map(|axis| self.plan.0[axis].block);
+        graph.add_blocked(name, dtype, &self.shape([rows, columns]), &block, |at| {
+            let mut index = [0; 4];
+            [index[GROUPS], index[rows], index[columns]] = grid_index(at);
             if shared == K { self.plan.finishing_tiles(index) } else { self.plan.tiles_along(shared, index) }
         })
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::codelets::{Multiply, SumPartials};
-use super::plan::{GROUPS, K, M, N, Plan};
+use super::codelets::{Multiply, MultiplyFields, SumFields, SumPartials};
+use super::plan::{GROUPS, GemmPlan, K, M, N};
 use super::{Product, Scaling};
 use crate::error::Result;
 use crate::graph::{Binding, Graph, Program, Tensor};
@@ -27,7 +27,7 @@ struct OutputBlock {
 pub(super) fn add_passes(
     graph: &mut Graph,
     program: &mut Program,
-    plan: &Plan,
+    plan: &GemmPlan,
     operands: &Operands,
     partials: DType,
     scaling: Scaling,
@@ -65,7 +65,7 @@ pub(super) fn add_passes(
     Ok(())
 }
 
-fn add_partials(graph: &mut Graph, plan: &Plan, blocks: &mut [OutputBlock], dtype: DType) -> Result<()> {
+fn add_partials(graph: &mut Graph, plan: &GemmPlan, blocks: &mut [OutputBlock], dtype: DType) -> Result<()> {
     let shares = plan.0[K].split;
     let all = graph.add_variable(
         "gemm partials",
@@ -91,7 +91,7 @@ fn add_partials(graph: &mut Graph, plan: &Plan, blocks: &mut [OutputBlock], dtyp
 fn multiply(
     graph: &mut Graph,
     program: &mut Program,
-    plan: &Plan,
+    plan: &GemmPlan,
     operands: &Operands,
     blocks: &[OutputBlock],
     pass: usize,
@@ -118,11 +118,11 @@ fn multiply(
                 }));
             }
             let (a, b) = (operands.a.block(&[g.clone(), m, k.clone()])?, operands.b.block(&[g, k, n])?);
-            graph.add_vertex(
+            graph.add_named(
                 set,
                 plan.tile(index),
                 &codelets[known.unwrap_or(codelets.len() - 1)],
-                &[&a, &b, &out],
+                MultiplyFields { a: &a, b: &b, c: &out },
             )?;
         }
     }
@@ -134,7 +134,7 @@ fn multiply(
 fn add_up(
     graph: &mut Graph,
     program: &mut Program,
-    plan: &Plan,
+    plan: &GemmPlan,
     blocks: &[OutputBlock],
     codelet: SumPartials,
 ) -> Result<()> {
@@ -142,12 +142,8 @@ fn add_up(
     for (block, partials) in blocks.iter().filter_map(|block| Some((block, block.partials.as_ref()?))) {
         for (tile, part) in graph.deal(block.c.dtype(), 0..block.c.len(), plan.finishing_tiles(block.index)) {
             let terms = partials.slice(1, part.clone())?;
-            graph.bind_vertex(
-                set,
-                tile,
-                &codelet,
-                &[Binding::Whole(&terms), Binding::range(&block.c, &part)],
-            )?;
+            let parts = SumFields { partials: Binding::Whole(&terms), c: Binding::range(&block.c, &part) };
+            graph.bind_named(set, tile, &codelet, parts)?;
         }
     }
     program.execute(set);

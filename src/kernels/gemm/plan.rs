@@ -72,9 +72,9 @@ impl Cut {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Plan(pub [Cut; 4]);
+pub(super) struct GemmPlan(pub [Cut; 4]);
 
-impl Plan {
+impl GemmPlan {
     /// The tile that multiplies the blocks at this grid index. Tiles that share an output block are neighbours.
     pub fn tile(&self, index: [usize; 4]) -> TileId {
         TileId::new(
@@ -123,7 +123,7 @@ impl Plan {
 }
 
 impl Problem {
-    pub fn plan(&self) -> Plan {
+    pub fn plan(&self) -> GemmPlan {
         if let Some(splits) = self.forced_splits {
             let mut tiles = self.target.tiles();
             let mut cuts = [Cut { size: 0, block: 1, split: 1 }; 4];
@@ -131,7 +131,7 @@ impl Problem {
                 cuts[axis] = Cut::new(self.sizes[axis], 1, splits[axis].clamp(1, tiles), 1);
                 tiles /= cuts[axis].split;
             }
-            return Plan(cuts);
+            return GemmPlan(cuts);
         }
         let mut passes = [1; 4];
         let mut best = self.best_with(passes);
@@ -159,10 +159,10 @@ impl Problem {
         }
     }
 
-    fn best_with(&self, passes: [usize; 4]) -> Plan {
+    fn best_with(&self, passes: [usize; 4]) -> GemmPlan {
         let tiles = self.target.tiles();
         let [groups, rows, depths, columns] = [GROUPS, M, K, N].map(|axis| self.cuts(axis, passes[axis]));
-        let mut best = Plan([groups[0], rows[0], depths[0], columns[0]]);
+        let mut best = GemmPlan([groups[0], rows[0], depths[0], columns[0]]);
         let mut best_rank = self.rank(&best);
         for &g in &groups {
             for &n in columns.iter().take_while(|n| g.split * n.split <= tiles) {
@@ -172,7 +172,7 @@ impl Problem {
                     for count in
                         std::iter::successors(Some(most), |count| Some(count * 2 / 3).filter(|&c| c > 0))
                     {
-                        let plan = Plan([g, rows[count - 1], k, n]);
+                        let plan = GemmPlan([g, rows[count - 1], k, n]);
                         let rank = self.rank(&plan);
                         if rank < best_rank {
                             (best, best_rank) = (plan, rank);
@@ -193,18 +193,18 @@ impl Problem {
         cuts
     }
 
-    fn rank(&self, plan: &Plan) -> (u64, u64) {
+    fn rank(&self, plan: &GemmPlan) -> (u64, u64) {
         (self.excess(plan), self.cycles(plan))
     }
 
     /// The bytes of a tile's blocks of A and B together, and of its partial sums.
-    fn block_bytes(&self, plan: &Plan) -> (u64, u64) {
+    fn block_bytes(&self, plan: &GemmPlan) -> (u64, u64) {
         let [g, m, k, n] = plan.0.map(|cut| cut.block as u64);
         (g * (m + n) * k * self.input.size() as u64, g * m * n * self.partials.size() as u64)
     }
 
     /// How far a tile's temporary memory is over the budget.
-    fn excess(&self, plan: &Plan) -> u64 {
+    fn excess(&self, plan: &GemmPlan) -> u64 {
         let [g, m, k, n] = self.sizes.map(|size| size as f64);
         let operands = g * (m * k + k * n + m * n) * self.input.size() as f64 / self.target.tiles() as f64;
         // Large operands leave less than the share; a third of what they leave is kept for code and the rest.
@@ -217,7 +217,7 @@ impl Problem {
         (sums + inputs.max(summands)).saturating_sub(budget as u64)
     }
 
-    fn cycles(&self, plan: &Plan) -> u64 {
+    fn cycles(&self, plan: &GemmPlan) -> u64 {
         const STEP: u64 = SYNC_CYCLES + EXCHANGE_SETUP_CYCLES + VERTEX_LAUNCH_CYCLES;
         let [g, m, k, n] = plan.0.map(|cut| cut.block);
         let product = Product { m, k, n, partials: self.partials, resumes: false, scaling: Scaling::NONE };
@@ -249,17 +249,17 @@ mod tests {
         Problem { sizes, input, partials, target, memory_share: 0.4, forced_splits: None }
     }
 
-    fn plan(sizes: [usize; 4], tiles: usize) -> Plan {
+    fn plan(sizes: [usize; 4], tiles: usize) -> GemmPlan {
         problem(sizes, tiles).plan()
     }
 
-    fn passes(plan: Plan) -> usize {
+    fn passes(plan: GemmPlan) -> usize {
         plan.0.iter().map(Cut::passes).product()
     }
 
     #[test]
     fn a_large_product_is_split_over_all_three_axes_and_most_tiles() {
-        let Plan([_, m, k, n]) = plan([1, 1024, 1024, 1024], 1472);
+        let GemmPlan([_, m, k, n]) = plan([1, 1024, 1024, 1024], 1472);
         assert!(m.split > 1 && k.split > 1 && n.split > 1);
         assert!((1300..=1472).contains(&(m.split * k.split * n.split)));
     }

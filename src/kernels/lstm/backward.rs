@@ -5,10 +5,13 @@
 
 use super::clock::{live_runs, tick};
 use super::forward::discard;
-use super::slab::{Peepholes, SLAB, combine, divide, fill, keep, step_program, take};
-use super::{Lstm, LstmGradients, LstmInputs, LstmOutputGradients, LstmSaved, LstmWeights, as_columns, pick};
+use super::slab::{Peepholes, SLAB, combine, divide, fill, keep, take};
+use super::{
+    Gate, Lstm, LstmGradients, LstmInputs, LstmOutputGradients, LstmSaved, LstmWeights, as_columns, pick,
+};
 use crate::error::Result;
 use crate::graph::{Codelet, Fault, Field, Fields, Floats, Graph, Program, Tensor, Worker};
+use crate::kernels::signature::{Signature, signature};
 use crate::kernels::{self, matmul, select_in_place};
 use crate::numeric::DType;
 use crate::target::Target;
@@ -48,24 +51,39 @@ impl Lstm {
 
         let no_steps = saved.activated_cells.slice(0, 0..0)?;
         let transposed = as_columns(&weights.recurrent)?.transpose()?;
-        let read = [
-            ("recurrent weights", plan.columns(&transposed)?),
-            ("peepholes", plan.columns(&weights.peepholes_or_empty()?)?),
-            ("initial cell", plan.parts(&inputs.initial.cell)?),
-            ("cells", plan.parts(&saved.states.cell)?),
-            ("gates", plan.parts(&saved.gates)?),
-            ("activated cells", plan.parts(&saved.activated_cells)?),
-            ("clip slopes", plan.parts(saved.clip_slopes.as_ref().unwrap_or(&no_steps))?),
-            ("sequence gradient", plan.parts(given.sequence.as_ref().unwrap_or(&no_steps))?),
-        ];
-        let mut fields = vec![clocks, plan.rows(&previous)?];
-        for (name, views) in read {
-            fields.push(plan.resident(graph, program, name, views)?);
-        }
-        for tensor in [&initial.output, &initial.cell, &carried.output, &carried.cell, &gates, &latest] {
-            fields.push(plan.parts(tensor)?);
-        }
-        let mut body = step_program(graph, &plan, &fields, |units| Step { lstm: *self, units })?;
+        let mut resident = |name, views| plan.resident(graph, program, name, views);
+        let recurrent = resident("recurrent weights", plan.columns(&transposed)?)?;
+        let peepholes = resident("peepholes", plan.columns(&weights.peepholes_or_empty()?)?)?;
+        let initial_cell = resident("initial cell", plan.parts(&inputs.initial.cell)?)?;
+        let cells = resident("cells", plan.parts(&saved.states.cell)?)?;
+        let saved_gates = resident("gates", plan.parts(&saved.gates)?)?;
+        let activated = resident("activated cells", plan.parts(&saved.activated_cells)?)?;
+        let slopes = resident("clip slopes", plan.parts(saved.clip_slopes.as_ref().unwrap_or(&no_steps))?)?;
+        let d_sequence =
+            resident("sequence gradient", plan.parts(given.sequence.as_ref().unwrap_or(&no_steps))?)?;
+        let (d_output, d_cell) = (plan.parts(&initial.output)?, plan.parts(&initial.cell)?);
+        let (carried_outputs, carried_cells) = (plan.parts(&carried.output)?, plan.parts(&carried.cell)?);
+        let (rows, d_gates, latest_parts) =
+            (plan.rows(&previous)?, plan.parts(&gates)?, plan.parts(&latest)?);
+        let tensors = |block: usize| BackwardFields {
+            clock: &clocks[block],
+            previous: &rows[block],
+            weights: &recurrent[block],
+            peepholes: &peepholes[block],
+            initial_cell: &initial_cell[block],
+            cells: &cells[block],
+            gates: &saved_gates[block],
+            activated_cells: &activated[block],
+            clip_slopes: &slopes[block],
+            d_sequence: &d_sequence[block],
+            d_output: &d_output[block],
+            d_cell: &d_cell[block],
+            carried_outputs: &carried_outputs[block],
+            carried_cells: &carried_cells[block],
+            d_gates: &d_gates[block],
+            latest: &latest_parts[block],
+        };
+        let mut body = plan.step_program(graph, |units| BackwardStep { lstm: *self, units }, tensors)?;
         body.copy(&latest, &previous)?;
         program.repeat(steps + 1, body)?;
 
@@ -99,12 +117,12 @@ impl Lstm {
 }
 
 /// One round of one block.
-struct Step {
+struct BackwardStep {
     lstm: Lstm,
     units: usize,
 }
 
-impl Step {
+impl BackwardStep {
     /// Reads the cell that `step` started from, for the rows from `first_row` on.
     fn read_cell_before(
         &self,
@@ -124,43 +142,60 @@ impl Step {
     }
 }
 
-impl Codelet for Step {
+signature! {
+    struct BackwardFields for BackwardStep(self) {
+        clock: in_out(DType::U32),
+        /// The last round's gate gradients, in whole rows.
+        previous: input(self.lstm.dtype),
+        weights: input(self.lstm.dtype),
+        peepholes: input(self.lstm.dtype),
+        initial_cell: input(self.lstm.dtype),
+        cells: input(self.lstm.dtype),
+        gates: input(self.lstm.dtype),
+        activated_cells: input(self.lstm.dtype),
+        clip_slopes: input(self.lstm.dtype),
+        d_sequence: input(self.lstm.dtype),
+        /// The gradients at the state, which go from round to round.
+        d_output: in_out(self.lstm.dtype),
+        d_cell: in_out(self.lstm.dtype),
+        /// What those two were at every step, or empty if that is not kept.
+        carried_outputs: in_out(self.lstm.dtype),
+        carried_cells: in_out(self.lstm.dtype),
+        /// The gate gradients of every step.
+        d_gates: in_out(self.lstm.dtype),
+        /// This round's gate gradients.
+        latest: output(self.lstm.dtype),
+    }
+}
+
+impl Codelet for BackwardStep {
     fn name(&self) -> String {
         format!("LstmBackward<{}, {}>", self.lstm.dtype, self.lstm.partials)
     }
 
     fn fields(&self) -> Vec<Field> {
-        let dtype = self.lstm.dtype;
-        let read = [
-            "previous gate gradients",
-            "weights",
-            "peepholes",
-            "initial cell",
-            "cells",
-            "gates",
-            "activated cells",
-            "clip slopes",
-            "sequence gradient",
-        ];
-        let updated =
-            ["output gradient", "cell gradient", "carried outputs", "carried cells", "gate gradients"];
-        let mut fields = vec![Field::in_out("clock", DType::U32)];
-        fields.extend(read.map(|name| Field::input(name, dtype)));
-        fields.extend(updated.map(|name| Field::in_out(name, dtype)));
-        fields.push(Field::output("latest gate gradients", dtype));
-        fields
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         let (Lstm { steps, hidden, dtype, cell, .. }, units, simd) = (self.lstm, self.units, worker.simd);
-        let (round, lengths) = tick(fields.output(0)?);
-        let mut read = |field| fields.floats(field);
-        let [previous, weights, initial_cell, cells] = [read(1)?, read(2)?, read(4)?, read(5)?];
-        let [gates, activated_cells, clip_slopes, d_sequence] = [read(6)?, read(7)?, read(8)?, read(9)?];
-        let peepholes = Peepholes { weights: read(3)?, units };
-        let mut written = |field| fields.floats_mut(field);
-        let [mut d_output, mut d_cell, mut carried_outputs] = [written(10)?, written(11)?, written(12)?];
-        let [mut carried_cells, mut d_gates, mut latest] = [written(13)?, written(14)?, written(15)?];
+        let field = self.positions();
+        let (round, lengths) = tick(fields.output(field.clock)?);
+        let previous = fields.floats(field.previous)?;
+        let weights = fields.floats(field.weights)?;
+        let peepholes = Peepholes { weights: fields.floats(field.peepholes)?, units };
+        let initial_cell = fields.floats(field.initial_cell)?;
+        let cells = fields.floats(field.cells)?;
+        let gates = fields.floats(field.gates)?;
+        let activated_cells = fields.floats(field.activated_cells)?;
+        let clip_slopes = fields.floats(field.clip_slopes)?;
+        let d_sequence = fields.floats(field.d_sequence)?;
+        let mut d_output = fields.floats_mut(field.d_output)?;
+        let mut d_cell = fields.floats_mut(field.d_cell)?;
+        let mut carried_outputs = fields.floats_mut(field.carried_outputs)?;
+        let mut carried_cells = fields.floats_mut(field.carried_cells)?;
+        let mut d_gates = fields.floats_mut(field.d_gates)?;
+        let mut latest = fields.floats_mut(field.latest)?;
         let ((scratch, slabs), block) = (divide(fields.scratch()), lengths.len() * units);
 
         fill(&mut latest, 0.0, worker);
@@ -199,9 +234,9 @@ impl Codelet for Step {
             if !d_sequence.is_empty() {
                 dh.iter_mut().zip(d_sequence.load(at..at + len, room)).for_each(|(dh, more)| *dh += more);
             }
-            let unclip = |index: usize, dz: &mut [f32], room: &mut [f32]| {
+            let unclip = |gate: Gate, dz: &mut [f32], room: &mut [f32]| {
                 if cell.clip.is_some() {
-                    let start = index * steps * block + at;
+                    let start = gate as usize * steps * block + at;
                     let slopes = clip_slopes.load(start..start + len, room);
                     dz.iter_mut().zip(slopes).for_each(|(dz, slope)| *dz *= slope);
                 }
@@ -209,7 +244,7 @@ impl Codelet for Step {
 
             combine(d_o, dh, activated, |_, dh, activated| dh * activated);
             cell.recurrent_activation.chain(simd, units, o, d_o, room);
-            unclip(3, d_o, room);
+            unclip(Gate::Output, d_o, room);
             dh.iter_mut().zip(&*o).for_each(|(dh, o)| *dh *= o);
             cell.output_activation.chain(simd, units, activated, dh, room);
             dc.iter_mut().zip(&*dh).for_each(|(dc, more)| *dc += more);
@@ -217,18 +252,18 @@ impl Codelet for Step {
 
             combine(dg, dc, i, |_, dc, i| dc * i);
             cell.candidate_activation.chain(simd, units, g, dg, room);
-            unclip(2, dg, room);
+            unclip(Gate::Candidate, dg, room);
             if cell.coupled {
                 g.iter_mut().zip(&*c).for_each(|(g, c)| *g -= c);
                 df.fill(0.0);
             } else {
                 combine(df, dc, c, |_, dc, c| dc * c);
                 cell.recurrent_activation.chain(simd, units, f, df, room);
-                unclip(0, df, room);
+                unclip(Gate::Forget, df, room);
             }
             combine(di, dc, g, |_, dc, g| dc * g);
             cell.recurrent_activation.chain(simd, units, i, di, room);
-            unclip(1, di, room);
+            unclip(Gate::Input, di, room);
 
             dc.iter_mut().zip(&*f).for_each(|(dc, f)| *dc *= f);
             peepholes.add(Peepholes::FORGET, df, dc, room);
@@ -248,7 +283,7 @@ impl Codelet for Step {
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
         /// The derivatives are a few multiplications each.
         const CYCLES_PER_UNIT: u64 = 16;
-        let (lstm, rows) = (&self.lstm, lengths[0] - 1);
+        let (lstm, rows) = (&self.lstm, lengths[self.positions().clock] - 1);
         lstm.product(rows, 4 * lstm.hidden, self.units, 0.0).cycles(lstm.dtype, target)
             + (rows * self.units) as u64 * CYCLES_PER_UNIT
     }

@@ -1,6 +1,6 @@
 //! Refuses operands that do not fit the layer.
 
-use super::plan::Plan;
+use super::plan::LstmPlan;
 use super::{Lstm, LstmInputs, LstmOutputGradients, LstmSaved, LstmState, LstmWeights};
 use crate::error::{Error, Result, check_limit};
 use crate::graph::{Graph, Tensor};
@@ -13,7 +13,7 @@ const MAX_STEPS: usize = 1 << 24;
 
 impl Lstm {
     /// Checks the settings, and plans for the graph's target.
-    pub(super) fn plan(&self, graph: &Graph) -> Result<Plan> {
+    pub(super) fn plan(&self, graph: &Graph) -> Result<LstmPlan> {
         let Self { steps, batch, inputs, hidden, dtype, .. } = *self;
         check_float(WHAT, dtype)?;
         check_float("LSTM's partial sums", self.partials)?;
@@ -25,7 +25,7 @@ impl Lstm {
         {
             element_count(dtype, &shape.map(|len| len.max(1)))?;
         }
-        Plan::new(self, graph.target())
+        LstmPlan::new(self, graph.target())
     }
 
     pub(super) fn check_tensor(

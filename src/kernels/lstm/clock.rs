@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::plan::Plan;
+use super::plan::LstmPlan;
 use super::{Lstm, LstmInputs};
 use crate::error::Result;
 use crate::graph::{Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
+use crate::kernels::signature::{Signature, signature};
 use crate::kernels::{Binary, binary};
 use crate::numeric::{Array, DType};
 
@@ -16,7 +17,7 @@ impl Lstm {
         &self,
         graph: &mut Graph,
         program: &mut Program,
-        plan: &Plan,
+        plan: &LstmPlan,
         inputs: &LstmInputs,
     ) -> Result<Vec<Tensor>> {
         let sizes = plan.blocks.iter().map(|block| 1 + block.rows.len());
@@ -27,20 +28,20 @@ impl Lstm {
         let per_row = lengths.len() > 1;
         for (block, clock) in plan.blocks.iter().zip(&clocks) {
             let lengths = if per_row { lengths.slice(0, block.rows.clone())? } else { lengths.clone() };
-            graph.add_vertex(
+            graph.add_named(
                 set,
                 block.tile,
                 &start(per_row.then_some(block.rows.start)),
-                &[&lengths, clock],
+                StartFields { lengths: &lengths, clock },
             )?;
         }
         if plan.blocks.is_empty() && !lengths.is_empty() {
             // There is nothing to compute, but a bad length is still an error.
-            graph.add_vertex(
+            graph.add_named(
                 set,
                 graph.tile_of(&lengths, 0)?,
                 &start(per_row.then_some(0)),
-                &[&lengths, &none],
+                StartFields { lengths: &lengths, clock: &none },
             )?;
         }
         program.execute(set);
@@ -68,17 +69,25 @@ struct Start {
     first_row: Option<usize>,
 }
 
+signature! {
+    struct StartFields for Start(self) {
+        lengths: input(DType::U32),
+        clock: output(DType::U32),
+    }
+}
+
 impl Codelet for Start {
     fn name(&self) -> String {
         "LstmStart".into()
     }
 
     fn fields(&self) -> Vec<Field> {
-        vec![Field::input("lengths", DType::U32), Field::output("clock", DType::U32)]
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
-        let (given, clock) = (fields.input::<u32>(0)?, fields.output::<u32>(1)?);
+        let field = self.positions();
+        let (given, clock) = (fields.input::<u32>(field.lengths)?, fields.output::<u32>(field.clock)?);
         if let Some(row) = given.iter().position(|&length| length as usize > self.steps) {
             let whose = self.first_row.map_or("every row".into(), |first| format!("row {}", first + row));
             let (length, steps) = (given[row], self.steps);

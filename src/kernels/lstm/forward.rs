@@ -1,11 +1,12 @@
 //! The forward pass: one product of all the inputs, and then a loop over the steps.
 
 use super::clock::{live_runs, tick};
-use super::slab::{Peepholes, SLAB, combine, divide, fill, keep, step_program, take};
-use super::{Lstm, LstmActivation, LstmInputs, LstmSaved, LstmState, LstmWeights, as_columns};
+use super::slab::{Peepholes, SLAB, combine, divide, fill, keep, take};
+use super::{Gate, Lstm, LstmActivation, LstmInputs, LstmSaved, LstmState, LstmWeights, as_columns};
 use crate::error::Result;
 use crate::graph::{Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
 use crate::kernels::gemm;
+use crate::kernels::signature::{Signature, signature};
 use crate::numeric::{DType, math};
 use crate::target::Target;
 
@@ -54,21 +55,33 @@ impl Lstm {
         let clip_slopes = run("clip slopes", all && self.cell.clip.is_some(), &[4])?;
 
         let mut resident = |name, matrix: &Tensor| plan.resident(graph, program, name, plan.columns(matrix)?);
-        let mut fields = vec![
-            clocks,
-            plan.rows(&previous)?,
-            resident("recurrent weights", &as_columns(&weights.recurrent)?)?,
-            resident("biases", &as_columns(&weights.biases)?)?,
-            resident("peepholes", &weights.peepholes_or_empty()?)?,
-        ];
-        let written = [&last.output, &last.cell, &states.output, &states.cell, &gates, &activated_cells];
-        for tensor in [&projected].into_iter().chain(written).chain([&clip_slopes]) {
-            fields.push(plan.parts(tensor)?);
-        }
+        let recurrent = resident("recurrent weights", &as_columns(&weights.recurrent)?)?;
+        let biases = resident("biases", &as_columns(&weights.biases)?)?;
+        let peepholes = resident("peepholes", &weights.peepholes_or_empty()?)?;
+        let (rows, projected) = (plan.rows(&previous)?, plan.parts(&projected)?);
+        let (output, cell) = (plan.parts(&last.output)?, plan.parts(&last.cell)?);
+        let (outputs, cells) = (plan.parts(&states.output)?, plan.parts(&states.cell)?);
+        let (gate_parts, slopes) = (plan.parts(&gates)?, plan.parts(&clip_slopes)?);
+        let activated = plan.parts(&activated_cells)?;
+        let tensors = |block: usize| ForwardFields {
+            clock: &clocks[block],
+            previous_output: &rows[block],
+            weights: &recurrent[block],
+            biases: &biases[block],
+            peepholes: &peepholes[block],
+            projected_inputs: &projected[block],
+            output: &output[block],
+            cell: &cell[block],
+            outputs: &outputs[block],
+            cells: &cells[block],
+            gates: &gate_parts[block],
+            activated_cells: &activated[block],
+            clip_slopes: &slopes[block],
+        };
         // A compute set may not read what it writes, so the tiles exchange a copy of the output.
         let mut body = Program::new();
         body.copy(&last.output, &previous)?;
-        body.append(step_program(graph, &plan, &fields, |units| Step { lstm: *self, units })?);
+        body.append(plan.step_program(graph, |units| ForwardStep { lstm: *self, units }, tensors)?);
         program.repeat(steps, body)?;
         let clip_slopes = self.cell.clip.map(|_| clip_slopes);
         Ok((last, LstmSaved { states, gates, activated_cells, clip_slopes }))
@@ -83,12 +96,12 @@ pub(super) fn discard(program: &mut Program, tensor: &Tensor) {
 }
 
 /// One step of one block.
-struct Step {
+struct ForwardStep {
     lstm: Lstm,
     units: usize,
 }
 
-impl Step {
+impl ForwardStep {
     /// Replaces pre-activations by their gate, rounded, and leaves the clip's slopes in `slopes`.
     fn gate(
         &self,
@@ -120,32 +133,51 @@ impl Step {
     }
 }
 
-impl Codelet for Step {
+signature! {
+    struct ForwardFields for ForwardStep(self) {
+        clock: in_out(DType::U32),
+        /// The whole rows of the last step's output.
+        previous_output: input(self.lstm.dtype),
+        weights: input(self.lstm.dtype),
+        biases: input(self.lstm.dtype),
+        peepholes: input(self.lstm.dtype),
+        projected_inputs: input(DType::F32),
+        output: in_out(self.lstm.dtype),
+        cell: in_out(self.lstm.dtype),
+        /// This and the rest hold every step, or are empty if they are not kept.
+        outputs: in_out(self.lstm.dtype),
+        cells: in_out(self.lstm.dtype),
+        gates: in_out(self.lstm.dtype),
+        activated_cells: in_out(self.lstm.dtype),
+        clip_slopes: in_out(self.lstm.dtype),
+    }
+}
+
+impl Codelet for ForwardStep {
     fn name(&self) -> String {
         format!("LstmForward<{}, {}>", self.lstm.dtype, self.lstm.partials)
     }
 
     fn fields(&self) -> Vec<Field> {
-        let dtype = self.lstm.dtype;
-        let mut fields = vec![Field::in_out("clock", DType::U32)];
-        fields.extend(
-            ["previous output", "weights", "biases", "peepholes"].map(|name| Field::input(name, dtype)),
-        );
-        fields.push(Field::input("projected inputs", DType::F32));
-        let written = ["output", "cell", "outputs", "cells", "gates", "activated cells", "clip slopes"];
-        fields.extend(written.map(|name| Field::in_out(name, dtype)));
-        fields
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         let (Lstm { steps, hidden, dtype, cell, .. }, units) = (self.lstm, self.units);
-        let (round, lengths) = tick(fields.output(0)?);
-        let (previous, weights, biases) = (fields.floats(1)?, fields.floats(2)?, fields.floats(3)?);
-        let (peepholes, projected) = (Peepholes { weights: fields.floats(4)?, units }, fields.floats(5)?);
-        let mut written = |field| fields.floats_mut(field);
-        let [mut output, mut last_cell, mut outputs, mut cells] =
-            [written(6)?, written(7)?, written(8)?, written(9)?];
-        let [mut gates, mut activated_cells, mut clip_slopes] = [written(10)?, written(11)?, written(12)?];
+        let field = self.positions();
+        let (round, lengths) = tick(fields.output(field.clock)?);
+        let previous = fields.floats(field.previous_output)?;
+        let weights = fields.floats(field.weights)?;
+        let biases = fields.floats(field.biases)?;
+        let peepholes = Peepholes { weights: fields.floats(field.peepholes)?, units };
+        let projected = fields.floats(field.projected_inputs)?;
+        let mut output = fields.floats_mut(field.output)?;
+        let mut last_cell = fields.floats_mut(field.cell)?;
+        let mut outputs = fields.floats_mut(field.outputs)?;
+        let mut cells = fields.floats_mut(field.cells)?;
+        let mut gates = fields.floats_mut(field.gates)?;
+        let mut activated_cells = fields.floats_mut(field.activated_cells)?;
+        let mut clip_slopes = fields.floats_mut(field.clip_slopes)?;
         let (scratch, slabs) = divide(fields.scratch());
         if round == 0 {
             // What no live step overwrites is the result past a row's length.
@@ -178,15 +210,15 @@ impl Codelet for Step {
             last_cell.current().read(first, c);
             peepholes.add(Peepholes::FORGET, c, f, room);
             peepholes.add(Peepholes::INPUT, c, i, room);
-            self.gate(cell.recurrent_activation, i, slopes[1], room, worker);
+            self.gate(cell.recurrent_activation, i, slopes[Gate::Input as usize], room, worker);
             if cell.coupled {
-                self.clip(f, slopes[0]);
+                self.clip(f, slopes[Gate::Forget as usize]);
                 f.iter_mut().zip(&*i).for_each(|(f, i)| *f = 1.0 - i);
                 worker.round_to(dtype, f);
             } else {
-                self.gate(cell.recurrent_activation, f, slopes[0], room, worker);
+                self.gate(cell.recurrent_activation, f, slopes[Gate::Forget as usize], room, worker);
             }
-            self.gate(cell.candidate_activation, g, slopes[2], room, worker);
+            self.gate(cell.candidate_activation, g, slopes[Gate::Candidate as usize], room, worker);
             combine(new, i, g, |_, i, g| i * g);
             combine(c, f, new, |c, f, new| f * c + new);
             worker.round_to(dtype, c);
@@ -194,7 +226,7 @@ impl Codelet for Step {
             keep(&mut cells, at, c, worker);
 
             peepholes.add(Peepholes::OUTPUT, c, o, room);
-            self.gate(cell.recurrent_activation, o, slopes[3], room, worker);
+            self.gate(cell.recurrent_activation, o, slopes[Gate::Output as usize], room, worker);
             cell.output_activation.apply(worker.simd, units, c, room);
             worker.round_to(dtype, c);
             keep(&mut activated_cells, at, c, worker);
@@ -211,7 +243,7 @@ impl Codelet for Step {
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        let (lstm, rows) = (&self.lstm, lengths[0] - 1);
+        let (lstm, rows) = (&self.lstm, lengths[self.positions().clock] - 1);
         lstm.product(rows, lstm.hidden, 4 * self.units, 1.0).cycles(lstm.dtype, target)
             + (rows * self.units) as u64 * lstm.cell.cycles_per_unit()
     }

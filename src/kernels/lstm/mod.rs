@@ -12,7 +12,7 @@ mod update;
 
 pub use cell::{Gate, LstmActivation, LstmCell};
 use forward::Keep;
-use plan::Plan;
+use plan::LstmPlan;
 pub use tensors::{LstmGradients, LstmInputs, LstmOutputGradients, LstmSaved, LstmState, LstmWeights};
 use update::Evidence;
 
@@ -257,7 +257,7 @@ impl Lstm {
     fn add_state_in(
         &self,
         graph: &mut Graph,
-        plan: &Plan,
+        plan: &LstmPlan,
         name: &str,
         leading: &[usize],
     ) -> Result<LstmState> {

@@ -4,7 +4,9 @@
 //! the state that the product reads. Matrices over gates and units have the columns `4 * unit + slot`, which makes a
 //! block of units one range of columns.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Lstm;
 use super::slab::SLAB;
@@ -12,52 +14,59 @@ use crate::error::{Result, check_limit};
 use crate::graph::{Graph, Program, Tensor};
 use crate::kernels::gemm::{PANEL, Product, Scaling};
 use crate::kernels::operands::{pieces, scaled};
+use crate::kernels::signature::Signature;
 use crate::numeric::DType;
 use crate::target::{EXCHANGE_BYTES_PER_CYCLE, Target, TileId};
 
 /// This many units' gates fill the width of the matrix unit.
 const UNIT_GRAIN: usize = PANEL / 4;
 
-pub(super) struct Block {
+pub(super) struct TileShare {
     pub tile: TileId,
     pub rows: Range<usize>,
     pub units: Range<usize>,
 }
 
-pub(super) struct Plan {
-    pub blocks: Vec<Block>,
+pub(super) struct LstmPlan {
+    pub blocks: Vec<TileShare>,
     batch: usize,
     hidden: usize,
-    /// The rows and the units of a full block.
-    block: [usize; 2],
+    full: BlockSize,
 }
 
-impl Plan {
+#[derive(Clone, Copy)]
+struct BlockSize {
+    rows: usize,
+    units: usize,
+}
+
+impl LstmPlan {
     pub fn new(lstm: &Lstm, target: Target) -> Result<Self> {
         let (batch, hidden, tiles) = (lstm.batch.max(1), lstm.hidden.max(1), target.tiles());
         let most_splits = if lstm.cell.needs_whole_rows() { 1 } else { tiles.min(hidden) };
-        let with_rows = |splits: usize, units: usize| {
-            [batch.div_ceil(splits.clamp(1, tiles / hidden.div_ceil(units))), units]
+        let with_rows = |splits: usize, units: usize| BlockSize {
+            rows: batch.div_ceil(splits.clamp(1, tiles / hidden.div_ceil(units))),
+            units,
         };
-        let block = match lstm.splits {
+        let full = match lstm.splits {
             Some([rows, units]) => with_rows(rows, hidden.div_ceil(units.clamp(1, most_splits))),
             None => (1..=most_splits)
                 .map(|splits| hidden.div_ceil(splits))
                 .flat_map(|units| [units.next_multiple_of(UNIT_GRAIN).min(hidden), units])
                 .flat_map(|units| [with_rows(1, units), with_rows(tiles, units)])
                 .min_by_key(|&block| rank(lstm, target, block))
-                .unwrap_or([batch, hidden]),
+                .unwrap_or(BlockSize { rows: batch, units: hidden }),
         };
-        check_limit(block[1] as u128, SLAB, || "the number of an LSTM's units on one tile".into())?;
-        let blocks = pieces(lstm.batch, block[0])
-            .flat_map(|rows| pieces(lstm.hidden, block[1]).map(move |units| (rows.clone(), units)))
+        check_limit(full.units as u128, SLAB, || "the number of an LSTM's units on one tile".into())?;
+        let blocks = pieces(lstm.batch, full.rows)
+            .flat_map(|rows| pieces(lstm.hidden, full.units).map(move |units| (rows.clone(), units)))
             .enumerate()
-            .map(|(tile, (rows, units))| Block { tile: TileId::new(tile), rows, units });
-        Ok(Self { blocks: blocks.collect(), batch: lstm.batch, hidden: lstm.hidden, block })
+            .map(|(tile, (rows, units))| TileShare { tile: TileId::new(tile), rows, units });
+        Ok(Self { blocks: blocks.collect(), batch: lstm.batch, hidden: lstm.hidden, full })
     }
 
     fn tile(&self, row_block: usize, unit_block: usize) -> TileId {
-        TileId::new(row_block * self.hidden.div_ceil(self.block[1]) + unit_block)
+        TileId::new(row_block * self.hidden.div_ceil(self.full.units) + unit_block)
     }
 
     /// A variable `[leading.., B, H * per_unit]` whose blocks lie on their tiles.
@@ -70,7 +79,7 @@ impl Plan {
         per_unit: usize,
     ) -> Result<Tensor> {
         let shape = [leading, &[self.batch, self.hidden * per_unit]].concat();
-        let block = [leading, &[self.block[0], self.block[1] * per_unit]].concat();
+        let block = [leading, &[self.full.rows, self.full.units * per_unit]].concat();
         let at = leading.len();
         graph.add_blocked(name, dtype, &shape, &block, |index| vec![self.tile(index[at], index[at + 1])])
     }
@@ -78,8 +87,8 @@ impl Plan {
     /// A variable `[B, H * per_unit]` whose rows are dealt in order to the tiles that have them, so that each of
     /// those fetches its whole rows in a few long runs.
     pub fn add_rows(&self, graph: &mut Graph, name: &str, dtype: DType, per_unit: usize) -> Result<Tensor> {
-        let (width, unit_blocks) = (self.hidden * per_unit, self.hidden.div_ceil(self.block[1]));
-        graph.add_blocked(name, dtype, &[self.batch, width], &[self.block[0], width], |index| {
+        let (width, unit_blocks) = (self.hidden * per_unit, self.hidden.div_ceil(self.full.units));
+        graph.add_blocked(name, dtype, &[self.batch, width], &[self.full.rows, width], |index| {
             (0..unit_blocks).map(|unit_block| self.tile(index[0], unit_block)).collect()
         })
     }
@@ -93,8 +102,8 @@ impl Plan {
         height: usize,
         per_unit: usize,
     ) -> Result<Tensor> {
-        let row_blocks = self.batch.div_ceil(self.block[0]).max(1);
-        let (shape, block) = ([height, self.hidden * per_unit], [height, self.block[1] * per_unit]);
+        let row_blocks = self.batch.div_ceil(self.full.rows).max(1);
+        let (shape, block) = ([height, self.hidden * per_unit], [height, self.full.units * per_unit]);
         graph.add_blocked(name, dtype, &shape, &block, |index| {
             (0..row_blocks).map(|row_block| self.tile(row_block, index[1])).collect()
         })
@@ -157,10 +166,29 @@ impl Plan {
         let runs = runs.into_iter().map(|(_, run)| whole.slice(0, run)).collect::<Result<_>>()?;
         Ok((whole, runs))
     }
+
+    /// A program of one compute set with a vertex for each block. `codelet` makes the codelet for a block of so
+    /// many units, and `tensors` gives the fields of the block with that number.
+    pub fn step_program<'a, C: Signature>(
+        &self,
+        graph: &mut Graph,
+        codelet: impl Fn(usize) -> C,
+        tensors: impl Fn(usize) -> C::PerField<&'a Tensor>,
+    ) -> Result<Program> {
+        let (set, mut program) = (graph.add_compute_set("step"), Program::new());
+        let mut codelets = BTreeMap::new();
+        for (number, block) in self.blocks.iter().enumerate() {
+            let units = block.units.len();
+            let codelet = codelets.entry(units).or_insert_with(|| Arc::new(codelet(units)));
+            graph.add_named(set, block.tile, codelet, tensors(number))?;
+        }
+        program.execute(set);
+        Ok(program)
+    }
 }
 
 /// How far a block's weights are over their share of a tile, and then the cycles of a forward pass's loop.
-fn rank(lstm: &Lstm, target: Target, [rows, units]: [usize; 2]) -> (u64, u64) {
+fn rank(lstm: &Lstm, target: Target, BlockSize { rows, units }: BlockSize) -> (u64, u64) {
     let bytes = |elements: usize| (elements * lstm.dtype.size()) as u64;
     let weights = bytes(lstm.hidden * 4 * units);
     let (k, n, partials) = (lstm.hidden, 4 * units, lstm.partials);

@@ -1,11 +1,8 @@
 //! What the two step codelets share. Each works on a slab, a run of its block's live rows, widened to f32.
 
-use std::sync::Arc;
-
 use super::Lstm;
-use super::plan::Plan;
-use crate::error::Result;
-use crate::graph::{Codelet, Floats, FloatsMut, Graph, Program, SCRATCH_FLOATS, Tensor, Worker};
+
+use crate::graph::{Floats, FloatsMut, SCRATCH_FLOATS, Worker};
 use crate::kernels::gemm::{Product, Scaling};
 use crate::kernels::operands::pieces;
 use crate::numeric::{Overflow, Rounding};
@@ -83,24 +80,4 @@ impl Lstm {
     pub(super) fn step_at(&self, position: usize) -> usize {
         if self.cell.reverse { self.steps - 1 - position } else { position }
     }
-}
-
-/// A program of one compute set with a vertex for each block. `fields` has each field's tensor for every block, and
-/// `codelet` makes the codelet for a block of so many units.
-pub(super) fn step_program<C: Codelet>(
-    graph: &mut Graph,
-    plan: &Plan,
-    fields: &[Vec<Tensor>],
-    codelet: impl Fn(usize) -> C,
-) -> Result<Program> {
-    let (set, mut program) = (graph.add_compute_set("step"), Program::new());
-    let mut codelets = std::collections::BTreeMap::new();
-    for (index, block) in plan.blocks.iter().enumerate() {
-        let units = block.units.len();
-        let codelet = codelets.entry(units).or_insert_with(|| Arc::new(codelet(units)));
-        let tensors: Vec<_> = fields.iter().map(|field| &field[index]).collect();
-        graph.add_vertex(set, block.tile, codelet, &tensors)?;
-    }
-    program.execute(set);
-    Ok(program)
 }

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
 use crate::kernels::lanes::CHUNK;
 use crate::kernels::operands::pieces;
+use crate::kernels::signature::{Signature, signature};
 use crate::kernels::{Gemm, gemm};
 use crate::numeric::DType;
 
@@ -118,8 +119,8 @@ fn choose(
     let (live, other) = (live.broadcast(run.shape())?, other.broadcast(run.shape())?);
     let (set, codelet) = (graph.add_compute_set("mask"), Arc::new(Choose(run.dtype())));
     for share in graph.shares(&chosen)? {
-        let bindings = [&live, run, &other, &chosen].map(|tensor| Binding::Share(tensor, &share));
-        graph.bind_vertex(set, share.tile, &codelet, &bindings)?;
+        let [live, run, other, chosen] = [&live, run, &other, &chosen].map(|all| Binding::Share(all, &share));
+        graph.bind_named(set, share.tile, &codelet, ChooseFields { live, run, other, chosen })?;
     }
     program.execute(set);
     Ok(chosen)
@@ -127,19 +128,29 @@ fn choose(
 
 struct Choose(DType);
 
+signature! {
+    struct ChooseFields for Choose(self) {
+        live: input(DType::Bool),
+        run: input(self.0),
+        other: input(self.0),
+        chosen: output(self.0),
+    }
+}
+
 impl Codelet for Choose {
     fn name(&self) -> String {
         format!("LstmMask<{}>", self.0)
     }
 
     fn fields(&self) -> Vec<Field> {
-        let (live, chosen) = (Field::input("live", DType::Bool), Field::output("chosen", self.0));
-        vec![live, Field::input("run", self.0), Field::input("other", self.0), chosen]
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (live, run, other) = (fields.input::<u8>(0)?, fields.floats(1)?, fields.floats(2)?);
-        let (mut chosen, mut buffer) = (fields.floats_mut(3)?, [0.0; CHUNK]);
+        let field = self.positions();
+        let (live, run, other) =
+            (fields.input::<u8>(field.live)?, fields.floats(field.run)?, fields.floats(field.other)?);
+        let (mut chosen, mut buffer) = (fields.floats_mut(field.chosen)?, [0.0; CHUNK]);
         for range in pieces(live.len(), CHUNK) {
             let values = &mut buffer[..range.len()];
             run.read(range.start, values);

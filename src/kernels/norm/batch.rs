@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 
-use super::composed::Steps;
+use super::composed::Composer;
 use super::{NormGradients, check_parameters};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Region, Tensor, Worker};
 use crate::kernels::Binary;
 use crate::kernels::lanes::CHUNK;
 use crate::kernels::operands::{RowSplit, check_float, check_operand, pieces, scaled};
+use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
 
@@ -48,7 +49,7 @@ impl Statistics {
         graph.scoped(name, |graph| {
             let kept = graph.add_scalar(DType::F32, momentum.into())?;
             let taken = graph.add_scalar(DType::F32, 1.0 - f64::from(momentum))?;
-            let mut steps = Steps { graph, program, axes: Vec::new() };
+            let mut steps = Composer { graph, program, axes: Vec::new() };
             for (running, batch) in [(&self.mean, &batch.mean), (&self.variance, &batch.variance)] {
                 let (old, new) = (steps.copy(running)?, steps.copy(batch)?);
                 steps.update(Binary::Mul, &old, &kept)?;
@@ -68,8 +69,8 @@ impl Statistics {
 /// The f32 statistics of each channel of `x`, by which a training step normalises. Those of nothing are NaN.
 pub fn batch_statistics(graph: &mut Graph, program: &mut Program, x: &Tensor) -> Result<Statistics> {
     channels(graph, "BatchStatistics", x)?;
-    let [_, mean, variance] =
-        graph.scoped("BatchStatistics", |graph| Steps { graph, program, axes: other_axes(x) }.centre(x))?;
+    let [_, mean, variance] = graph
+        .scoped("BatchStatistics", |graph| Composer { graph, program, axes: other_axes(x) }.centre(x))?;
     Ok(Statistics { mean: mean.flatten(), variance: variance.flatten() })
 }
 
@@ -96,15 +97,13 @@ pub fn batch_norm(
     let (folding, split) = (format!("{name} coefficients"), RowSplit::new(graph, channels, COEFFICIENTS));
     let table = split.add_variable(graph, &folding, DType::F32, &[channels, COEFFICIENTS], COEFFICIENTS)?;
     let set = graph.add_compute_set(&folding);
-    let codelet = Arc::new(Coefficients { epsilon, types: parameters.map(|(_, tensor)| tensor.dtype()) });
+    let operands = parameters.map(|(_, tensor)| tensor);
+    let [mean, variance, scale, bias] = operands.map(Tensor::dtype);
+    let codelet = Arc::new(Coefficients { epsilon, mean, variance, scale, bias });
     for (tile, range) in &split.0 {
-        let [a, b, c, d] = parameters.map(|(_, tensor)| Binding::range(tensor, range));
-        graph.bind_vertex(
-            set,
-            *tile,
-            &codelet,
-            &[a, b, c, d, Binding::range(&table, &scaled(range, COEFFICIENTS))],
-        )?;
+        let [mean, variance, scale, bias] = operands.map(|tensor| Binding::range(tensor, range));
+        let out = Binding::range(&table, &scaled(range, COEFFICIENTS));
+        graph.bind_named(set, *tile, &codelet, CoefficientFields { mean, variance, scale, bias, out })?;
     }
     program.execute(set);
 
@@ -117,8 +116,12 @@ pub fn batch_norm(
         let codelet =
             Arc::new(Normalise { dtype: x.dtype(), runs: regions.iter().flat_map(Runs::of).collect() });
         let rows = scaled(&(first as usize..last as usize + 1), COEFFICIENTS);
-        let fields = [Binding::Share(x, &share), Binding::range(&table, &rows), Binding::Share(&y, &share)];
-        graph.bind_vertex(set, share.tile, &codelet, &fields)?;
+        let fields = NormaliseFields {
+            x: Binding::Share(x, &share),
+            coefficients: Binding::range(&table, &rows),
+            out: Binding::Share(&y, &share),
+        };
+        graph.bind_named(set, share.tile, &codelet, fields)?;
     }
     program.execute(set);
     Ok(y)
@@ -165,7 +168,7 @@ fn backward(
     check_operand(name, "the gradient", gradient, x.dtype(), x.shape())?;
     let column = [vec![channels], vec![1; x.rank() - 2]].concat();
     graph.scoped(name, |graph| {
-        let mut steps = Steps { graph, program, axes: other_axes(x) };
+        let mut steps = Composer { graph, program, axes: other_axes(x) };
         let (z, deviation) = (steps.copy(x)?, steps.deviation(&variance.1.reshape(&column)?, epsilon)?);
         steps.update(Binary::Sub, &z, &mean.1.reshape(&column)?)?;
         steps.update(Binary::Div, &z, &deviation)?;
@@ -188,26 +191,41 @@ fn other_axes(x: &Tensor) -> Vec<usize> {
 
 struct Coefficients {
     epsilon: f32,
-    types: [DType; 4],
+    mean: DType,
+    variance: DType,
+    scale: DType,
+    bias: DType,
+}
+
+signature! {
+    struct CoefficientFields for Coefficients(self) {
+        mean: input(self.mean),
+        variance: input(self.variance),
+        scale: input(self.scale),
+        bias: input(self.bias),
+        out: output(DType::F32),
+    }
 }
 
 impl Codelet for Coefficients {
     fn name(&self) -> String {
-        format!("BatchNormCoefficients<{}>", self.types.map(|dtype| dtype.to_string()).join(", "))
+        let Self { mean, variance, scale, bias, .. } = self;
+        format!("BatchNormCoefficients<{mean}, {variance}, {scale}, {bias}>")
     }
 
     fn fields(&self) -> Vec<Field> {
-        let inputs = ["mean", "variance", "scale", "bias"].into_iter().zip(self.types);
-        inputs
-            .map(|(name, dtype)| Field::input(name, dtype))
-            .chain([Field::output("out", DType::F32)])
-            .collect()
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
-        let (mean, variance, scale, bias) =
-            (fields.floats(0)?, fields.floats(1)?, fields.floats(2)?, fields.floats(3)?);
-        for (at, out) in fields.output::<f32>(4)?.as_chunks_mut().0.iter_mut().enumerate() {
+        let field = self.positions();
+        let (mean, variance, scale, bias) = (
+            fields.floats(field.mean)?,
+            fields.floats(field.variance)?,
+            fields.floats(field.scale)?,
+            fields.floats(field.bias)?,
+        );
+        for (at, out) in fields.output::<f32>(field.out)?.as_chunks_mut().0.iter_mut().enumerate() {
             *out = [mean.get(at), scale.get(at) / (variance.get(at) + self.epsilon).sqrt(), bias.get(at)];
         }
         Ok(())
@@ -218,11 +236,24 @@ impl Codelet for Coefficients {
     }
 }
 
-/// Evenly spaced runs of neighbouring elements in a tile's share. Each pair is a place and a channel.
+/// An element's place in a tile's share and its channel, or how far these lie from another element's.
+#[derive(Clone, Copy)]
+struct Spot {
+    place: i32,
+    channel: i32,
+}
+
+impl Spot {
+    fn advanced(self, count: i32, step: Self) -> Self {
+        Self { place: self.place + count * step.place, channel: self.channel + count * step.channel }
+    }
+}
+
+/// Evenly spaced runs of neighbouring elements in a tile's share.
 struct Runs {
-    first: [i32; 2],
+    first: Spot,
     count: i32,
-    between: [i32; 2],
+    between: Spot,
     len: i32,
     /// From one element's channel to the next one's.
     channel_step: i32,
@@ -231,20 +262,16 @@ struct Runs {
 impl Runs {
     /// The runs of a region that has channels `here` and places `there`.
     fn of(region: &Region) -> Vec<Self> {
+        let spot = |there: i64, here: i64| Spot { place: there as i32, channel: here as i32 };
         let mut dims: Vec<_> =
-            region.dims.iter().map(|dim| [dim.len, dim.there, dim.here].map(|n| n as i32)).collect();
-        dims.sort_by_key(|&[len, place, _]| (place == 1, len));
-        let [len, _, channel_step] = dims.pop_if(|dim| dim[1] == 1).unwrap_or([1, 1, 0]);
-        let [count, between @ ..] = dims.pop().unwrap_or([1, 0, 0]);
-        let starts = dims.iter().fold(
-            vec![[region.there as i32, region.here as i32]],
-            |starts, &[len, place, channel]| {
-                starts
-                    .iter()
-                    .flat_map(|start| (0..len).map(move |i| [start[0] + i * place, start[1] + i * channel]))
-                    .collect()
-            },
-        );
+            region.dims.iter().map(|dim| (dim.len as i32, spot(dim.there, dim.here))).collect();
+        dims.sort_by_key(|&(len, step)| (step.place == 1, len));
+        let (len, Spot { channel: channel_step, .. }) =
+            dims.pop_if(|(_, step)| step.place == 1).unwrap_or((1, spot(1, 0)));
+        let (count, between) = dims.pop().unwrap_or((1, spot(0, 0)));
+        let starts = dims.iter().fold(vec![spot(region.there, region.here)], |starts, &(len, step)| {
+            starts.iter().flat_map(|start| (0..len).map(move |i| start.advanced(i, step))).collect()
+        });
         starts.into_iter().map(|first| Self { first, count, between, len, channel_step }).collect()
     }
 }
@@ -254,27 +281,36 @@ struct Normalise {
     runs: Vec<Runs>,
 }
 
+signature! {
+    struct NormaliseFields for Normalise(self) {
+        x: input(self.dtype),
+        coefficients: input(DType::F32),
+        out: output(self.dtype),
+    }
+}
+
 impl Codelet for Normalise {
     fn name(&self) -> String {
         format!("BatchNorm<{}>", self.dtype)
     }
 
     fn fields(&self) -> Vec<Field> {
-        vec![
-            Field::input("x", self.dtype),
-            Field::input("coefficients", DType::F32),
-            Field::output("out", self.dtype),
-        ]
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (x, table, mut out) =
-            (fields.floats(0)?, fields.input::<f32>(1)?.as_chunks().0, fields.floats_mut(2)?);
+        let field = self.positions();
+        let (x, table, mut out) = (
+            fields.floats(field.x)?,
+            fields.input::<f32>(field.coefficients)?.as_chunks().0,
+            fields.floats_mut(field.out)?,
+        );
         let buffer = fields.scratch();
         let normalise =
             |x: &mut f32, [mean, factor, bias]: [f32; COEFFICIENTS]| *x = (*x - mean) * factor + bias;
         for (runs, run) in self.runs.iter().flat_map(|runs| (0..runs.count).map(move |run| (runs, run))) {
-            let [place, channel] = [0, 1].map(|side| (runs.first[side] + run * runs.between[side]) as usize);
+            let start = runs.first.advanced(run, runs.between);
+            let (place, channel) = (start.place as usize, start.channel as usize);
             let step = runs.channel_step as usize;
             for part in pieces(runs.len as usize, CHUNK) {
                 let (values, rows) = (&mut buffer[..part.len()], &table[channel + part.start * step..]);
@@ -295,7 +331,7 @@ impl Codelet for Normalise {
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
         let runs: usize = self.runs.iter().map(|runs| runs.count as usize).sum();
-        (2 * lengths[0].div_ceil(target.vector_width(self.dtype)) + 4 * runs) as u64
+        (2 * lengths[self.positions().x].div_ceil(target.vector_width(self.dtype)) + 4 * runs) as u64
     }
 
     fn uses_all_workers(&self) -> bool {

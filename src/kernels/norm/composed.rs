@@ -9,14 +9,14 @@ use crate::kernels::{
 };
 use crate::numeric::DType;
 
-pub(super) struct Steps<'a> {
+pub(super) struct Composer<'a> {
     pub graph: &'a mut Graph,
     pub program: &'a mut Program,
     /// The axes that statistics are taken over.
     pub axes: Vec<usize>,
 }
 
-impl Steps<'_> {
+impl Composer<'_> {
     /// `x` itself, if it has that type.
     pub fn as_type(&mut self, x: &Tensor, dtype: DType) -> Result<Tensor> {
         if x.dtype() == dtype { Ok(x.clone()) } else { cast(self.graph, self.program, x, dtype) }

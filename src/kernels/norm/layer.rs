@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::composed::Steps;
+use super::composed::Composer;
 use super::{NormGradients, check_parameters};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, SCRATCH_FLOATS, Tensor, Worker};
 use crate::kernels::Binary;
 use crate::kernels::lanes::fold;
 use crate::kernels::operands::{RowSplit, check_float, check_operand, scaled};
+use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
 
@@ -28,7 +29,7 @@ pub fn layer_norm(
     check_parameters(graph, name, epsilon, &x.shape()[axis..], &[("the scale", scale), ("the bias", bias)])?;
     if !fits(graph, x, len) {
         return graph.scoped(name, |graph| {
-            let mut steps = Steps { graph, program, axes: (axis..x.rank()).collect() };
+            let mut steps = Composer { graph, program, axes: (axis..x.rank()).collect() };
             let [y, _] = steps.standardise(x, epsilon)?;
             steps.update(Binary::Mul, &y, scale)?;
             steps.update(Binary::Add, &y, bias)?;
@@ -38,7 +39,14 @@ pub fn layer_norm(
     let split = RowSplit::new(graph, x.len() / len, len);
     let y = split.add_variable(graph, name, x.dtype(), x.shape(), len)?;
     let codelet = Rows { epsilon, dtype: x.dtype(), scale: scale.dtype(), bias: Some(bias.dtype()) };
-    add_rows(graph, program, name, &split, codelet, &[x, &y], &[scale, bias])?;
+    add_rows(
+        graph,
+        program,
+        name,
+        &split,
+        codelet,
+        RowFields { scale, bias: Some(bias), x, out: &y, gradient: None, products: None },
+    )?;
     Ok(y)
 }
 
@@ -60,7 +68,7 @@ pub fn layer_norm_gradient(
     let (repeated, axes): (Vec<_>, Vec<_>) = (0..x.rank()).partition(|&other| other < axis);
     if !fits(graph, x, len) {
         return graph.scoped(name, |graph| {
-            let mut steps = Steps { graph, program, axes };
+            let mut steps = Composer { graph, program, axes };
             let standardised = steps.standardise(x, epsilon)?;
             steps.gradients(gradient, &standardised, scale, &repeated, true)
         });
@@ -69,9 +77,11 @@ pub fn layer_norm_gradient(
     let input = split.add_variable(graph, name, x.dtype(), x.shape(), len)?;
     let products = split.add_variable(graph, &format!("{name} products"), DType::F32, x.shape(), len)?;
     let codelet = Rows { epsilon, dtype: x.dtype(), scale: scale.dtype(), bias: None };
-    add_rows(graph, program, name, &split, codelet, &[x, &input, gradient, &products], &[scale])?;
+    let tensors =
+        RowFields { scale, bias: None, x, out: &input, gradient: Some(gradient), products: Some(&products) };
+    add_rows(graph, program, name, &split, codelet, tensors)?;
     let [scale, bias] = graph.scoped(name, |graph| {
-        Steps { graph, program, axes }.sums([&products, gradient], &repeated, scale.dtype())
+        Composer { graph, program, axes }.sums([&products, gradient], &repeated, scale.dtype())
     })?;
     Ok(NormGradients { input, scale, bias })
 }
@@ -90,21 +100,27 @@ fn fits(graph: &Graph, x: &Tensor, len: usize) -> bool {
     !x.is_empty() && len <= SCRATCH_FLOATS / 4 && 16 * len * DType::F32.size() <= graph.target().tile_bytes()
 }
 
-/// Binds each tile's rows of `by_row` after all of `parameters`.
+/// Gives each tile the whole scale and bias, and its rows of the rest.
 fn add_rows(
     graph: &mut Graph,
     program: &mut Program,
     name: &str,
     split: &RowSplit,
     codelet: Rows,
-    by_row: &[&Tensor],
-    parameters: &[&Tensor],
+    whole: RowFields<&Tensor>,
 ) -> Result<()> {
-    let (set, codelet, len) = (graph.add_compute_set(name), Arc::new(codelet), parameters[0].len());
+    let (set, codelet, len) = (graph.add_compute_set(name), Arc::new(codelet), whole.scale.len());
     for (tile, rows) in &split.0 {
-        let rows = by_row.iter().map(|all| Binding::range(all, &scaled(rows, len)));
-        let bindings: Vec<_> = parameters.iter().map(|all| Binding::Whole(all)).chain(rows).collect();
-        graph.bind_vertex(set, *tile, &codelet, &bindings)?;
+        let part = |all| Binding::range(all, &scaled(rows, len));
+        let parts = RowFields {
+            scale: Binding::Whole(whole.scale),
+            bias: whole.bias.map(Binding::Whole),
+            x: part(whole.x),
+            out: part(whole.out),
+            gradient: whole.gradient.map(part),
+            products: whole.products.map(part),
+        };
+        graph.bind_named(set, *tile, &codelet, parts)?;
     }
     program.execute(set);
     Ok(())
@@ -141,6 +157,17 @@ impl Rows {
     }
 }
 
+signature! {
+    struct RowFields for Rows(self) {
+        scale: input(self.scale),
+        bias: input(self.bias.unwrap_or(self.scale)) if self.bias.is_some(),
+        x: input(self.dtype),
+        out: output(self.dtype),
+        gradient: input(self.dtype) if self.bias.is_none(),
+        products: output(DType::F32) if self.bias.is_none(),
+    }
+}
+
 impl Codelet for Rows {
     fn name(&self) -> String {
         match self.bias {
@@ -150,40 +177,28 @@ impl Codelet for Rows {
     }
 
     fn fields(&self) -> Vec<Field> {
-        let (scale, x, out) = (
-            Field::input("scale", self.scale),
-            Field::input("x", self.dtype),
-            Field::output("out", self.dtype),
-        );
-        match self.bias {
-            Some(bias) => vec![scale, Field::input("bias", bias), x, out],
-            None => vec![
-                scale,
-                x,
-                out,
-                Field::input("gradient", self.dtype),
-                Field::output("products", DType::F32),
-            ],
-        }
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (scale, first) = (fields.floats(0)?, 1 + usize::from(self.bias.is_some()));
-        let (x, mut out, len) = (fields.floats(first)?, fields.floats_mut(first + 1)?, scale.len());
+        let field = self.positions();
+        let (scale, x, mut out) =
+            (fields.floats(field.scale)?, fields.floats(field.x)?, fields.floats_mut(field.out)?);
+        let len = scale.len();
         let (front, back) = fields.scratch()[..4 * len].split_at_mut(2 * len);
         let ((z, room), (wide, other)) = (front.split_at_mut(len), back.split_at_mut(len));
         let scale = scale.load(0..len, wide);
-        if self.bias.is_some() {
-            let bias = fields.floats(1)?.load(0..len, other);
+        if let Some(bias) = field.bias {
+            let bias = fields.floats(bias)?.load(0..len, other);
             for start in (0..x.len()).step_by(len) {
                 x.read(start, z);
                 self.standardise(z, room);
                 combine(z, scale, bias, |z, scale, bias| z * scale + bias);
                 out.write(start, z, worker);
             }
-            return Ok(());
         }
-        let (gradients, products, g) = (fields.floats(3)?, fields.output::<f32>(4)?, other);
+        let Some((gradient, products)) = field.gradient.zip(field.products) else { return Ok(()) };
+        let (gradients, products, g) = (fields.floats(gradient)?, fields.output::<f32>(products)?, other);
         for start in (0..x.len()).step_by(len) {
             x.read(start, z);
             let deviation = self.standardise(z, room);
@@ -200,7 +215,9 @@ impl Codelet for Rows {
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
         let passes = if self.bias.is_some() { 6 } else { 12 };
-        (passes * lengths[2].div_ceil(target.vector_width(DType::F32)) + 30 * lengths[2] / lengths[0]) as u64
+        let field = self.positions();
+        let (elements, len) = (lengths[field.x], lengths[field.scale]);
+        (passes * elements.div_ceil(target.vector_width(DType::F32)) + 30 * elements / len) as u64
     }
 
     fn uses_all_workers(&self) -> bool {

@@ -6,6 +6,11 @@ use std::ops::Range;
 use crate::kernels::Window;
 use crate::kernels::window::SPATIAL;
 
+// The axes of a block.
+pub(super) const BATCH: usize = 0;
+pub(super) const POSITIONS: Range<usize> = 1..CHANNELS;
+pub(super) const CHANNELS: usize = 4;
+
 /// A range in the width of a tile's registers.
 #[derive(Clone, Copy)]
 struct Interval(u32, u32);
@@ -96,14 +101,21 @@ impl Axis {
         let (inputs, step) = (self.inputs.range(), self.dilation as usize);
         let start = self.padding as usize + inputs.start;
         let taps = self.taps_between(output, start, start + inputs.len());
-        let counted = self.taps_between(output, self.counted[0] as usize, self.counted[1] as usize);
+        let [first, end] = self.counted.map(|position| position as usize);
+        let counted = self.taps_between(output, first, end);
         ((taps.start - start..taps.end - start).step_by(step), counted.len().div_ceil(step))
+    }
+
+    /// [`Axis::window`] for each output in hand.
+    #[inline(always)]
+    fn windows(&self) -> impl Iterator<Item = (StepBy<Range<usize>>, usize)> {
+        self.outputs.range().map(|output| self.window(output))
     }
 }
 
 /// A tile's block of inputs and of windows, both `[batch, depth, height, width, channels]`.
 #[derive(Clone, Copy)]
-pub(super) struct Block {
+pub(super) struct PoolBlock {
     batch: Interval,
     axes: [Axis; SPATIAL],
     channels: Interval,
@@ -112,14 +124,14 @@ pub(super) struct Block {
 
 /// One window, in all of a block's channels.
 pub(super) struct Taps<'a> {
-    block: &'a Block,
+    block: &'a PoolBlock,
     row: usize,
     along: [StepBy<Range<usize>>; SPATIAL],
     /// What an average divides by.
     pub count: f32,
 }
 
-impl Block {
+impl PoolBlock {
     pub fn new(
         batch: &Range<usize>,
         axes: [Axis; SPATIAL],
@@ -164,13 +176,12 @@ impl Block {
     /// Visits the windows in order, with the place of each one's first channel among the block's outputs.
     #[inline(always)]
     pub fn for_each_window(&self, mut visit: impl FnMut(usize, Taps)) {
-        let windows =
-            |axis: usize| self.axes[axis].outputs.range().map(move |output| self.axes[axis].window(output));
+        let [along_depth, along_height, along_width] = &self.axes;
         let mut place = 0;
         for row in 0..self.batch.range().len() {
-            for (depth, layers) in windows(0) {
-                for (height, lines) in windows(1) {
-                    for (width, points) in windows(2) {
+            for (depth, layers) in along_depth.windows() {
+                for (height, lines) in along_height.windows() {
+                    for (width, points) in along_width.windows() {
                         let count = (layers as u128 * lines as u128 * points as u128) as f32;
                         visit(
                             place,
@@ -189,7 +200,8 @@ impl Taps<'_> {
     /// row-major index in the whole input.
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(usize, usize)) {
-        let Block { batch, axes, channels, all_channels } = self.block;
+        let PoolBlock { batch, axes: [depth, height, width], channels, all_channels } = self.block;
+        let [layers, lines, points] = &self.along;
         let step = |(place, index): (usize, usize), axis: &Axis, tap: usize| {
             (
                 place * axis.inputs.range().len() + tap,
@@ -197,9 +209,9 @@ impl Taps<'_> {
             )
         };
         let image = (batch.range().start + self.row) * *all_channels as usize + channels.range().start;
-        for layer in self.along[0].clone().map(|tap| step((self.row, image), &axes[0], tap)) {
-            for line in self.along[1].clone().map(|tap| step(layer, &axes[1], tap)) {
-                for (place, index) in self.along[2].clone().map(|tap| step(line, &axes[2], tap)) {
+        for layer in layers.clone().map(|tap| step((self.row, image), depth, tap)) {
+            for line in lines.clone().map(|tap| step(layer, height, tap)) {
+                for (place, index) in points.clone().map(|tap| step(line, width, tap)) {
                     visit(place * channels.range().len(), index);
                 }
             }

@@ -1,8 +1,9 @@
 //! Codelets that pool a block, and that hand its gradient back. Vectors run across the channels.
 
-use super::Block;
+use super::axis::{CHANNELS, PoolBlock};
 use crate::graph::{Codelet, Fault, Field, Fields, SCRATCH_FLOATS, Worker};
 use crate::kernels::lanes::{Lane, Numbers, NumbersMut, beats};
+use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
 
@@ -16,8 +17,8 @@ pub(super) enum Kind {
     Average,
 }
 
-fn cycles(block: &Block, dtype: DType, target: Target) -> u64 {
-    let windows: usize = block.outputs()[..4].iter().map(|range| range.len()).product();
+fn cycles(block: &PoolBlock, dtype: DType, target: Target) -> u64 {
+    let windows: usize = block.outputs()[..CHANNELS].iter().map(|range| range.len()).product();
     (windows * (WINDOW_SLOTS + block.most_taps() * block.channels().div_ceil(target.vector_width(dtype))))
         as u64
 }
@@ -25,7 +26,15 @@ fn cycles(block: &Block, dtype: DType, target: Target) -> u64 {
 pub(super) struct PoolWindows {
     pub kind: Kind,
     pub dtype: DType,
-    pub block: Block,
+    pub block: PoolBlock,
+}
+
+signature! {
+    pub(super) struct PoolFields for PoolWindows(self) {
+        patch: input(self.dtype),
+        out: output(self.dtype),
+        indices: output(DType::I64) if self.kind == Kind::MaxWithIndices,
+    }
 }
 
 impl Codelet for PoolWindows {
@@ -34,16 +43,13 @@ impl Codelet for PoolWindows {
     }
 
     fn fields(&self) -> Vec<Field> {
-        let indices = (self.kind == Kind::MaxWithIndices).then(|| Field::output("indices", DType::I64));
-        [Field::input("patch", self.dtype), Field::output("out", self.dtype)]
-            .into_iter()
-            .chain(indices)
-            .collect()
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (x, mut out) = (Numbers::of(fields, 0)?, NumbersMut::of(fields, 1)?);
-        let all_indices = if self.kind == Kind::MaxWithIndices { fields.output::<i64>(2)? } else { &mut [] };
+        let field = self.positions();
+        let (x, mut out) = (Numbers::of(fields, field.patch)?, NumbersMut::of(fields, field.out)?);
+        let all_indices = field.indices.map(|at| fields.output::<i64>(at)).transpose()?.unwrap_or_default();
         let (channels, area) = (self.block.channels(), self.block.area());
         let (all_results, buffer) = fields.scratch().split_at_mut(SCRATCH_FLOATS / 2);
         let (all_results, buffer) = (&mut all_results[..out.current().len()], &mut buffer[..channels]);
@@ -97,7 +103,15 @@ pub(super) struct PoolGradient {
     /// Whether a window's gradient goes to the input that its index names, instead of evenly to all.
     pub by_index: bool,
     pub dtype: DType,
-    pub block: Block,
+    pub block: PoolBlock,
+}
+
+signature! {
+    pub(super) struct GradientFields for PoolGradient(self) {
+        out: output(self.dtype),
+        gradient: input(self.dtype),
+        indices: input(DType::I64) if self.by_index,
+    }
 }
 
 impl Codelet for PoolGradient {
@@ -106,16 +120,13 @@ impl Codelet for PoolGradient {
     }
 
     fn fields(&self) -> Vec<Field> {
-        let indices = self.by_index.then(|| Field::input("indices", DType::I64));
-        [Field::output("out", self.dtype), Field::input("gradient", self.dtype)]
-            .into_iter()
-            .chain(indices)
-            .collect()
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (mut out, gradients) = (fields.floats_mut(0)?, fields.floats(1)?);
-        let indices = self.by_index.then(|| fields.input::<i64>(2)).transpose()?;
+        let field = self.positions();
+        let (mut out, gradients) = (fields.floats_mut(field.out)?, fields.floats(field.gradient)?);
+        let indices = field.indices.map(|at| fields.input::<i64>(at)).transpose()?;
         let (channels, area) = (self.block.channels(), self.block.area());
         let (sums, shares) = fields.scratch().split_at_mut(SCRATCH_FLOATS / 2);
         let (sums, shares) = (&mut sums[..out.current().len()], &mut shares[..channels]);
@@ -144,7 +155,7 @@ impl Codelet for PoolGradient {
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
         2 * cycles(&self.block, self.dtype, target)
-            + lengths[0].div_ceil(target.vector_width(self.dtype)) as u64
+            + lengths[self.positions().out].div_ceil(target.vector_width(self.dtype)) as u64
     }
 
     fn uses_all_workers(&self) -> bool {

@@ -9,10 +9,10 @@ mod codelets;
 use std::ops::Range;
 use std::sync::Arc;
 
-use axis::{Axis, Block};
-use codelets::{Kind, PoolGradient, PoolWindows};
+use axis::{Axis, BATCH, CHANNELS, POSITIONS, PoolBlock};
+use codelets::{GradientFields, Kind, PoolFields, PoolGradient, PoolWindows};
 
-use super::blocks::Blocks;
+use super::blocks::{Blocks, grid_index, only};
 use super::operands::{check_float, check_operand, pieces};
 use super::window::{SPATIAL, channels_last, check_spatial, in_three};
 use super::{Window, fill};
@@ -84,7 +84,7 @@ pub fn max_pool_gradient(
 ) -> Result<Tensor> {
     let layout = Layout::of_gradient("MaxPoolGradient", gradient, x.dtype(), x.shape(), pool)?;
     let (_, indices) = max_pool_with_indices(graph, program, x, pool)?;
-    layout.backward(graph, program, &[gradient, &indices])
+    layout.backward(graph, program, gradient, Some(&indices))
 }
 
 /// The gradient of an [`average_pool`]'s input, of shape `x`. An input adds its windows' `gradient`s, each over its
@@ -96,11 +96,8 @@ pub fn average_pool_gradient(
     x: &[usize],
     pool: &Pool,
 ) -> Result<Tensor> {
-    Layout::of_gradient("AveragePoolGradient", gradient, gradient.dtype(), x, pool)?.backward(
-        graph,
-        program,
-        &[gradient],
-    )
+    Layout::of_gradient("AveragePoolGradient", gradient, gradient.dtype(), x, pool)?
+        .backward(graph, program, gradient, None)
 }
 
 fn forward(
@@ -125,9 +122,9 @@ fn forward(
         types,
         dtype.size(),
         |graph, set, tile, block, results| {
-            let patch = x.block(&block.inputs())?;
-            let fields: Vec<_> = [&patch].into_iter().chain(results).collect();
-            graph.add_vertex(set, tile, &Arc::new(PoolWindows { kind, dtype, block }), &fields)
+            let tensors =
+                PoolFields { patch: &x.block(&block.inputs())?, out: &results[0], indices: results.get(1) };
+            graph.add_named(set, tile, &Arc::new(PoolWindows { kind, dtype, block }), tensors)
         },
     )
 }
@@ -173,23 +170,29 @@ impl Layout {
         Ok(layout)
     }
 
-    /// The operands are the gradient and, for a maximum, its indices.
-    fn backward(&self, graph: &mut Graph, program: &mut Program, operands: &[&Tensor]) -> Result<Tensor> {
-        graph.check_tensor(operands[0])?;
-        let (dtype, by_index) = (operands[0].dtype(), operands.len() > 1);
-        if operands[0].is_empty() {
+    /// Only a maximum has `indices`.
+    fn backward(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        gradient: &Tensor,
+        indices: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        graph.check_tensor(gradient)?;
+        let (dtype, by_index) = (gradient.dtype(), indices.is_some());
+        if gradient.is_empty() {
             let zeros = graph.add_spread(self.name, dtype, &self.x)?;
             fill(graph, program, &zeros, 0.0)?;
             return Ok(zeros);
         }
-        let operands = operands.iter().map(|operand| channels_last(operand)).collect::<Result<Vec<_>>>()?;
-        let size = operands.iter().map(|operand| operand.dtype().size()).sum();
+        let (gradient, indices) = (channels_last(gradient)?, indices.map(channels_last).transpose()?);
+        let size = dtype.size() + indices.as_ref().map_or(0, |indices| indices.dtype().size());
         let mut results =
             self.add_steps(graph, program, Side::Inputs, &[dtype], size, |graph, set, tile, block, out| {
-                let patches =
-                    operands.iter().map(|all| all.block(&block.outputs())).collect::<Result<Vec<_>>>()?;
-                let fields: Vec<_> = out.iter().chain(&patches).collect();
-                graph.add_vertex(set, tile, &Arc::new(PoolGradient { by_index, dtype, block }), &fields)
+                let gradient = &gradient.block(&block.outputs())?;
+                let indices = indices.as_ref().map(|all| all.block(&block.outputs())).transpose()?;
+                let tensors = GradientFields { out: &out[0], gradient, indices: indices.as_ref() };
+                graph.add_named(set, tile, &Arc::new(PoolGradient { by_index, dtype, block }), tensors)
             })?;
         Ok(results.swap_remove(0))
     }
@@ -197,13 +200,15 @@ impl Layout {
     /// The finest cut that gives every tile enough to do, or a finer one if that is what fits. Each element that a
     /// block reads takes `read_size` bytes.
     fn cut(&self, graph: &Graph, side: Side, sizes: [usize; 5], read_size: usize) -> Blocks<5> {
-        const STAGES: [(Range<usize>, usize); 4] = [(0..1, 1), (4..5, CHANNEL_GRAIN), (1..4, 1), (4..5, 1)];
+        const STAGES: [(Range<usize>, usize); 4] =
+            [(only(BATCH), 1), (only(CHANNELS), CHANNEL_GRAIN), (POSITIONS, 1), (only(CHANNELS), 1)];
         let reads = |cut: &Blocks<5>| {
             let reach = |(axis, &len): (&Axis, &usize)| match side {
                 Side::Outputs => axis.most_inputs(len),
                 Side::Inputs => axis.most_outputs(len),
             };
-            cut.block[0] * cut.block[4] * self.axes.iter().zip(&cut.block[1..]).map(reach).product::<usize>()
+            let [batch, positions @ .., channels] = &cut.block;
+            batch * channels * self.axes.iter().zip(positions).map(reach).product::<usize>()
         };
         let fits = |cut: &Blocks<5>| {
             cut.volume() <= SCRATCH_FLOATS / 2 && reads(cut) * read_size <= graph.target().tile_bytes() / 4
@@ -226,7 +231,7 @@ impl Layout {
         side: Side,
         types: &[DType],
         read_size: usize,
-        add_vertex: impl Fn(&mut Graph, ComputeSet, TileId, Block, &[Tensor]) -> Result<()>,
+        add_vertex: impl Fn(&mut Graph, ComputeSet, TileId, PoolBlock, &[Tensor]) -> Result<()>,
     ) -> Result<Vec<Tensor>> {
         let shape = match side {
             Side::Outputs => &self.y,
@@ -235,11 +240,12 @@ impl Layout {
         if shape.contains(&0) {
             return types.iter().map(|&dtype| graph.add_spread(self.name, dtype, shape)).collect();
         }
+        let (batch, channels) = (shape[0], shape[1]);
         let [depth, height, width] = in_three(&shape[2..], 1);
-        let cut = self.cut(graph, side, [shape[0], depth, height, width, shape[1]], read_size);
+        let cut = self.cut(graph, side, [batch, depth, height, width, channels], read_size);
         let (tiles, first) = (graph.target().tiles(), graph.take_tiles(cut.count()));
         let tile = |number: usize| TileId::new((first + number) % tiles);
-        let home = |at: &[usize]| vec![tile(cut.number(std::array::from_fn(|axis| at[axis])))];
+        let home = |at: &[usize]| vec![tile(cut.number(grid_index(at)))];
         let results = types
             .iter()
             .map(|&dtype| graph.add_blocked(self.name, dtype, &cut.sizes, &cut.block, home))
@@ -252,16 +258,16 @@ impl Layout {
             for number in pass {
                 let ranges = cut.ranges(number);
                 let axes = std::array::from_fn(|axis| match side {
-                    Side::Outputs => self.axes[axis].for_outputs(&ranges[1 + axis]),
-                    Side::Inputs => self.axes[axis].for_inputs(&ranges[1 + axis]),
+                    Side::Outputs => self.axes[axis].for_outputs(&ranges[POSITIONS][axis]),
+                    Side::Inputs => self.axes[axis].for_inputs(&ranges[POSITIONS][axis]),
                 });
-                let block = Block::new(&ranges[0], axes, &ranges[4], shape[1]);
+                let block = PoolBlock::new(&ranges[BATCH], axes, &ranges[CHANNELS], channels);
                 let blocks =
                     results.iter().map(|result| result.block(&ranges)).collect::<Result<Vec<_>>>()?;
                 add_vertex(graph, set, tile(number), block, &blocks)?;
             }
             program.execute(set);
         }
-        results.iter().map(|result| result.move_axis(4, 1)?.reshape(shape)).collect()
+        results.iter().map(|result| result.move_axis(CHANNELS, 1)?.reshape(shape)).collect()
     }
 }

@@ -9,6 +9,7 @@ pub use state::{add_generator_state, load_generators, save_generators, seed_gene
 
 use super::lanes::{CHUNK, Lane, NumbersMut};
 use super::operands::{check_float, check_operand, pieces};
+use super::signature::{Signature, signature};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
 use crate::numeric::{DType, Kind, Rounding, math};
@@ -145,10 +146,12 @@ fn draw(
     };
     let (set, codelet) = (graph.add_compute_set(name), Arc::new(Draw { sampler, dtype, modifier }));
     for share in graph.shares(&result)? {
-        let mut bindings = vec![Binding::Share(&result, &share)];
-        bindings.extend(sampler.has_input().then_some(Binding::Share(reference, &share)));
-        bindings.extend(seed.map(Binding::Whole));
-        graph.bind_vertex(set, share.tile, &codelet, &bindings)?;
+        let parts = DrawFields {
+            out: Binding::Share(&result, &share),
+            x: sampler.has_input().then_some(Binding::Share(reference, &share)),
+            seed: seed.map(Binding::Whole),
+        };
+        graph.bind_named(set, share.tile, &codelet, parts)?;
     }
     program.execute(set);
     Ok(result)
@@ -205,8 +208,16 @@ impl Sampler {
 struct Draw {
     sampler: Sampler,
     dtype: DType,
-    /// Set if the draw has a seed, which is then the last field.
+    /// Set if the draw has a seed.
     modifier: Option<u32>,
+}
+
+signature! {
+    struct DrawFields for Draw(self) {
+        out: output(self.dtype),
+        x: input(self.dtype) if self.sampler.has_input(),
+        seed: input(DType::U32) if self.modifier.is_some(),
+    }
 }
 
 impl Codelet for Draw {
@@ -215,18 +226,15 @@ impl Codelet for Draw {
     }
 
     fn fields(&self) -> Vec<Field> {
-        let input = self.sampler.has_input().then(|| Field::input("x", self.dtype));
-        let seed = self.modifier.map(|_| Field::input("seed", DType::U32));
-        [Field::output("out", self.dtype)].into_iter().chain(input).chain(seed).collect()
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let mut out = NumbersMut::of(fields, 0)?;
-        let input = self.sampler.has_input().then(|| fields.floats(1)).transpose()?;
-        let mut generator = match self.modifier {
-            Some(modifier) => {
-                state::seeded(fields.input(1 + usize::from(input.is_some()))?, modifier, worker)
-            }
+        let field = self.positions();
+        let mut out = NumbersMut::of(fields, field.out)?;
+        let input = field.x.map(|at| fields.floats(at)).transpose()?;
+        let mut generator = match field.seed.zip(self.modifier) {
+            Some((seed, modifier)) => state::seeded(fields.input(seed)?, modifier, worker),
             None => worker.generator.clone(),
         };
         worker.rounding = Rounding::Nearest;
@@ -250,7 +258,7 @@ impl Codelet for Draw {
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        2 * lengths[0].div_ceil(target.vector_width(self.dtype)) as u64
+        2 * lengths[self.positions().out].div_ceil(target.vector_width(self.dtype)) as u64
             + if self.modifier.is_some() { 120 } else { 0 }
     }
 

@@ -4,6 +4,7 @@ use super::Reduction;
 use crate::graph::{Codelet, Fault, Field, Fields, Worker};
 use crate::kernels::lanes::{Accumulators, CHUNK, Lane, Numbers, NumbersMut, beats, lane_type, with_lane};
 use crate::kernels::operands::pieces;
+use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
 
@@ -21,14 +22,15 @@ pub(super) struct Reduce {
 impl Reduce {
     fn run_on<L: Lane>(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         let [least, greatest] = L::limits(self.input);
-        let (input, mut output) = (Numbers::of(fields, 0)?, NumbersMut::of(fields, 1)?);
+        let field = self.positions();
+        let (input, mut output) = (Numbers::of(fields, field.terms)?, NumbersMut::of(fields, field.results)?);
         let (results, buffer) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
         let outputs = output.current().len();
         // Only -0 leaves every term as it is, so that the sum of one term is that term.
         let zero = if input.len() == 0 { L::default() } else { L::NO_TERM };
         for range in pieces(outputs, CHUNK) {
             let results = &mut results[..range.len()];
-            let block = Block { input, outputs, first: range.start, by_columns: self.by_columns };
+            let block = Terms { input, outputs, first: range.start, by_columns: self.by_columns };
             match self.reduction {
                 Reduction::Sum | Reduction::Mean => block.fold(results, buffer, zero, L::plus),
                 Reduction::Max => block.fold(results, buffer, least, L::greater),
@@ -43,14 +45,14 @@ impl Reduce {
     }
 }
 
-struct Block<'a> {
+struct Terms<'a> {
     input: Numbers<'a>,
     outputs: usize,
     first: usize,
     by_columns: bool,
 }
 
-impl Block<'_> {
+impl Terms<'_> {
     fn fold<L: Lane>(
         &self,
         results: &mut [L],
@@ -78,6 +80,13 @@ impl Block<'_> {
     }
 }
 
+signature! {
+    pub(super) struct ReduceFields for Reduce(self) {
+        terms: input(self.input),
+        results: output(self.output),
+    }
+}
+
 impl Codelet for Reduce {
     fn name(&self) -> String {
         let along = if self.by_columns { "Columns" } else { "Rows" };
@@ -85,7 +94,7 @@ impl Codelet for Reduce {
     }
 
     fn fields(&self) -> Vec<Field> {
-        vec![Field::input("terms", self.input), Field::output("results", self.output)]
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
@@ -93,7 +102,8 @@ impl Codelet for Reduce {
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        (lengths[0].div_ceil(target.vector_width(self.input)) + 4 * lengths[1]) as u64
+        let field = self.positions();
+        (lengths[field.terms].div_ceil(target.vector_width(self.input)) + 4 * lengths[field.results]) as u64
     }
 
     fn uses_all_workers(&self) -> bool {
@@ -119,10 +129,10 @@ pub(super) enum Stage {
 
 impl ArgMax {
     fn run_on<L: Lane>(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (input, positions) = (Numbers::of(fields, 0)?, fields.output::<u32>(1)?);
-        let mut maxima =
-            matches!(self.stage, Stage::Partial(_)).then(|| NumbersMut::of(fields, 2)).transpose()?;
-        let candidates = matches!(self.stage, Stage::Final).then(|| fields.input::<u32>(2)).transpose()?;
+        let field = self.positions();
+        let (input, positions) = (Numbers::of(fields, field.terms)?, fields.output::<u32>(field.positions)?);
+        let mut maxima = field.maxima.map(|at| NumbersMut::of(fields, at)).transpose()?;
+        let candidates = field.candidates.map(|at| fields.input::<u32>(at)).transpose()?;
         let buffer = L::buffers(fields.scratch());
         let terms = input.len() / positions.len();
         for (row, position) in positions.iter_mut().enumerate() {
@@ -149,21 +159,22 @@ impl ArgMax {
     }
 }
 
+signature! {
+    pub(super) struct ArgMaxFields for ArgMax(self) {
+        terms: input(self.dtype),
+        positions: output(DType::U32),
+        maxima: output(lane_type(self.dtype)) if matches!(self.stage, Stage::Partial(_)),
+        candidates: input(DType::U32) if matches!(self.stage, Stage::Final),
+    }
+}
+
 impl Codelet for ArgMax {
     fn name(&self) -> String {
         format!("ArgMax<{}>", self.dtype)
     }
 
     fn fields(&self) -> Vec<Field> {
-        let extra = match self.stage {
-            Stage::Whole => None,
-            Stage::Partial(_) => Some(Field::output("maxima", lane_type(self.dtype))),
-            Stage::Final => Some(Field::input("candidates", DType::U32)),
-        };
-        [Field::input("terms", self.dtype), Field::output("positions", DType::U32)]
-            .into_iter()
-            .chain(extra)
-            .collect()
+        self.declared()
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
@@ -171,7 +182,8 @@ impl Codelet for ArgMax {
     }
 
     fn cycles(&self, lengths: &[usize], _: Target) -> u64 {
-        (3 * lengths[0] + 4 * lengths[1]) as u64
+        let field = self.positions();
+        (3 * lengths[field.terms] + 4 * lengths[field.positions]) as u64
     }
 
     fn uses_all_workers(&self) -> bool {

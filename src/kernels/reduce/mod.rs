@@ -8,9 +8,10 @@ mod codelets;
 use std::ops::Range;
 use std::sync::Arc;
 
-use codelets::{ArgMax, Reduce, Stage};
+use codelets::{ArgMax, ArgMaxFields, Reduce, ReduceFields, Stage};
 use serde::{Deserialize, Serialize};
 
+use super::blocks::grid_index;
 use super::lanes::lane_type;
 use super::operands::pieces;
 use crate::error::{Error, Result};
@@ -68,12 +69,8 @@ pub fn reduce(
         let set = graph.add_compute_set(&format!("{name} shares"));
         for (tile, outputs, share) in split.parts() {
             let out = partials.slice(0, outputs.clone())?.index(1, share)?;
-            graph.add_vertex(
-                set,
-                tile,
-                &first,
-                &[&block(&terms, [&outputs, &split.shares[share]], by_columns)?, &out],
-            )?;
+            let terms = block(&terms, [&outputs, &split.shares[share]], by_columns)?;
+            graph.add_named(set, tile, &first, ReduceFields { terms: &terms, results: &out })?;
         }
         program.execute(set);
         last = Reduce { by_columns: true, input: partials.dtype(), ..last };
@@ -82,12 +79,9 @@ pub fn reduce(
     let (set, codelet) = (graph.add_compute_set(&name), Arc::new(last));
     for (tile, outputs) in split.homes() {
         let terms = block(&terms, [&outputs, &(0..terms.shape()[1])], last.by_columns)?;
-        graph.bind_vertex(
-            set,
-            tile,
-            &codelet,
-            &[Binding::Whole(&terms), Binding::range(&result, &outputs)],
-        )?;
+        let parts =
+            ReduceFields { terms: Binding::Whole(&terms), results: Binding::range(&result, &outputs) };
+        graph.bind_named(set, tile, &codelet, parts)?;
     }
     program.execute(set);
     Ok(result)
@@ -98,7 +92,7 @@ pub fn reduce(
 pub fn argmax(graph: &mut Graph, program: &mut Program, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     let split = Split::new(graph, "ArgMax", x, axes, 1)?;
     let result = split.add_result(graph, "ArgMax", DType::U32)?;
-    let mut finalists = vec![split.terms.clone()];
+    let (mut finalists, mut candidates) = (split.terms.clone(), None);
     if split.shares.len() > 1 {
         let maxima = split.add_partials(graph, "ArgMax maxima", lane_type(x.dtype()))?;
         let positions = split.add_partials(graph, "ArgMax candidates", DType::U32)?;
@@ -108,19 +102,30 @@ pub fn argmax(graph: &mut Graph, program: &mut Program, x: &Tensor, axes: &[usiz
             let codelet = Arc::new(ArgMax { dtype: x.dtype(), stage: Stage::Partial(terms.start as u32) });
             let own = |partials: &Tensor| partials.slice(0, outputs.clone())?.index(1, share);
             let terms = split.terms.block(&[outputs.clone(), terms])?;
-            graph.add_vertex(set, tile, &codelet, &[&terms, &own(&positions)?, &own(&maxima)?])?;
+            let tensors = ArgMaxFields {
+                terms: &terms,
+                positions: &own(&positions)?,
+                maxima: Some(&own(&maxima)?),
+                candidates: None,
+            };
+            graph.add_named(set, tile, &codelet, tensors)?;
         }
         program.execute(set);
-        finalists = vec![maxima, positions];
+        (finalists, candidates) = (maxima, Some(positions));
     }
-    let stage = if finalists.len() > 1 { Stage::Final } else { Stage::Whole };
+    let stage = if candidates.is_some() { Stage::Final } else { Stage::Whole };
     let (set, codelet) =
-        (graph.add_compute_set("ArgMax"), Arc::new(ArgMax { dtype: finalists[0].dtype(), stage }));
+        (graph.add_compute_set("ArgMax"), Arc::new(ArgMax { dtype: finalists.dtype(), stage }));
     for (tile, outputs) in split.homes() {
-        let rows = finalists.iter().map(|all| all.slice(0, outputs.clone())).collect::<Result<Vec<_>>>()?;
-        let mut bindings: Vec<_> = rows.iter().map(Binding::Whole).collect();
-        bindings.insert(1, Binding::range(&result, &outputs));
-        graph.bind_vertex(set, tile, &codelet, &bindings)?;
+        let terms = finalists.slice(0, outputs.clone())?;
+        let candidates = candidates.as_ref().map(|all| all.slice(0, outputs.clone())).transpose()?;
+        let parts = ArgMaxFields {
+            terms: Binding::Whole(&terms),
+            positions: Binding::range(&result, &outputs),
+            maxima: None,
+            candidates: candidates.as_ref().map(Binding::Whole),
+        };
+        graph.bind_named(set, tile, &codelet, parts)?;
     }
     program.execute(set);
     Ok(result)
@@ -194,8 +199,10 @@ impl Split {
     /// `[outputs, shares]`, with each part on the tile that makes it.
     fn add_partials(&self, graph: &mut Graph, name: &str, dtype: DType) -> Result<Tensor> {
         let shape = [self.shares.len(), self.terms.shape()[0]];
-        graph
-            .add_blocked(name, dtype, &shape, &[1, self.block], |at| vec![self.tile(at[1], at[0])])?
-            .transpose()
+        let home = |at: &[usize]| {
+            let [share, block] = grid_index(at);
+            vec![self.tile(block, share)]
+        };
+        graph.add_blocked(name, dtype, &shape, &[1, self.block], home)?.transpose()
     }
 }
