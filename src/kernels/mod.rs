@@ -9,6 +9,7 @@ mod activation;
 mod blocks;
 mod collective;
 mod conv;
+mod descent;
 mod elementwise;
 mod gather;
 mod gemm;
@@ -28,6 +29,7 @@ mod window;
 pub use activation::Activation;
 pub use collective::{Collective, Groups, all_gather, all_reduce, reduce_scatter};
 pub use conv::{Conv, add_conv_input, add_conv_weights, conv, conv_data_gradient, conv_weight_gradient};
+pub(crate) use descent::{Decay, Descent, DescentFields, Rule, descend};
 pub use elementwise::{
     Binary, Scale, Unary, activate, activate_in_place, activation_gradient, activation_gradient_from_output,
     binary, binary_in_place, cast, cast_into, fill, scaled_add, select, select_in_place, unary,

@@ -26,7 +26,7 @@ pub const FAULTS: &[Fault] = &[
         name: "adam_step_off_by_one",
         properties: &["model_optimiser", "model_random_training"],
         minimal: &[("len", 1), ("steps", 1)],
-        file: "src/model/ops/update.rs",
+        file: "src/kernels/descent.rs",
         edits: &[("step as f32 * self.log", "(step + u32::from($on)) as f32 * self.log")],
     },
     Fault {

@@ -1,15 +1,12 @@
 //! The ops of training that follow the backward pass: accumulation, the all-reduce and the optimisers' steps.
 
-use std::sync::Arc;
-
 use super::rules::{arity, floats, has_shape, require, require_type};
 use crate::error::Result;
-use crate::graph::{Binding, Codelet, Fault, Field, Fields, Tensor, Worker};
-use crate::kernels::{self, Binary, Collective, Groups, Scale};
+use crate::graph::Tensor;
+use crate::kernels::{self, Binary, Collective, Decay, Descent, DescentFields, Groups, Rule, Scale};
 use crate::model::operator::AcrossReplicas;
 use crate::model::{Adam, Lowering, Model, Operator, Sgd, TensorId, TensorType, Traits};
 use crate::numeric::DType;
-use crate::target::Target;
 
 /// Adds the second input to the first, which is state, and gives that state.
 #[derive(Clone, Debug)]
@@ -86,7 +83,7 @@ impl Operator for SgdUpdate {
     fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let Sgd { rate, momentum, weight_decay } = self.sgd;
         let rule = if self.sgd.has_velocity() { Rule::Momentum(momentum as f32) } else { Rule::Plain };
-        step(device, inputs, rule, rate, weight_decay, self.gradient_scale)
+        descend(device, inputs, rule, rate, weight_decay, self.gradient_scale)
     }
 
     fn traits(&self) -> Traits {
@@ -119,7 +116,7 @@ impl Operator for AdamUpdate {
     fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let Adam { rate, beta1, beta2, epsilon, weight_decay } = self.adam;
         let rule = Rule::Adam { decays: [beta1, beta2].map(Decay::new), epsilon: epsilon as f32 };
-        step(device, inputs, rule, rate, weight_decay, self.gradient_scale)
+        descend(device, inputs, rule, rate, weight_decay, self.gradient_scale)
     }
 
     fn traits(&self) -> Traits {
@@ -141,8 +138,8 @@ fn updated(inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
     Ok(vec![inputs[0].clone()])
 }
 
-/// Updates each tile's share of the weight where it lies.
-fn step(
+/// The inputs are the weight, its gradient and as much of the optimiser's state as the rule has.
+fn descend(
     device: &mut Lowering,
     inputs: &[Tensor],
     rule: Rule,
@@ -150,141 +147,17 @@ fn step(
     weight_decay: f64,
     gradient_scale: f32,
 ) -> Result<Vec<Tensor>> {
-    let (weight, mut inputs) = (&inputs[0], inputs.to_vec());
-    if weight.overlaps(&inputs[1]) {
-        inputs[1] = device.duplicate("gradient", &inputs[1])?;
-    }
-    let (rate, weight_decay, types) = (rate as f32, weight_decay as f32, [weight.dtype(), inputs[1].dtype()]);
-    let codelet = Arc::new(Step { rule, rate, weight_decay, gradient_scale, types });
-    let (elementwise, count) = inputs.split_at(2 + rule.moments());
-    let set = device.graph.add_compute_set("update");
-    for share in device.graph.shares(weight)? {
-        let shares = elementwise.iter().map(|tensor| Binding::Share(tensor, &share));
-        let bindings: Vec<_> = shares.chain(count.iter().map(Binding::Whole)).collect();
-        device.graph.bind_vertex(set, share.tile, &codelet, &bindings)?;
-    }
-    device.program.execute(set);
+    let (weight, gradient) = (&inputs[0], &inputs[1]);
+    let tensors = DescentFields {
+        weight,
+        gradient,
+        first_moment: inputs.get(2),
+        second_moment: inputs.get(3),
+        step: inputs.get(4),
+    };
+    let descent = Descent { rule, rate: rate as f32, weight_decay: weight_decay as f32, gradient_scale };
+    kernels::descend(device.graph, device.program, descent, tensors)?;
     Ok(vec![weight.clone()])
-}
-
-/// One of Adam's betas. The forms near 0 are rounded from f64, since f32 would lose most of `1 - 0.999`.
-#[derive(Clone, Copy)]
-struct Decay {
-    kept: f32,
-    added: f32,
-    log: f32,
-}
-
-impl Decay {
-    fn new(beta: f64) -> Self {
-        Self { kept: beta as f32, added: (1.0 - beta) as f32, log: libm::log(beta) as f32 }
-    }
-
-    /// `1 - beta^step`
-    fn correction(self, step: u32) -> f32 {
-        -libm::expm1f(step as f32 * self.log)
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Rule {
-    Plain,
-    Momentum(f32),
-    Adam { decays: [Decay; 2], epsilon: f32 },
-}
-
-impl Rule {
-    fn moments(self) -> usize {
-        match self {
-            Self::Plain => 0,
-            Self::Momentum(_) => 1,
-            Self::Adam { .. } => 2,
-        }
-    }
-}
-
-/// Works in f32, and rounds each weight once.
-struct Step {
-    rule: Rule,
-    rate: f32,
-    weight_decay: f32,
-    gradient_scale: f32,
-    /// Of the weight and of the gradient.
-    types: [DType; 2],
-}
-
-impl Step {
-    /// `direction(i, g)` turns the gradient of element `i` into what the rate multiplies.
-    fn descend(
-        &self,
-        fields: &mut Fields,
-        worker: &mut Worker,
-        mut direction: impl FnMut(usize, f32) -> f32,
-    ) -> Result<(), Fault> {
-        const CHUNK: usize = 512;
-        let (mut weights, gradients) = (fields.floats_mut(0)?, fields.floats(1)?);
-        let (values, buffer) = fields.scratch().split_at_mut(CHUNK);
-        for start in (0..gradients.len()).step_by(CHUNK) {
-            let range = start..gradients.len().min(start + CHUNK);
-            let values = &mut values[..range.len()];
-            weights.current().read(start, values);
-            for ((index, w), &g) in range.clone().zip(values.iter_mut()).zip(gradients.load(range, buffer)) {
-                // Without decay, an infinite weight must not make its gradient NaN.
-                let decay = if self.weight_decay == 0.0 { 0.0 } else { self.weight_decay * *w };
-                *w -= self.rate * direction(index, g * self.gradient_scale + decay);
-            }
-            weights.write(start, values, worker);
-        }
-        Ok(())
-    }
-}
-
-impl Codelet for Step {
-    fn name(&self) -> String {
-        let rule = ["sgd", "sgd with momentum", "adam"][self.rule.moments()];
-        format!("{rule}<{}, {}>", self.types[0], self.types[1])
-    }
-
-    fn fields(&self) -> Vec<Field> {
-        let mut fields =
-            vec![Field::in_out("weight", self.types[0]), Field::input("gradient", self.types[1])];
-        let moments = ["first moment", "second moment"].map(|name| Field::in_out(name, DType::F32));
-        fields.extend(&moments[..self.rule.moments()]);
-        fields.extend(matches!(self.rule, Rule::Adam { .. }).then(|| Field::input("step", DType::U32)));
-        fields
-    }
-
-    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        match self.rule {
-            Rule::Plain => self.descend(fields, worker, |_, g| g),
-            Rule::Momentum(momentum) => {
-                let velocity = fields.output::<f32>(2)?;
-                self.descend(fields, worker, |i, g| {
-                    velocity[i] = momentum * velocity[i] + g;
-                    velocity[i]
-                })
-            }
-            Rule::Adam { decays: [beta1, beta2], epsilon } => {
-                let (first, second) = (fields.output::<f32>(2)?, fields.output::<f32>(3)?);
-                let step = fields.input::<u32>(4)?[0];
-                let (bias, root_bias) = (beta1.correction(step), beta2.correction(step).sqrt());
-                self.descend(fields, worker, |i, g| {
-                    first[i] = beta1.kept * first[i] + beta1.added * g;
-                    second[i] = beta2.kept * second[i] + beta2.added * g * g;
-                    first[i] / bias / (second[i].sqrt() / root_bias + epsilon)
-                })
-            }
-        }
-    }
-
-    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
-        let slots = [3, 5, 16][self.rule.moments()];
-        slots * lengths[0].div_ceil(target.vector_width(DType::F32)) as u64
-    }
-
-    fn uses_all_workers(&self) -> bool {
-        true
-    }
 }
 
 impl Model {
