@@ -35,6 +35,16 @@ pub enum Error {
     #[non_exhaustive]
     TooLarge { what: String, size: u128, limit: u128 },
 
+    /// A model's graph and code would take more of the host's memory than
+    /// [`Options::compile_limit`](crate::model::Options::compile_limit) allows.
+    #[error(
+        "{what}{}compiling needs more than the limit of {} MiB of host memory",
+        if what.is_empty() { "" } else { ": " },
+        limit >> 20
+    )]
+    #[non_exhaustive]
+    CompileLimit { what: String, limit: u64 },
+
     /// An element of a variable has no tile.
     #[error("element {element} of variable '{variable}' is not mapped to a tile")]
     #[non_exhaustive]
@@ -136,6 +146,7 @@ impl Error {
         | Self::Type { what, .. }
         | Self::Invalid { what, .. }
         | Self::Unsupported { what, .. }
+        | Self::CompileLimit { what, .. }
         | Self::TooLarge { what, .. } = &mut self
         {
             *what = if what.is_empty() { context.into() } else { format!("{context}: {what}") };

@@ -37,6 +37,9 @@ pub struct DeviceArgs {
     /// Do not compile repeated stretches as functions
     #[arg(long)]
     no_outline: bool,
+    /// The host memory that compiling may take, besides what the model's size earns it [default: 1024]
+    #[arg(long, value_name = "MIB")]
+    compile_limit: Option<usize>,
     /// The length of a symbolic dimension that no input settles; may be repeated
     #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
     dims: Vec<(String, usize)>,
@@ -95,10 +98,14 @@ impl DeviceArgs {
             Partials::F16 => DType::F16,
             Partials::F32 => DType::F32,
         };
-        Ok(Options::new(self.target()?)
+        let options = Options::new(self.target()?)
             .engine(engine)
             .partials(partials)
-            .pass(Pass::Outline, !self.no_outline))
+            .pass(Pass::Outline, !self.no_outline);
+        Ok(self
+            .compile_limit
+            .into_iter()
+            .fold(options, |options, mib| options.compile_limit(mib.saturating_mul(1 << 20))))
     }
 
     pub fn seed(&self) -> u64 {
@@ -125,7 +132,7 @@ impl DeviceArgs {
         format!("Try {}", remedies.join(", or "))
     }
 
-    /// The error, with advice if it is that the model does not fit.
+    /// The error, with advice if it is that the model does not fit or is too large to compile.
     pub fn explain(&self, error: Error) -> anyhow::Error {
         match error {
             Error::OutOfMemory { .. } => {
@@ -134,6 +141,9 @@ impl DeviceArgs {
                     "it does not fit: {error}. {advice}; `tilewright profile` shows where the memory goes"
                 )
             }
+            Error::CompileLimit { .. } => anyhow::anyhow!(
+                "{error}. Try a smaller batch or shorter inputs, or a higher --compile-limit if the host has the memory"
+            ),
             _ => error.into(),
         }
     }

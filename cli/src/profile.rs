@@ -29,7 +29,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let page = args.html.as_deref().map(|path| Output::new("--html", path, Kind::Page)).transpose()?;
     let plan = within(&args.model, args.inputs.load_for(&args.model, page.as_ref())?.plan(&args.device))?;
-    let profile = within(&args.model, busy("compiling", || plan.profile()))?;
+    let profile = within(
+        &args.model,
+        busy("compiling", || plan.profile()).map_err(|error| args.device.explain(error)),
+    )?;
     if let Some(page) = page {
         page.save(|path| {
             profile.save_html(path, &args.model.file_name().unwrap_or_default().to_string_lossy())

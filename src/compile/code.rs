@@ -172,6 +172,17 @@ impl<A: Copy> Code<A> {
         }
     }
 
+    /// The host memory that its large tables take. A move counts twice, for its message while its step is planned.
+    pub fn host_bytes(&self) -> usize {
+        size_of_val(&self.tasks[..])
+            + size_of_val(&self.vertices[..])
+            + size_of_val(&self.fields[..])
+            + 2 * size_of_val(&self.moves[..])
+            + size_of_val(&self.uploads[..])
+            + size_of_val(&self.downloads[..])
+            + size_of_val(&self.strides[..])
+    }
+
     /// The same code with every address rewritten.
     pub fn readdressed<B>(self, new: impl Fn(A) -> B) -> Code<B> {
         let task = |Task { tile, gather, vertices, scatter, buffer, buffer_bytes }| Task {

@@ -83,7 +83,7 @@ pub(super) fn analyse(graph: &Graph, plan: &Plan) -> Result<(Vec<Lifetime>, Vec<
         lifetime.permanent |= lifetime.ranges.is_empty() || !matches!(variable.contents, Contents::Unset);
     }
     for (_, tensor) in graph.host_reads.iter().chain(&graph.host_writes) {
-        tensor.regions().into_iter().for_each(|(variable, _)| lifetimes[variable.index()].permanent = true);
+        tensor.regions()?.into_iter().for_each(|(variable, _)| lifetimes[variable.index()].permanent = true);
     }
     Ok((lifetimes, analysis.order))
 }

@@ -18,8 +18,9 @@ pub(super) fn check(
             graph.check_not_constant(&set.name, variable)?;
             uses.push(Use { variable, region, writes, user });
         }
+        graph.budget.check(size_of_val(&uses[..]))?;
     }
-    let Some(clash) = find_clash(&mut uses) else { return Ok(()) };
+    let Some(clash) = find_clash(&mut uses)? else { return Ok(()) };
     if clash.writer == clash.other {
         return Err(graph.aliased(&set.name, &clash));
     }

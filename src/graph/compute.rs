@@ -5,9 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::region::Dim;
-use super::{Codelet, Field, Graph, GraphId, Region, Share, Tensor, VariableId};
+use super::{Budget, Codelet, Field, Graph, GraphId, Region, Share, Tensor, VariableId};
 use crate::error::{Error, Result};
 use crate::target::TileId;
+
+/// The host memory for a codelet with its list of fields, and for a compiled step without its tasks and its name.
+const CODELET_BYTES: usize = 256;
+const STEP_BYTES: usize = 1024;
 
 /// A group of vertices that run side by side. No element that one writes may be used by another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -90,7 +94,17 @@ impl ComputeSetData {
         })
     }
 
-    fn add_edge(&mut self, field: Field, binding: Binding) {
+    /// The host memory that its tables take.
+    fn bytes(&self) -> usize {
+        size_of_val(&self.vertices[..])
+            + size_of_val(&self.edges[..])
+            + size_of_val(&self.regions[..])
+            + size_of_val(&self.dims[..])
+            + self.codelets.len() * CODELET_BYTES
+    }
+
+    /// `budget` already counts the `counted` bytes of the tables.
+    fn add_edge(&mut self, field: Field, binding: Binding, budget: Budget, counted: usize) -> Result<()> {
         let first = self.regions.len() as u32;
         let mut len = 0;
         let mut add = |tensor: &Tensor, region: Region| {
@@ -106,27 +120,31 @@ impl ComputeSetData {
                     there,
                     dims: first..self.dims.len() as u32,
                 });
-            });
+            })?;
+            budget.check(self.bytes() - counted)
         };
         match binding {
-            Binding::Whole(tensor) if !tensor.is_empty() => add(tensor, Region::run(0, 0, tensor.len())),
+            Binding::Whole(tensor) if !tensor.is_empty() => add(tensor, Region::run(0, 0, tensor.len()))?,
             Binding::Range(tensor, start, end) if start < end => {
                 assert!(end <= tensor.len(), "a kernel bound {start}..{end} of {tensor:?}");
-                add(tensor, Region::run(start, 0, end - start));
+                add(tensor, Region::run(start, 0, end - start))?;
             }
             Binding::Share(tensor, share) => {
-                share.regions.iter().for_each(|region| add(tensor, region.clone()))
+                share.regions.iter().try_for_each(|region| add(tensor, region.clone()))?
             }
             Binding::Whole(_) | Binding::Range(..) => {}
         }
         self.edges.push(Edge { field, len, regions: first..self.regions.len() as u32 });
+        Ok(())
     }
 }
 
 impl Graph {
     /// An empty compute set. Profiles and errors call its step by this name.
     pub fn add_compute_set(&mut self, name: &str) -> ComputeSet {
-        self.compute_sets.push(ComputeSetData { name: self.scoped_name(name), ..Default::default() });
+        let name = self.scoped_name(name);
+        self.budget.charge(size_of::<ComputeSetData>() + STEP_BYTES + 3 * name.len());
+        self.compute_sets.push(ComputeSetData { name, ..Default::default() });
         ComputeSet { graph: self.id, index: self.compute_sets.len() - 1 }
     }
 
@@ -165,6 +183,7 @@ impl Graph {
         self.check_tile(tile)?;
         bindings.iter().try_for_each(|binding| self.check_tensor(binding.tensor()))?;
         let set = &mut self.compute_sets[set.index];
+        let counted = set.bytes();
         let (index, fields) = set
             .known
             .entry(Arc::as_ptr(&codelet).addr())
@@ -187,8 +206,10 @@ impl Graph {
             }
         }
         let first = set.edges.len() as u32;
-        fields.iter().zip(bindings).for_each(|(&field, &binding)| set.add_edge(field, binding));
+        for (&field, &binding) in fields.iter().zip(bindings) {
+            set.add_edge(field, binding, self.budget, counted)?;
+        }
         set.vertices.push(VertexData { tile, codelet: index, edges: first..set.edges.len() as u32 });
-        Ok(())
+        self.budget.spend(set.bytes() - counted)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::mapping::INTERVAL_BYTES;
 use super::region::Axis;
 use super::{Contents, Graph, Region, Storage, Tensor, Use, VariableId, find_clash};
 use crate::error::{Error, Result};
@@ -34,25 +35,26 @@ impl Graph {
             return self.add_spread(name, dtype, model.shape());
         };
         self.add_variable(name, dtype, model.shape())?;
+        self.budget.spend(self.variable(original).mapping.len() * INTERVAL_BYTES)?;
         self.variables[next.index()].mapping = self.variable(original).mapping.clone();
         Ok(view)
     }
 
     /// The mapped variable whose elements the view holds exactly once each, if there is one.
     pub(crate) fn whole_variable(&self, tensor: &Tensor) -> Option<VariableId> {
-        let regions = tensor.regions();
+        let regions = tensor.regions().ok()?;
         let id = regions.first()?.0;
         let variable = self.variable(id);
         let whole = variable.len == tensor.len()
             && regions.iter().all(|(other, _)| *other == id)
             && variable.mapping.gaps(&(0..variable.len as u32)).next().is_none();
-        (whole && find_clash(&mut uses(regions, true).collect::<Vec<_>>()).is_none()).then_some(id)
+        (whole && find_clash(&mut uses(regions, true).collect::<Vec<_>>()).ok()?.is_none()).then_some(id)
     }
 
     /// Both sides of a copy along one axis. If they are the same rearrangement of two whole variables, the axis is
     /// the order of storage, so that each tile copies one run.
     pub(crate) fn flatten_alike(&self, from: &Tensor, to: &Tensor) -> [Tensor; 2] {
-        let regions = |tensor: &Tensor| tensor.regions().into_iter().map(|(_, region)| region);
+        let regions = |tensor: &Tensor| tensor.regions().into_iter().flatten().map(|(_, region)| region);
         let stored = |id| Tensor::whole(self.id, from.dtype(), &[from.len()], Storage::Variable(id));
         match self.whole_variable(from).zip(self.whole_variable(to)) {
             Some((source, destination)) if regions(from).eq(regions(to)) => [source, destination].map(stored),
@@ -94,6 +96,8 @@ impl Graph {
         if variable.is_empty() {
             return Ok(variable);
         }
+        let blocks: usize = shape.iter().zip(block).map(|(len, each)| len.div_ceil(*each)).product();
+        self.budget.check(blocks.saturating_mul(INTERVAL_BYTES + size_of::<(Vec<usize>, Range<usize>)>()))?;
         let mut grid = Grid { flat: variable.flatten(), shape, block, used: 0, blocks: Vec::new() };
         let view = grid.build(&mut Vec::new())?;
         for (index, range) in grid.blocks {
@@ -121,7 +125,7 @@ impl Graph {
         self.check_tensor(tensor)?;
         let mut parts = Vec::new();
         let mut gap = None;
-        for (id, region) in tensor.regions() {
+        for (id, region) in tensor.regions()? {
             let mapping = &self.variable(id).mapping;
             let cell = |position: i64| match mapping.get_key_value(&(position as u32)) {
                 Some((range, &tile)) => (i64::from(range.end), Some(tile)),
@@ -131,6 +135,7 @@ impl Graph {
                 Some(tile) => parts.push((tile, id, part)),
                 None => gap = gap.or(Some((id, part.here as usize))),
             });
+            self.budget.check(2 * size_of_val(&parts[..]))?;
         }
         if let Some((id, element)) = gap {
             return Err(self.unmapped(id, element));
@@ -147,9 +152,9 @@ impl Graph {
     /// Refuses a view that holds an element twice, or a constant.
     pub(crate) fn check_writable(&self, step: &str, tensor: &Tensor) -> Result<()> {
         self.check_tensor(tensor)?;
-        let mut written: Vec<_> = uses(tensor.regions(), true).collect();
+        let mut written: Vec<_> = uses(tensor.regions()?, true).collect();
         written.iter().try_for_each(|used| self.check_not_constant(step, used.variable))?;
-        find_clash(&mut written).map_or(Ok(()), |clash| Err(self.aliased(step, &clash)))
+        find_clash(&mut written)?.map_or(Ok(()), |clash| Err(self.aliased(step, &clash)))
     }
 
     pub(crate) fn check_not_constant(&self, step: &str, id: VariableId) -> Result<()> {
@@ -171,10 +176,12 @@ impl Graph {
 }
 
 impl Tensor {
-    /// Whether this writable view has an element in common with `other`.
+    /// Whether this writable view has an element in common with `other`, or is too scattered to tell.
     pub(crate) fn overlaps(&self, other: &Tensor) -> bool {
-        let mut both: Vec<_> = uses(self.regions(), true).chain(uses(other.regions(), false)).collect();
-        find_clash(&mut both).is_some()
+        let clash = || {
+            find_clash(&mut Vec::from_iter(uses(self.regions()?, true).chain(uses(other.regions()?, false))))
+        };
+        !matches!(clash(), Ok(None))
     }
 }
 
@@ -189,7 +196,9 @@ impl Share {
         let axes =
             [(outer, 0), (middle, 1), (inner, 0)].map(|(len, stride)| Axis { len: len as i64, stride });
         let mut regions = Vec::new();
-        self.regions.iter().for_each(|region| region.clone().through(0, &axes, &mut regions));
+        for region in &self.regions {
+            let _without_a_limit = region.clone().through(0, &axes, &mut regions, usize::MAX);
+        }
         regions
     }
 

@@ -7,6 +7,9 @@ use crate::error::{Error, Result};
 use crate::numeric::DType;
 use crate::target::{Target, TileId};
 
+/// The host memory for one interval of a mapping, and for the block that the compiler makes of it.
+pub(super) const INTERVAL_BYTES: usize = 80;
+
 /// How [`Graph::map_linearly_with`] cuts a tensor.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Linear {
@@ -108,9 +111,12 @@ impl Graph {
                 continue;
             }
             tensor.resolve(Region::run(range.start, 0, range.len()), |variable, region| {
-                let mapping = &mut self.variables[variable.index()].mapping;
-                region.for_each_run(&mut |start, end| mapping.insert(start as u32..end as u32, tile));
-            });
+                if self.budget.spend(region.run_count().saturating_mul(INTERVAL_BYTES)).is_ok() {
+                    let mapping = &mut self.variables[variable.index()].mapping;
+                    region.for_each_run(&mut |start, end| mapping.insert(start as u32..end as u32, tile));
+                }
+            })?;
+            self.budget.check(0)?;
         }
         Ok(())
     }

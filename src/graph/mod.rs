@@ -1,5 +1,6 @@
 //! The graph: variables on tiles, vertices in compute sets, and the programs that run them.
 
+mod budget;
 mod codelet;
 mod compute;
 mod fields;
@@ -16,6 +17,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rangemap::RangeMap;
 
+pub(crate) use budget::Budget;
 pub(crate) use codelet::Access;
 pub use codelet::{Codelet, Fault, Field, Worker};
 pub use compute::ComputeSet;
@@ -91,6 +93,8 @@ pub struct Graph {
     replicas: usize,
     /// The most bytes that one step of a stream may carry.
     pub(crate) transfer_limit: usize,
+    /// Without a limit, unless the graph is that of a model.
+    pub(crate) budget: Budget,
     scope: String,
     /// Where the next small tensor goes, so that they do not pile up on the first tiles.
     next_tile: usize,
@@ -112,6 +116,7 @@ impl Graph {
             target,
             replicas: 1,
             transfer_limit: host::MAX_TRANSFER_BYTES,
+            budget: Budget::new(usize::MAX),
             scope: String::new(),
             next_tile: 0,
             variables: Vec::new(),
@@ -190,6 +195,7 @@ impl Graph {
             }
             other => other,
         })?;
+        self.budget.spend(size_of::<Variable>() + 2 * name.len())?;
         let id = VariableId(self.variables.len() as u32);
         self.variables.push(Variable { name, dtype, len, contents, mapping: RangeMap::new() });
         Ok(Tensor::whole(self.id, dtype, shape, Storage::Variable(id)))

@@ -1,6 +1,10 @@
 //! Finds an element that is written through one region and also reached through another, or twice.
 
 use super::{Region, VariableId};
+use crate::error::{Result, check_limit};
+
+/// The most runs that are listed, where the strides do not show that regions are apart.
+const MAX_RUNS: usize = 1 << 24;
 
 /// A normalised region of a variable, and who uses it.
 pub(crate) struct Use {
@@ -20,7 +24,7 @@ pub(crate) struct Clash {
     pub other_writes: bool,
 }
 
-pub(crate) fn find_clash(uses: &mut [Use]) -> Option<Clash> {
+pub(crate) fn find_clash(uses: &mut [Use]) -> Result<Option<Clash>> {
     uses.sort_by_key(|used| (used.variable, used.region.here));
     // Only regions whose extents overlap can clash, and in most steps each one stands alone.
     let mut rest = &*uses;
@@ -35,28 +39,34 @@ pub(crate) fn find_clash(uses: &mut [Use]) -> Option<Clash> {
             })
             .count();
         let (cluster, later) = rest.split_at(count);
-        if let Some(clash) = clash_in_cluster(cluster) {
-            return Some(clash);
+        if let Some(clash) = clash_in_cluster(cluster)? {
+            return Ok(Some(clash));
         }
         rest = later;
     }
-    None
+    Ok(None)
 }
 
-fn clash_in_cluster(cluster: &[Use]) -> Option<Clash> {
+fn clash_in_cluster(cluster: &[Use]) -> Result<Option<Clash>> {
     let writers = || cluster.iter().filter(|used| used.writes);
-    writers().next()?;
+    if writers().next().is_none() {
+        return Ok(None);
+    }
     if let Some(used) = writers().find(|used| used.region.dims.last().is_some_and(|dim| dim.here == 0)) {
-        return Some(clash(used.region.here, used, used));
+        return Ok(Some(clash(used.region.here, used, used)));
     }
     if writers().all(|used| is_nested(&used.region)) && (cluster.len() == 1 || apart_in_columns(cluster)) {
-        return None;
+        return Ok(None);
     }
-    let mut runs = Vec::new();
+    let count = cluster.iter().map(|used| used.region.run_count() as u128).sum();
+    check_limit(count, MAX_RUNS, || {
+        "the number of interleaved runs that one step uses in a variable that it writes".into()
+    })?;
+    let mut runs = Vec::with_capacity(count as usize);
     for used in cluster {
         used.region.for_each_run(&mut |start, end| runs.push((start, end, used)));
     }
-    sweep(runs)
+    Ok(sweep(runs))
 }
 
 /// Whether each step passes all that the smaller steps reach, so that no position comes twice.

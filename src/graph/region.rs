@@ -4,6 +4,9 @@
 //! index space being resolved, and `there`, carried along (a place in a field, or the far side of a copy).
 //! Resolving a view only ever cuts boxes and rewrites `here`, so its cost follows the number of boxes.
 
+use std::convert::Infallible;
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use smallvec::SmallVec;
 
 /// One axis of a region, with the step that it makes on each side.
@@ -100,11 +103,17 @@ impl Region {
         if self.last() < end {
             return emit(tag, self);
         }
-        cut_by_key([self.here, self.there, self.here], &self.dims, &|dim| dim.here, &cell, &mut emit);
+        let mut emit = |tag, part| {
+            emit(tag, part);
+            Continue::<Infallible>(())
+        };
+        let Continue(()) =
+            cut_by_key([self.here, self.there, self.here], &self.dims, &|dim| dim.here, &cell, &mut emit);
     }
 
     /// Reads `here` as a row-major index into a view, and replaces it by the position that the view gives.
-    pub fn through(self, offset: i64, axes: &[Axis], out: &mut Vec<Region>) {
+    /// It breaks off once `out` holds more than `most` regions.
+    pub fn through(self, offset: i64, axes: &[Axis], out: &mut Vec<Region>, most: usize) -> ControlFlow<()> {
         // Where no point carries into the next axis, every coordinate is affine, and so is the position.
         let first = out.len();
         out.push(self);
@@ -113,7 +122,7 @@ impl Region {
             period *= axis.len;
             for index in (first..out.len()).rev() {
                 if out[index].carries(period) {
-                    out.swap_remove(index).cut_carries(period, 0, out);
+                    out.swap_remove(index).cut_carries(period, 0, out, most)?;
                 }
             }
         }
@@ -133,6 +142,7 @@ impl Region {
             }
             *region = Region { here: origin, there: region.there, dims }.normalised();
         }
+        Continue(())
     }
 
     /// Whether `here % period` fails to be affine.
@@ -142,7 +152,13 @@ impl Region {
     }
 
     /// Cuts the region into parts that do not carry. Dims before `from` already go round at most once.
-    fn cut_carries(mut self, period: i64, from: usize, out: &mut Vec<Region>) {
+    fn cut_carries(
+        mut self,
+        period: i64,
+        from: usize,
+        out: &mut Vec<Region>,
+        most: usize,
+    ) -> ControlFlow<()> {
         // A dim that goes round many times becomes two: whole laps, which leave the residue alone, and one lap.
         for index in from..self.dims.len() {
             let dim = self.dims[index];
@@ -157,7 +173,7 @@ impl Region {
             let tail = lead + laps * lap;
             for (start, len) in [(0, lead), (tail, dim.len - tail)] {
                 if len > 0 {
-                    self.clone().narrowed(index, start, len).cut_carries(period, index + 1, out);
+                    self.clone().narrowed(index, start, len).cut_carries(period, index + 1, out, most)?;
                 }
             }
             self = self.narrowed(index, lead, lap);
@@ -166,7 +182,10 @@ impl Region {
         self.dims.sort_unstable_by_key(|dim| -(dim.here % period));
         let cell = |key: i64| ((key / period + 1) * period, ());
         let origin = [self.here, self.there, self.here % period];
-        cut_by_key(origin, &self.dims, &|dim| dim.here % period, &cell, &mut |(), part| out.push(part));
+        cut_by_key(origin, &self.dims, &|dim| dim.here % period, &cell, &mut |(), part| {
+            out.push(part);
+            if out.len() > most { Break(()) } else { Continue(()) }
+        })
     }
 
     fn narrowed(mut self, index: usize, start: i64, len: i64) -> Self {
@@ -179,13 +198,24 @@ impl Region {
 
     /// Calls `visit(start, end)` for runs that cover `here` in a normalised region. Steps of 0 are skipped.
     pub fn for_each_run(&self, visit: &mut impl FnMut(i64, i64)) {
+        let (dims, run) = self.runs();
+        visit_runs(self.here, &dims, run, visit);
+    }
+
+    /// How many runs [`Region::for_each_run`] visits.
+    pub fn run_count(&self) -> usize {
+        self.runs().0.iter().map(|dim| dim.len as usize).product()
+    }
+
+    /// The dims that step from run to run, and the length of a run.
+    fn runs(&self) -> (SmallVec<[Dim; 4]>, i64) {
         let mut dims: SmallVec<[Dim; 4]> = self.dims.iter().copied().filter(|dim| dim.here > 0).collect();
         let mut run = 1;
         while let Some(&dim) = dims.last().filter(|dim| dim.here == run) {
             dims.pop();
             run *= dim.len;
         }
-        visit_runs(self.here, &dims, run, visit);
+        (dims, run)
     }
 }
 
@@ -198,13 +228,13 @@ fn visit_runs(start: i64, dims: &[Dim], run: i64, visit: &mut impl FnMut(i64, i6
 
 /// Cuts a box by the cells of a third affine function, the key, whose steps descend and are not negative.
 /// `origin` is `[here, there, key]`.
-fn cut_by_key<T>(
+fn cut_by_key<T, B>(
     origin: [i64; 3],
     dims: &[Dim],
     key_step: &impl Fn(&Dim) -> i64,
     cell: &impl Fn(i64) -> (i64, T),
-    emit: &mut impl FnMut(T, Region),
-) {
+    emit: &mut impl FnMut(T, Region) -> ControlFlow<B>,
+) -> ControlFlow<B> {
     let Some((outer, inner)) = dims.split_first() else {
         return emit(cell(origin[2]).1, Region { here: origin[0], there: origin[1], dims: SmallVec::new() });
     };
@@ -216,16 +246,17 @@ fn cut_by_key<T>(
             [origin[0] + row * outer.here, origin[1] + row * outer.there, origin[2] + row * step];
         let (end, tag) = cell(key);
         if key + reach >= end {
-            cut_by_key([here, there, key], inner, key_step, cell, emit);
+            cut_by_key([here, there, key], inner, key_step, cell, emit)?;
             row += 1;
             continue;
         }
         let fitting = if step == 0 { outer.len } else { (end - 1 - reach - key) / step + 1 };
         let len = fitting.min(outer.len - row);
         let dims = (len > 1).then_some(Dim { len, ..*outer }).into_iter().chain(inner.iter().copied());
-        emit(tag, Region { here, there, dims: dims.collect() });
+        emit(tag, Region { here, there, dims: dims.collect() })?;
         row += len;
     }
+    Continue(())
 }
 
 fn gcd(a: i64, b: i64) -> i64 {

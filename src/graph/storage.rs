@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::budget::MAX_REGIONS;
 use super::region::Axis;
 use super::{Region, VariableId};
+use crate::error::{Result, check_limit};
 
 /// A flat index space.
 #[derive(Clone, Debug)]
@@ -62,15 +64,22 @@ impl Storage {
 
 impl Walk {
     /// Follows `region.here`, an index into this walk, down to variables. The results are normalised.
-    pub fn resolve(&self, region: Region, emit: &mut impl FnMut(VariableId, Region)) {
+    pub fn resolve(&self, region: Region, emit: &mut impl FnMut(VariableId, Region)) -> Result<()> {
         let mut pending: SmallVec<[(&Walk, Region); 2]> = SmallVec::new();
-        let mut mapped = Vec::new();
+        let (mut mapped, mut emitted) = (Vec::new(), 0);
         pending.push((self, region));
         while let Some((walk, region)) = pending.pop() {
-            region.through(walk.offset, &walk.axes, &mut mapped);
+            // Each region that is waiting will give at least one.
+            let room = MAX_REGIONS.saturating_sub(emitted + pending.len());
+            let is_whole = region.through(walk.offset, &walk.axes, &mut mapped, room).is_continue();
+            check_regions(if is_whole { emitted + pending.len() + mapped.len() } else { MAX_REGIONS + 1 })?;
             for region in mapped.drain(..) {
+                check_regions(emitted + pending.len())?;
                 match &walk.storage {
-                    Storage::Variable(variable) => emit(*variable, region),
+                    Storage::Variable(variable) => {
+                        emitted += 1;
+                        emit(*variable, region);
+                    }
                     Storage::Joined(joined) => region.cut(
                         |position| {
                             let part = joined.ends.partition_point(|&end| end <= position);
@@ -84,6 +93,7 @@ impl Walk {
                 }
             }
         }
+        Ok(())
     }
 
     /// Where one element lies, by plain index arithmetic that shares nothing with `resolve`.
@@ -104,6 +114,12 @@ impl Walk {
             }
         }
     }
+}
+
+fn check_regions(count: usize) -> Result<()> {
+    check_limit(count as u128, MAX_REGIONS, || {
+        "the number of strided regions found so far in one view".into()
+    })
 }
 
 impl Joined {

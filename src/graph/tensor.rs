@@ -266,17 +266,17 @@ impl Tensor {
     }
 
     /// Follows `region.here`, a row-major index into this view, down to variables.
-    pub(crate) fn resolve(&self, region: Region, mut emit: impl FnMut(VariableId, Region)) {
-        self.walk().resolve(region, &mut emit);
+    pub(crate) fn resolve(&self, region: Region, mut emit: impl FnMut(VariableId, Region)) -> Result<()> {
+        self.walk().resolve(region, &mut emit)
     }
 
     /// Regions of variables (`here`) that make up the view, each with its row-major indices (`there`).
-    pub(crate) fn regions(&self) -> Vec<(VariableId, Region)> {
+    pub(crate) fn regions(&self) -> Result<Vec<(VariableId, Region)>> {
         let mut regions = Vec::new();
         if !self.is_empty() {
-            self.resolve(Region::run(0, 0, self.len()), |variable, region| regions.push((variable, region)));
+            self.resolve(Region::run(0, 0, self.len()), |variable, region| regions.push((variable, region)))?;
         }
-        regions
+        Ok(regions)
     }
 
     /// The variable and position of the elements with these row-major indices, one by one.

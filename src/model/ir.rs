@@ -127,6 +127,7 @@ pub struct Model {
     /// The state that random ops take their seeds from.
     pub(super) seed: Option<TensorId>,
     pub(super) random_ops: u32,
+    pub(super) computed: super::limits::Computed,
 }
 
 impl Default for Model {
@@ -153,6 +154,7 @@ impl Model {
             accumulation: None,
             seed: None,
             random_ops: 0,
+            computed: Default::default(),
         }
     }
 

@@ -30,6 +30,7 @@
 mod autodiff;
 mod checkpoint;
 mod ir;
+mod limits;
 mod lower;
 mod operator;
 pub mod ops;

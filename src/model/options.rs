@@ -54,6 +54,7 @@ pub struct Options {
     pub(super) outlining: outline::Options,
     pub(super) tie_break: TieBreak,
     pub(super) checks: bool,
+    pub(super) compile_limit: usize,
     manage_generators: Option<bool>,
     skipped: Vec<Pass>,
 }
@@ -70,6 +71,7 @@ impl Options {
             outlining: outline::Options::default(),
             tie_break: TieBreak::default(),
             checks: false,
+            compile_limit: super::limits::COMPILE_BYTES,
             manage_generators: None,
             skipped: Vec::new(),
         }
@@ -118,6 +120,13 @@ impl Options {
     /// and there are several replicas. Without it their weights may drift apart.
     pub fn manage_generators(self, manage: bool) -> Self {
         Self { manage_generators: Some(manage), ..self }
+    }
+
+    /// The bytes of host memory that the graph and its compiled code may take: by default 1 GiB. The limit grows by
+    /// 8 bytes for each byte of the model's weights and constants, and by 1 KiB on each tile for each op that is
+    /// compiled and is not a view. Past it, compiling ends with [`Error::CompileLimit`].
+    pub fn compile_limit(self, compile_limit: usize) -> Self {
+        Self { compile_limit, ..self }
     }
 
     /// Verifies the model after every pass, and the device's memory and exchange plans. This is for tests: it

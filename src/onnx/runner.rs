@@ -3,9 +3,12 @@
 use std::collections::HashSet;
 
 use super::{Imported, Inputs};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_limit};
 use crate::model::{Options, Session, TensorId};
 use crate::numeric::{Array, DType};
+
+/// An output may be a broadcast, which takes no room on the tiles, so that fitting them sets no limit.
+const MAX_OUTPUT_BYTES: u64 = 8 << 30;
 
 /// An imported model, compiled to give all its outputs.
 #[derive(Debug)]
@@ -20,6 +23,7 @@ pub struct Runner {
 impl Runner {
     /// Compiles the model and loads it.
     pub fn new(imported: Imported, options: &Options) -> Result<Self> {
+        check_outputs(&imported)?;
         let session = Session::new(&imported.with_outputs_anchored()?, options)?;
         let Imported { inputs, built_in, mut outputs, float64_outputs, .. } = imported;
         let mut seen = HashSet::new();
@@ -52,4 +56,14 @@ impl Runner {
     pub fn session(&self) -> &Session {
         &self.session
     }
+}
+
+fn check_outputs(imported: &Imported) -> Result<()> {
+    let mut bytes = 0;
+    for tensor in imported.outputs.iter().map(|output| output.1).collect::<HashSet<_>>() {
+        let info = imported.model().tensor(tensor)?;
+        bytes += (info.shape().iter().product::<usize>() * info.dtype().size()) as u128;
+    }
+    let limit = MAX_OUTPUT_BYTES.try_into().unwrap_or(usize::MAX);
+    check_limit(bytes, limit, || "the size in bytes of all outputs".into())
 }

@@ -75,11 +75,18 @@ impl Profile {
     /// The profile of one run of a program, without running it. A while loop counts as one round, and a
     /// branch as its first arm.
     pub fn estimate(executable: &Executable, program: usize) -> Result<Self> {
-        let code = &executable.0.code;
-        let unknown = || Error::Unknown { kind: "program", name: program.to_string() };
-        let mut runs = vec![0; code.steps.len()];
-        count_runs(code, *code.entries.get(program).ok_or_else(unknown)?, 1, &mut runs);
+        let runs = runs_of(&executable.0.code, program)?;
         Ok(Self::new(&executable.0, |step| runs[step]))
+    }
+
+    /// The cycles of all tiles together in one run of a program, which the host's time follows.
+    pub(crate) fn estimate_work(executable: &Executable, program: usize) -> Result<u64> {
+        let code = &executable.0.code;
+        let work = code.steps.iter().zip(runs_of(code, program)?).map(|(step, runs)| match step.action {
+            Action::Tasks { work, .. } => work.saturating_mul(runs),
+            _ => 0,
+        });
+        Ok(work.fold(0, u64::saturating_add))
     }
 
     /// The machine of each replica.
@@ -101,6 +108,14 @@ impl Profile {
     pub fn steps(&self) -> &[StepProfile] {
         &self.steps
     }
+}
+
+/// How often a program runs each step.
+fn runs_of(code: &Code, program: usize) -> Result<Vec<u64>> {
+    let unknown = || Error::Unknown { kind: "program", name: program.to_string() };
+    let mut runs = vec![0; code.steps.len()];
+    count_runs(code, *code.entries.get(program).ok_or_else(unknown)?, 1, &mut runs);
+    Ok(runs)
 }
 
 fn count_runs(code: &Code, ops: Span, times: u64, runs: &mut [u64]) {

@@ -17,11 +17,11 @@ impl Planner<'_> {
     pub(super) fn copy(&mut self, from: &Tensor, to: &Tensor) -> Result<usize> {
         self.graph.check_tensor(from)?;
         self.graph.check_writable("copy", to)?;
-        let effects = Effects::default().reading(from).writing(to);
+        let effects = Effects::default().reading(from)?.writing(to)?;
         let same_variable = effects.0.values().any(|effect| effect.reads && effect.written > 0);
         let staged = same_variable && to.overlaps(from);
 
-        let mut pieces = self.pieces(from, to);
+        let mut pieces = self.pieces(from, to)?;
         pieces.sort_by_key(|piece| self.plan.placement.tile(piece.to));
         let tiles: Vec<_> = pieces.iter().map(|piece| self.plan.placement.tile(piece.to)).collect();
         let mut pieces = pieces.into_iter();
@@ -52,18 +52,24 @@ impl Planner<'_> {
         Ok(self.finish_step(format!("copy to {}", self.graph.name_of(to)), action, cycles, effects))
     }
 
-    fn pieces(&self, from: &Tensor, to: &Tensor) -> Vec<Piece> {
+    fn pieces(&self, from: &Tensor, to: &Tensor) -> Result<Vec<Piece>> {
         let placement = &self.plan.placement;
-        let mut pieces = Vec::new();
-        for (variable, region) in to.regions() {
-            placement.cut(variable, region, |to, destination| {
+        let (mut pieces, mut destinations) = (Vec::new(), Vec::new());
+        for (variable, region) in to.regions()? {
+            placement.cut(variable, region, |block, part| destinations.push((block, part)));
+            for (to, destination) in destinations.drain(..) {
+                let mut room = Ok(());
                 from.resolve(destination.swapped(), |variable, source| {
-                    placement.cut(variable, source, |from, part| {
-                        pieces.push(Piece { from, to, region: part.swapped() })
-                    });
-                });
-            });
+                    if room.is_ok() {
+                        placement.cut(variable, source, |from, part| {
+                            pieces.push(Piece { from, to, region: part.swapped() })
+                        });
+                        room = self.check_budget(size_of_val(&pieces[..]));
+                    }
+                })?;
+                room?;
+            }
         }
-        pieces
+        Ok(pieces)
     }
 }

@@ -57,7 +57,7 @@ impl Planner<'_> {
                 homeward: Vec::new(),
                 parts: &mut parts,
             };
-            compute = compute.max(self.task(set, vertices, task));
+            compute = compute.max(self.task(set, vertices, task)?);
         }
         self.plan.code.codelets.extend(set.codelets.iter().cloned());
         let (action, cycles) = self.end_tasks(step, false);
@@ -70,14 +70,14 @@ impl Planner<'_> {
     }
 
     /// Plans one tile's vertices, and gives the cycles that they take.
-    fn task(&mut self, set: &ComputeSetData, vertices: &[&VertexData], mut task: TaskBuilder) -> u64 {
+    fn task(&mut self, set: &ComputeSetData, vertices: &[&VertexData], mut task: TaskBuilder) -> Result<u64> {
         let (first_move, first_vertex) = (self.plan.code.moves.len(), self.plan.code.vertices.len());
         let mut time = TileTime::default();
         for (position, vertex) in vertices.iter().enumerate() {
             let (codelet, edges) = (&*set.codelets[vertex.codelet as usize], set.edges(vertex));
             let first_field = self.plan.code.fields.len();
             for edge in edges {
-                let slot = self.field(set, edge, &mut task);
+                let slot = self.field(set, edge, &mut task)?;
                 self.plan.code.fields.push(slot);
             }
             let code = &mut self.plan.code;
@@ -98,10 +98,15 @@ impl Planner<'_> {
         let scatter = Span::since(gather.end as usize, &self.plan.code.moves);
         self.add_task(task.buffers, gather, Span::since(first_vertex, &self.plan.code.vertices), scatter);
         task.step.work += TASK_WORK + time.cycles().min(u32::MAX.into());
-        time.cycles()
+        Ok(time.cycles())
     }
 
-    fn field(&mut self, set: &ComputeSetData, edge: &Edge, task: &mut TaskBuilder) -> FieldSlot<Slot> {
+    fn field(
+        &mut self,
+        set: &ComputeSetData,
+        edge: &Edge,
+        task: &mut TaskBuilder,
+    ) -> Result<FieldSlot<Slot>> {
         let (dtype, access) = (edge.field.dtype, edge.field.access);
         let (size, bytes) = (dtype.size(), edge.len as usize * dtype.size());
         let mut variable = VariableId(0);
@@ -109,6 +114,7 @@ impl Planner<'_> {
         for (id, region) in set.regions(edge) {
             variable = if region.there == 0 || task.parts.is_empty() { id } else { variable };
             self.plan.placement.cut(id, region, |block, part| task.parts.push((block, part)));
+            self.check_budget(size_of_val(&task.parts[..]) + size_of_val(&task.homeward[..]))?;
         }
         let at = self.in_place(task, size, bytes, access.writes()).unwrap_or_else(|| {
             let buffer = self.take_buffer(&mut task.buffers, bytes);
@@ -124,7 +130,7 @@ impl Planner<'_> {
             }
             buffer
         });
-        FieldSlot { at, bytes: bytes as u32, dtype, access, variable }
+        Ok(FieldSlot { at, bytes: bytes as u32, dtype, access, variable })
     }
 
     /// The field's address, if it is already one contiguous run on the vertex's tile.

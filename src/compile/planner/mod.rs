@@ -35,14 +35,14 @@ impl Effects {
         effect.written += written;
     }
 
-    fn reading(mut self, tensor: &Tensor) -> Self {
-        tensor.regions().into_iter().for_each(|(variable, _)| self.add(variable, true, 0));
-        self
+    fn reading(mut self, tensor: &Tensor) -> Result<Self> {
+        tensor.regions()?.into_iter().for_each(|(variable, _)| self.add(variable, true, 0));
+        Ok(self)
     }
 
-    fn writing(mut self, tensor: &Tensor) -> Self {
-        tensor.regions().into_iter().for_each(|(variable, region)| self.add(variable, false, region.len()));
-        self
+    fn writing(mut self, tensor: &Tensor) -> Result<Self> {
+        tensor.regions()?.into_iter().for_each(|(variable, region)| self.add(variable, false, region.len()));
+        Ok(self)
     }
 }
 
@@ -123,7 +123,7 @@ impl Planner<'_> {
             Source::AllToAll { from, to, stride } => Op::Step(self.all_to_all(from, to, *stride)?),
             Source::Discard(tensor) => {
                 self.graph.check_writable("discard", tensor)?;
-                let effects = Effects::default().writing(tensor);
+                let effects = Effects::default().writing(tensor)?;
                 Op::Step(self.finish_step("discard".into(), Action::Discard, Cycles::default(), effects))
             }
             Source::Repeat { count, body } => Op::Repeat { count: *count, body: self.sequence(body)? },
@@ -161,6 +161,13 @@ impl Planner<'_> {
         self.plan.effects.push(effects);
         self.plan.code.steps.push(Step { name, action, cycles, born });
         self.plan.code.steps.len() - 1
+    }
+
+    /// Fails unless the budget has room for the code so far and for these lists of regions, which a step holds while
+    /// it is planned.
+    fn check_budget(&self, held_bytes: usize) -> Result<()> {
+        // A list that grows is copied, and so is one that is sorted.
+        self.graph.budget.check(self.plan.code.host_bytes() + 2 * held_bytes)
     }
 
     fn add_code(&mut self, tile: TileId, kind: MemoryKind, bytes: u64) {

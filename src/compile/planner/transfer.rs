@@ -19,10 +19,10 @@ impl Planner<'_> {
     pub(super) fn stream_in(&mut self, InputStream(stream): InputStream, to: &Tensor) -> Result<usize> {
         let name = self.check_stream(stream, to)?;
         self.graph.check_writable(&name, to)?;
-        let planned = self.transfer(to.regions(), to.dtype().size(), true);
+        let planned = self.transfer(to.regions()?, to.dtype().size(), true)?;
         let cycles = self.host_cycles(&planned);
         let action = Action::StreamIn { stream: stream.index, upload: planned.transfer };
-        Ok(self.finish_step(name, action, cycles, Effects::default().writing(to)))
+        Ok(self.finish_step(name, action, cycles, Effects::default().writing(to)?))
     }
 
     pub(super) fn stream_out(&mut self, from: &Tensor, OutputStream(stream): OutputStream) -> Result<usize> {
@@ -30,19 +30,19 @@ impl Planner<'_> {
         let planned = self.download(from)?;
         let cycles = self.host_cycles(&planned);
         let action = Action::StreamOut { stream: stream.index, download: planned.transfer };
-        Ok(self.finish_step(name, action, cycles, Effects::default().reading(from)))
+        Ok(self.finish_step(name, action, cycles, Effects::default().reading(from)?))
     }
 
     pub(super) fn all_to_all(&mut self, from: &Tensor, to: &Tensor, stride: usize) -> Result<usize> {
         let members = to.shape()[0];
         self.graph.check_writable("collective", to)?;
-        let (send, receive) = (self.download(from)?, self.transfer(to.regions(), to.dtype().size(), true));
+        let (send, receive) = (self.download(from)?, self.transfer(to.regions()?, to.dtype().size(), true)?);
         let crossing = send.transfer.bytes / members * (members - 1);
         let on_chip = self.charge(&send).max(self.charge(&receive));
         let exchange = on_chip.max(self.graph.target().link_cycles(crossing as u64));
         let action = Action::AllToAll { send: send.transfer, receive: receive.transfer, members, stride };
         let name = format!("collective into {}", self.graph.name_of(to));
-        let effects = Effects::default().reading(from).writing(to);
+        let effects = Effects::default().reading(from)?.writing(to)?;
         Ok(self.finish_step(name, action, Cycles { exchange, ..Cycles::ONE_SYNC }, effects))
     }
 
@@ -55,7 +55,7 @@ impl Planner<'_> {
             name,
             Action::Test(planned.transfer),
             cycles,
-            Effects::default().reading(predicate),
+            Effects::default().reading(predicate)?,
         ))
     }
 
@@ -73,7 +73,7 @@ impl Planner<'_> {
         }
         for (name, tensor) in &graph.host_writes {
             graph.check_writable(&format!("host write {name}"), tensor)?;
-            let planned = self.transfer(tensor.regions(), tensor.dtype().size(), true);
+            let planned = self.transfer(tensor.regions()?, tensor.dtype().size(), true)?;
             self.plan.host_writes.insert(name.clone(), described(tensor, planned));
         }
         for (index, variable) in graph.variables.iter().enumerate().filter(|(_, variable)| variable.len > 0) {
@@ -82,10 +82,10 @@ impl Planner<'_> {
                 Contents::Unset => continue,
                 Contents::ReplicaIndex => (None, whole()),
                 Contents::Values { values, view, .. } => {
-                    (Some(values.clone()), view.as_ref().map_or_else(whole, Tensor::regions))
+                    (Some(values.clone()), view.as_ref().map_or_else(|| Ok(whole()), Tensor::regions)?)
                 }
             };
-            let upload = self.transfer(regions, variable.dtype.size(), true).transfer;
+            let upload = self.transfer(regions, variable.dtype.size(), true)?.transfer;
             self.plan.initials.push(Initial { values, upload });
         }
         Ok(())
@@ -105,14 +105,15 @@ impl Planner<'_> {
 
     fn download(&mut self, tensor: &Tensor) -> Result<Planned> {
         self.graph.check_tensor(tensor)?;
-        Ok(self.transfer(tensor.regions(), tensor.dtype().size(), false))
+        self.transfer(tensor.regions()?, tensor.dtype().size(), false)
     }
 
     /// Moves between regions of variables (`here`) and a flat buffer (`there`).
-    fn transfer(&mut self, regions: Vec<(VariableId, Region)>, size: usize, upload: bool) -> Planned {
+    fn transfer(&mut self, regions: Vec<(VariableId, Region)>, size: usize, upload: bool) -> Result<Planned> {
         let mut parts = Vec::new();
         for (variable, region) in regions {
             self.plan.placement.cut(variable, region, |block, part| parts.push((block, part)));
+            self.check_budget(size_of_val(&parts[..]))?;
         }
         let start = if upload { self.plan.code.uploads.len() } else { self.plan.code.downloads.len() };
         let moves = Span { start: start as u32, end: (start + parts.len()) as u32 };
@@ -134,7 +135,7 @@ impl Planner<'_> {
                 descriptor_bytes(pattern.strides),
             ));
         }
-        planned
+        Ok(planned)
     }
 
     /// Stores a transfer's descriptors on its tiles, and gives the cycles that its busiest tile needs.

@@ -203,7 +203,7 @@ fn rank(lstm: &Lstm, target: Target, BlockSize { rows, units }: BlockSize) -> (u
 }
 
 fn lies_on(graph: &Graph, view: &Tensor, tile: TileId) -> bool {
-    let regions = view.regions();
+    let Ok(regions) = view.regions() else { return false };
     let Some((variable, first)) = regions.first() else { return true };
     let start = first.here - first.there;
     let contiguous = regions.iter().all(|(other, region)| {

@@ -28,7 +28,7 @@ use super::tensor::Lifetime;
 use super::{Lowering, Op, Origin, Plan, TensorId, TensorType};
 use crate::compile::{CompileOptions, Executable, compile_with};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Program, Tensor};
+use crate::graph::{Budget, Graph, Program, Tensor};
 use crate::outline::Call;
 
 /// An executable, and what the host can reach in it.
@@ -46,6 +46,7 @@ pub(super) fn compile(plan: &Plan, allow_out_of_memory: bool) -> Result<Compiled
     let mut graph = Graph::replicated(plan.options.target, plan.options.replicas)?;
     // A model's user cannot cut a tensor into transfers, so here one step stands for as many as it takes.
     graph.transfer_limit = usize::MAX;
+    graph.budget = Budget::new(plan.first_budget());
     let mut lowerer = Lowerer {
         plan,
         readers: Readers::new(&plan.model),
@@ -157,6 +158,7 @@ impl Lowerer<'_> {
     }
 
     fn op(&mut self, block: &mut Block, op: &Op) -> Result<()> {
+        self.graph.budget.grant(self.plan.budget_of(op));
         let inputs =
             op.inputs.iter().map(|&input| self.value(block, input, None)).collect::<Result<Vec<_>>>()?;
         self.generators.switch(block, generators::class_used(self.plan, op));
@@ -190,7 +192,7 @@ fn lower_op(device: &mut Lowering, op: &Op, inputs: &[Tensor], types: &[&TensorT
     let may_alias = traits.view || !traits.modifies.is_empty() || device.in_place.is_some();
     for output in &mut outputs {
         device.graph.check_tensor(output)?;
-        if !may_alias && output.regions().iter().any(|(variable, _)| variable.index() < older) {
+        if !may_alias && output.regions()?.iter().any(|(variable, _)| variable.index() < older) {
             *output = device.duplicate("output", output)?;
         }
     }

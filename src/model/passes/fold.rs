@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use crate::error::{Error, Result, check_limit};
 use crate::model::{Anchor, Model, OpKind, Options, Origin, Pass, Session, TensorId};
 use crate::numeric::{Array, Rounding};
+use crate::sim::Profile;
 use crate::target::Target;
 
 /// How many bytes more than its inputs a folded op's outputs may take. A constant holds its memory for good,
@@ -17,7 +18,8 @@ const MAX_EVALUATED_BYTES: usize = 128 << 20;
 
 impl Model {
     /// The values of a tensor that follows from constants alone, and otherwise `None`. They are worked out once,
-    /// by the device's own kernels, and may take up to 128 MiB.
+    /// by the device's own kernels, and may take up to 128 MiB. `docs/models.md` gives the limits on all of them
+    /// together.
     pub fn evaluate(&mut self, tensor: TensorId) -> Result<Option<Array>> {
         let info = self.tensor(tensor)?;
         if info.fixed && info.known_values().is_none() {
@@ -25,6 +27,7 @@ impl Model {
             check_limit(bytes, MAX_EVALUATED_BYTES, || {
                 format!("the size in bytes of constant '{}'", info.label())
             })?;
+            self.spend_bytes(bytes as usize)?;
             let target = Target::mk2().with_tiles(1)?.with_tile_bytes(EVALUATION_BYTES)?;
             self.tensors[tensor.index()].evaluated = run(self, &[tensor], Options::new(target))?.pop();
         }
@@ -51,12 +54,17 @@ pub(in crate::model) fn fold(model: &mut Model, options: &Options) -> Result<()>
     }
     // The same machine splits sums in the same way, so folding changes no bit.
     let engine = options.engine.rounding(Rounding::Nearest);
-    let values =
-        match run(model, &tensors, Options::new(options.target).partials(options.partials).engine(engine)) {
-            // The model itself then gets to say what does not fit.
-            Err(Error::OutOfMemory { .. }) => return Ok(()),
-            outcome => outcome?,
-        };
+    let device = Options::new(options.target).partials(options.partials).engine(engine);
+    let bytes = tensors.iter().map(|&tensor| model.info(tensor).ty.bytes()).sum();
+    if bytes > model.computable_bytes() {
+        return Ok(());
+    }
+    let values = match run(model, &tensors, device.compile_limit(options.compile_limit)) {
+        // The ops then stay, and the model itself gets to say what does not fit.
+        Err(Error::OutOfMemory { .. } | Error::TooLarge { .. } | Error::CompileLimit { .. }) => return Ok(()),
+        outcome => outcome?,
+    };
+    model.spend_on_constant(bytes)?;
     for (tensor, values) in tensors.into_iter().zip(values) {
         model.tensors[tensor.index()].origin = Origin::Constant(values);
     }
@@ -90,8 +98,8 @@ fn foldable_ops(model: &Model) -> Vec<bool> {
 }
 
 /// Runs a model of just the ops that these fixed tensors need.
-fn run(model: &Model, tensors: &[TensorId], options: Options) -> Result<Vec<Array>> {
-    let (mut part, mut copies) = (Model::new(), HashMap::new());
+fn run(model: &mut Model, tensors: &[TensorId], options: Options) -> Result<Vec<Array>> {
+    let (mut part, mut copies) = (model.empty_part(), HashMap::new());
     let (mut ops, mut open) = (BTreeSet::new(), tensors.to_vec());
     while let Some(tensor) = open.pop() {
         let info = model.info(tensor);
@@ -110,7 +118,8 @@ fn run(model: &Model, tensors: &[TensorId], options: Options) -> Result<Vec<Arra
         copies.extend(op.outputs.iter().copied().zip(outputs));
     }
     tensors.iter().try_for_each(|tensor| part.anchor(copies[tensor], Anchor::Final))?;
-    let outputs =
-        Session::new(&part, &options.pass(Pass::Fold, false).pass(Pass::Outline, false))?.run(&[])?;
+    let mut session = Session::new(&part, &options.pass(Pass::Fold, false).pass(Pass::Outline, false))?;
+    model.spend_cycles(Profile::estimate_work(&session.compiled.executable, 0)?)?;
+    let outputs = session.run(&[])?;
     tensors.iter().map(|tensor| outputs.get(copies[tensor]).cloned()).collect()
 }

@@ -61,8 +61,9 @@ pub(super) fn range(node: &mut Node) -> Made {
     if delta == 0.0 || ![start, limit, delta].iter().all(|end| end.is_finite()) {
         return Err(node.invalid(format!("it never gets from {start} to {limit} by steps of {delta}")));
     }
-    let checked = |count: u128| {
-        check_limit(count, MAX_RANGE, || "the number of elements".into()).map(|()| count as usize)
+    let mut checked = |count: u128| {
+        check_limit(count, MAX_RANGE, || "the number of elements".into())?;
+        node.model.spend_on_constant(count as usize * dtype.size()).map(|()| count as usize)
     };
     let values = if dtype == DType::I64 {
         let [start, limit, delta] = ends.map(|end| i128::from(end.as_slice::<i64>().expect("it is i64")[0]));
