@@ -40,10 +40,10 @@ fn a_gather_of_a_hundred_million_indices() {
 #[test]
 fn vertices_mappings_and_moves_all_count_and_the_limit_can_be_raised() {
     let two = |shape| Graph::default().input("a", F32, shape).input("b", F32, shape);
-    let transposed = two("2048 2048").node("Exp", &["a"], "e").node("Transpose", &["e"], "t");
-    let lookup = Graph::default().input("a", F32, "3000000").input("b", I64, "3000000");
+    let transposed = two("512 512").node("Exp", &["a"], "e").node("Transpose", &["e"], "t");
+    let lookup = Graph::default().input("a", F32, "400000").input("b", I64, "400000");
     for model in [
-        many(two("4096 4096"), 1, "MatMul", &["a", "b"]),
+        many(two("2048 2048"), 1, "MatMul", &["a", "b"]),
         many(transposed, 1, "Add", &["e", "t"]),
         many(lookup, 1, "Gather", &["a", "b"]),
     ] {
@@ -71,7 +71,7 @@ fn a_view_that_is_shuffled_down_to_single_elements() {
         graph = graph.node("Transpose", &[&from], &turned).node("Reshape", &[&turned, "shape"], &to);
     }
     with(&many(graph, 1, "Exp", &["t6"]))
-        .run_confined("profile m.onnx")
+        .run_confined("profile m.onnx --tiles 1")
         .ends(2)
         .says(&["strided regions", "limit"]);
 }
@@ -83,11 +83,11 @@ fn eighty_ranges() {
 }
 
 #[test]
-fn a_setting_that_would_take_hours_to_work_out() {
-    let graph = list(Graph::default(), "shape", &[5000, 5000]).input("x", F32, "2");
+fn a_setting_that_would_take_too_long_to_work_out() {
+    let graph = list(Graph::default(), "shape", &[5000, 5000]);
     let graph = graph.node("ConstantOfShape", &["shape"], "c").node("MatMul", &["c", "c"], "product");
-    let graph = graph.node("ReduceSum", &["product"], "exponent");
-    let folder = with(&many(graph, 1, "Pow", &["x", "exponent"]));
+    let graph = graph.node("ReduceSum", &["product"], "sum");
+    let folder = with(&many(graph, 1, "Range", &["sum"; 3]));
     folder.run_confined("profile m.onnx").ends(2).says(&["make y0", "the cost in cycles", CONSTANTS]);
 }
 

@@ -116,7 +116,7 @@ impl<'a> Observer<'a> {
         let mut count = fitting.count().max(1);
         self.seen = loop {
             match self.read(&self.nodes[start..start + count]) {
-                Err(Error::OutOfMemory { .. }) if count > 1 => {
+                Err(Error::OutOfMemory { .. } | Error::CompileLimit { .. }) if count > 1 => {
                     (count, self.most_nodes) = (count / 2, count / 2)
                 }
                 seen => break seen?,
