@@ -62,7 +62,7 @@ impl Loss {
             let (loss, deltas) = match self {
                 Self::SumSquared => ((&p - &t).pow2().sum() / 2.0, &p - &t),
                 Self::CrossEntropy { epsilon, output_scale: s, delta_scale: d } => {
-                    (log(s) - log(p[class] + epsilon), (d / s) * (&p - s * t))
+                    (log(s / (p[class] + epsilon)), (d / s) * (&p - s * t))
                 }
             };
             scores.losses[row] = loss;

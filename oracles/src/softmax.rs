@@ -3,7 +3,7 @@
 //! # Panics
 //! Every function panics if the axis is out of range or its arrays differ in shape.
 
-use libm::{exp, log};
+use libm::{exp, log1p};
 use ndarray::{Array, ArrayRef, Axis, Dimension, Zip};
 
 /// `e^x / sum(e^x)`
@@ -20,8 +20,11 @@ pub fn softmax<D: Dimension>(x: &ArrayRef<f64, D>, axis: usize) -> Array<f64, D>
 pub fn log_softmax<D: Dimension>(x: &ArrayRef<f64, D>, axis: usize) -> Array<f64, D> {
     let mut y = below_maximum(x, axis);
     for mut lane in y.lanes_mut(Axis(axis)) {
-        let total = lane.mapv(exp).sum();
-        lane -= log(total);
+        // The maximum's own term, which is 1, stays out of the sum, where it would swallow the small ones.
+        let top = lane.iter().position(|&d| d == 0.0);
+        let rest: f64 =
+            lane.iter().enumerate().filter(|&(at, _)| Some(at) != top).map(|(_, &d)| exp(d)).sum();
+        lane -= log1p(rest);
     }
     y
 }
@@ -70,6 +73,7 @@ mod tests {
     use super::*;
     use crate::testing::{Data, assert_gradient, seeded};
     use approx::assert_abs_diff_eq;
+    use libm::log;
     use ndarray::array;
     use proptest::prelude::*;
 
@@ -78,6 +82,11 @@ mod tests {
         let x = array![[0., 1e4], [log(3.), -1e4]];
         assert_abs_diff_eq!(softmax(&x, 0), array![[0.25, 1.], [0.75, 0.]], epsilon = 1e-15);
         assert_abs_diff_eq!(log_softmax(&x, 0), array![[log(0.25), 0.], [log(0.75), -2e4]], epsilon = 1e-15);
+    }
+
+    #[test]
+    fn a_result_near_zero_keeps_its_digits() {
+        assert_eq!(log_softmax(&array![-50., 0.], 0), array![-50., -exp(-50.)]);
     }
 
     proptest! {

@@ -111,6 +111,11 @@ fn check(loss: Loss, outputs: &Tensor, labels: &Tensor, counter: Option<&Tensor>
     }
 }
 
+/// `ln a - ln b`. Within a factor of two the logarithms would cancel, while `a - b` is exact.
+fn ln_of_ratio(a: f32, b: f32) -> f32 {
+    if (0.5 * a..=2.0 * a).contains(&b) { libm::log1pf((a - b) / b) } else { math::ln(a) - math::ln(b) }
+}
+
 struct Score {
     loss: Loss,
     classes: usize,
@@ -179,9 +184,7 @@ impl Codelet for Score {
             }
             let loss = class.map_or(0.0, |class| match self.loss {
                 Loss::SumSquared => 0.5 * squares.finish(|a, b| a + b),
-                Loss::CrossEntropy { .. } => {
-                    math::ln(target) - math::ln(outputs.get(start + class) + epsilon)
-                }
+                Loss::CrossEntropy { .. } => ln_of_ratio(target, outputs.get(start + class) + epsilon),
             });
             losses.write(row, &[loss], worker);
             *correct += u32::from(class == Some(best.0));

@@ -19,7 +19,8 @@ pub fn softmax(graph: &mut Graph, program: &mut Program, x: &Tensor, axis: usize
     along_axis(graph, program, Kind::Softmax, &[x], axis)
 }
 
-/// `d - ln(sum(exp(d)))` for `d = x - max(x)`.
+/// `d - ln(1 + rest)` for `d = x - max(x)`, where `rest` is the sum of `exp(d)` without the maximum's own 1. The
+/// logarithm is within 7u however small `rest` is, so a result near 0 keeps its digits.
 pub fn log_softmax(graph: &mut Graph, program: &mut Program, x: &Tensor, axis: usize) -> Result<Tensor> {
     along_axis(graph, program, Kind::LogSoftmax, &[x], axis)
 }
@@ -102,10 +103,16 @@ fn composed(graph: &mut Graph, program: &mut Program, kind: Kind, rows: &[Tensor
                 let sum = of_rows(g, p, Reduction::Sum, &result)?;
                 binary_in_place(g, p, Binary::Div, &result, &sum)?;
             } else {
+                // No power exceeds 1, so their floors mark the maxima, which are counted apart from the others.
                 let powers = unary(g, p, Unary::Exp, &result)?;
-                let sum = of_rows(g, p, Reduction::Sum, &powers)?;
-                unary_in_place(g, p, Unary::Log, &sum)?;
-                binary_in_place(g, p, Binary::Sub, &result, &sum)?;
+                let ones = unary(g, p, Unary::Floor, &powers)?;
+                binary_in_place(g, p, Binary::Sub, &powers, &ones)?;
+                let (rest, one) = (of_rows(g, p, Reduction::Sum, &ones)?, g.add_scalar(DType::F32, 1.0)?);
+                let others = of_rows(g, p, Reduction::Sum, &powers)?;
+                binary_in_place(g, p, Binary::Sub, &rest, &one)?;
+                binary_in_place(g, p, Binary::Add, &rest, &others)?;
+                let logarithm = ln_1p(g, p, &rest, &one)?;
+                binary_in_place(g, p, Binary::Sub, &result, &logarithm)?;
             }
         }
         Kind::SoftmaxGradient => {
@@ -123,6 +130,18 @@ fn composed(graph: &mut Graph, program: &mut Program, kind: Kind, rows: &[Tensor
         }
     }
     if rows[0].dtype() == DType::F32 { Ok(result) } else { cast(g, p, &result, rows[0].dtype()) }
+}
+
+/// `ln(s) + (x - (s - 1)) / s` for `s = 1 + x`: the second term restores what the sum rounded away. `ln(s)` is at most
+/// twice the result, so its 2u count as 4u. The quotient, the series' next term and the last sum add under 3u.
+fn ln_1p(g: &mut Graph, p: &mut Program, x: &Tensor, one: &Tensor) -> Result<Tensor> {
+    let sum = binary(g, p, Binary::Add, x, one)?;
+    let kept = binary(g, p, Binary::Sub, &sum, one)?;
+    let lost = binary(g, p, Binary::Sub, x, &kept)?;
+    binary_in_place(g, p, Binary::Div, &lost, &sum)?;
+    unary_in_place(g, p, Unary::Log, &sum)?;
+    binary_in_place(g, p, Binary::Add, &sum, &lost)?;
+    Ok(sum)
 }
 
 impl Kind {
@@ -151,11 +170,15 @@ impl Kind {
                     for (power, &x) in other.iter_mut().zip(&*x) {
                         *power = math::exp(x - max);
                     }
-                    let total = sum(other);
                     if let Self::Softmax = self {
+                        let total = sum(other);
                         update(x, other, |_, power| power / total);
                     } else {
-                        let logarithm = math::ln(total);
+                        // Subtracting, unlike clearing, keeps the NaN of an infinite maximum.
+                        if let Some(top) = x.iter().position(|&x| x == max) {
+                            other[top] -= 1.0;
+                        }
+                        let logarithm = libm::log1pf(sum(other));
                         update(x, other, |x, _| x - max - logarithm);
                     }
                 }

@@ -31,6 +31,8 @@ pub struct Loss {
     kernel: Kernel,
     accuracy: Accuracy,
     only: Option<Formula>,
+    /// Whether it is tilewright's kernel, which promises more than the formula as written.
+    is_own: bool,
 }
 
 impl Loss {
@@ -86,7 +88,7 @@ impl Loss {
     }
 
     fn of(kernel: Kernel) -> Self {
-        Self { kernel, accuracy: Accuracy::default(), only: None }
+        Self { kernel, accuracy: Accuracy::default(), only: None, is_own: false }
     }
 
     /// States how accurate the kernel's logarithm is.
@@ -104,10 +106,11 @@ impl Loss {
 
 impl Default for Loss {
     fn default() -> Self {
-        Self::on_device(|graph, program, kind, outputs, labels, counter| {
+        let own = Self::on_device(|graph, program, kind, outputs, labels, counter| {
             kernels::loss(graph, program, kind, outputs, labels, counter)
                 .map(|both| (both.losses, both.deltas))
-        })
+        });
+        Self { is_own: true, ..own }
     }
 }
 
@@ -266,6 +269,26 @@ impl Formula {
         });
         (losses, deltas)
     }
+
+    /// The [`bounds`](Self::bounds) of tilewright's kernel. Where p is within a factor of two of S, its cross entropy is
+    /// ln(1 + (S - p) / p), whose error is relative to the loss however small that is.
+    pub(crate) fn own_bounds(
+        self,
+        dtype: Float,
+        outputs: &Array2<f64>,
+        labels: &[u32],
+    ) -> (Array1<Bounded>, Array2<Bounded>) {
+        let (mut losses, deltas) = self.bounds(dtype, outputs, labels, Accuracy::default());
+        let Self::CrossEntropy { output_scale, .. } = self else { return (losses, deltas) };
+        let scale = f64::from(output_scale);
+        for (row, &label) in labels.iter().enumerate().filter(|&(_, &label)| label != MASKED) {
+            let p = Bounded::exact(outputs[[row, label as usize]]) + epsilon(dtype);
+            if (0.5 * scale..=2.0 * scale).contains(&Float::F32.round(p.value())) {
+                losses[row] = ((Bounded::exact(scale) - p) / p).monotone(libm::log1p, 2.0);
+            }
+        }
+        (losses, deltas)
+    }
 }
 
 impl Property for Loss {
@@ -365,7 +388,10 @@ impl Property for Loss {
         };
 
         let expected = case.loss.oracle(case.dtype).apply(&outputs, &labels)?;
-        let (loss_bounds, delta_bounds) = case.loss.bounds(case.dtype, &outputs, &labels, self.accuracy);
+        let (loss_bounds, delta_bounds) = match self.is_own {
+            true => case.loss.own_bounds(case.dtype, &outputs, &labels),
+            false => case.loss.bounds(case.dtype, &outputs, &labels, self.accuracy),
+        };
         let stored = |bound: Bounded| bound.stored(device.rounding(case.dtype));
         check.within("losses", &losses, &expected.losses.into_dyn(), &loss_bounds.mapv(stored).into_dyn())?;
         check.within(

@@ -20,16 +20,33 @@ const LONG_ROW_BYTES: usize = 32 << 10;
 
 /// The softmax of one row, or its logarithm, in f32 by the kernel's formula. The maximum is one of the row's
 /// values, and whichever is subtracted cancels in the result.
+///
+/// The logarithm is that of 1 + rest, within 7u, where the maximum's term in `rest` is e^0 - 1.
 pub(crate) fn row(x: &[Bounded], log: bool) -> Vec<Bounded> {
-    let max = x.iter().copied().fold(Bounded::exact(f64::NEG_INFINITY), Bounded::max);
+    let max = maximum(x);
+    if log {
+        let top = x.iter().position(|x| x.value() == max.value());
+        let term = |(at, &x): (usize, &Bounded)| match Some(at) == top {
+            true => (x - max).monotone(libm::expm1, 0.0),
+            false => exp(x - max),
+        };
+        let logarithm = Accumulator::F32.sum(x.iter().enumerate().map(term)).monotone(libm::log1p, 7.0);
+        return x.iter().map(|&x| x - max - logarithm).collect();
+    }
     let powers: Vec<Bounded> = x.iter().map(|&x| exp(x - max)).collect();
     let total = Accumulator::F32.sum(powers.iter().copied());
-    if log {
-        let logarithm = ln(total);
-        x.iter().map(|&x| x - max - logarithm).collect()
-    } else {
-        powers.into_iter().map(|power| power / total).collect()
-    }
+    powers.into_iter().map(|power| power / total).collect()
+}
+
+/// The logarithm by ONNX's formula, which adds the maximum's 1 to the sum. Other runtimes promise no more.
+fn plain_log_row(x: &[Bounded]) -> Vec<Bounded> {
+    let max = maximum(x);
+    let logarithm = ln(Accumulator::F32.sum(x.iter().map(|&x| exp(x - max))));
+    x.iter().map(|&x| x - max - logarithm).collect()
+}
+
+fn maximum(x: &[Bounded]) -> Bounded {
+    x.iter().copied().fold(Bounded::exact(f64::NEG_INFINITY), Bounded::max)
 }
 
 /// Likewise the gradient at the row's input, from its output `y` and the gradient `g` there.
@@ -51,17 +68,27 @@ pub(crate) fn bounds(
     axis: usize,
     log: bool,
 ) -> ArrayD<Bounded> {
+    by_rows([x, gradient.unwrap_or(x)], axis, |x, g| match gradient {
+        Some(_) => row_gradient(x, g, log),
+        None => row(x, log),
+    })
+}
+
+/// The [`bounds`] of the forward pass in another runtime.
+pub(crate) fn plain_bounds(x: &ArrayRefD<f64>, axis: usize, log: bool) -> ArrayD<Bounded> {
+    by_rows([x, x], axis, |x, _| if log { plain_log_row(x) } else { row(x, false) })
+}
+
+fn by_rows(
+    [x, g]: [&ArrayRefD<f64>; 2],
+    axis: usize,
+    formula: impl Fn(&[Bounded], &[Bounded]) -> Vec<Bounded>,
+) -> ArrayD<Bounded> {
     let (axis, mut bounds) = (Axis(axis), ArrayD::from_elem(x.shape(), Bounded::UNBOUNDED));
-    Zip::from(bounds.lanes_mut(axis)).and(x.lanes(axis)).and(gradient.unwrap_or(x).lanes(axis)).for_each(
-        |mut bounds, x, g| {
-            let [x, g] = [x, g].map(|lane| lane.iter().copied().map(Bounded::exact).collect::<Vec<_>>());
-            bounds.assign(&Array1::from(if gradient.is_some() {
-                row_gradient(&x, &g, log)
-            } else {
-                row(&x, log)
-            }));
-        },
-    );
+    Zip::from(bounds.lanes_mut(axis)).and(x.lanes(axis)).and(g.lanes(axis)).for_each(|mut bounds, x, g| {
+        let [x, g] = [x, g].map(|lane| lane.iter().copied().map(Bounded::exact).collect::<Vec<_>>());
+        bounds.assign(&Array1::from(formula(&x, &g)));
+    });
     bounds
 }
 

@@ -3,7 +3,7 @@
 use tilewright::Result;
 use tilewright_oracles::softmax as oracle;
 
-use super::{Case, Softmax, bounds};
+use super::{Case, Softmax, plain_bounds};
 use crate::onnx::{Expressible, Sketch};
 
 impl Expressible for Softmax {
@@ -15,7 +15,7 @@ impl Expressible for Softmax {
             true => ("log-softmax", sketch.model.log_softmax(x, axis)?, oracle::log_softmax(&values, axis)),
             false => ("softmax", sketch.model.softmax(x, axis)?, oracle::softmax(&values, axis)),
         };
-        let bounds = bounds(&values, None, axis, log).mapv(|y| sketch.accuracy.of(y));
+        let bounds = plain_bounds(&values, axis, log).mapv(|y| sketch.accuracy.of(y));
         sketch.expect(name, y, &expected, bounds)
     }
 }
