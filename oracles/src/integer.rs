@@ -84,6 +84,26 @@ impl Integer {
         })
     }
 
+    /// `base` to a real power, rounded towards zero; 0 if there is none. A whole result and a square root are exact.
+    pub fn real_power(self, base: i128, exponent: f64) -> i128 {
+        if exponent == 0.5 {
+            return base.max(0).isqrt();
+        }
+        // A root of a higher degree is whole only for 0 and 1.
+        for degree in [1, 2, 4, 8, 16, 32] {
+            let root = if degree == 1 {
+                base
+            } else {
+                libm::pow(base as f64, 1.0 / f64::from(degree)).round() as i128
+            };
+            let times = (exponent * f64::from(degree)).clamp(-(2f64.powi(62)), 2f64.powi(62));
+            if times.fract() == 0.0 && root.checked_pow(degree) == Some(base) && (degree == 1 || base > 1) {
+                return self.wrap(self.power(root, times as i128));
+            }
+        }
+        self.wrap((libm::pow(base as f64, exponent) as i64).into())
+    }
+
     fn power(self, base: i128, exponent: i128) -> i128 {
         match exponent {
             ..0 if base.abs() == 1 => self.power(base, -exponent),
@@ -101,6 +121,13 @@ mod tests {
     use crate::testing::seeded;
     use Binary::*;
     use proptest::prelude::*;
+
+    #[test]
+    fn real_powers_are_exact_where_they_are_whole() {
+        let cases = [(3, 39.0), (3i128.pow(32), 39.0 / 32.0), (24, 0.5), (10, 1.5), (-1, 1e30), (-4, 0.25)];
+        let expected = [3i128.pow(39), 3i128.pow(39), 4, 31, 1, 0];
+        assert_eq!(cases.map(|(base, exponent)| Integer::I64.real_power(base, exponent)), expected);
+    }
 
     #[test]
     fn corners_of_division_and_powers() {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Binary, Unary};
+use super::{Binary, Unary, power};
 use crate::graph::{Codelet, Fault, Field, Fields, Worker};
 use crate::kernels::Activation;
 use crate::kernels::lanes::{CHUNK, Lane, Numbers, NumbersMut, Whole, lane_type, specialised};
@@ -175,6 +175,11 @@ impl Codelet for Map {
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        if let (Formula::Binary(op), [Some(a), Some(b), _]) = (self.formula, self.operands)
+            && op.mixes(a, b)
+        {
+            return power::run(fields, self.in_place);
+        }
         let (formula, simd) = (self.formula, worker.simd);
         match self.operands[0].map(lane_type) {
             Some(DType::F32) => self.run_on(fields, worker, |a, b, c| of_floats(formula, simd, a, b, c)),

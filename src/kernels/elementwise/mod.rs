@@ -3,6 +3,7 @@
 
 mod codelet;
 mod ops;
+mod power;
 
 use std::sync::Arc;
 
@@ -34,7 +35,7 @@ pub fn binary(
     a: &Tensor,
     b: &Tensor,
 ) -> Result<Tensor> {
-    check_same_type(&format!("{op:?}"), a, b)?;
+    check_operands(op, a, b)?;
     map(graph, program, Formula::Binary(op), op.output_type(a.dtype())?, &[a, b])
 }
 
@@ -46,9 +47,13 @@ pub fn binary_in_place(
     a: &Tensor,
     b: &Tensor,
 ) -> Result<()> {
-    check_same_type(&format!("{op:?}"), a, b)?;
+    check_operands(op, a, b)?;
     op.output_type(a.dtype())?;
     map_into(graph, program, Formula::Binary(op), a, true, &[b])
+}
+
+fn check_operands(op: Binary, a: &Tensor, b: &Tensor) -> Result<()> {
+    if op.mixes(a.dtype(), b.dtype()) { Ok(()) } else { check_same_type(&format!("{op:?}"), a, b) }
 }
 
 /// `a` where the bool `condition` holds and `b` elsewhere, with NumPy's broadcasting.

@@ -53,7 +53,8 @@ pub enum Binary {
     Mul,
     /// `a / b`; integers round towards zero.
     Div,
-    /// `a^b`: within 2u for floats, and rounded towards zero for integers.
+    /// `a^b`: within 2u for floats, and rounded towards zero for integers. An i64 may also have an f32 exponent: a
+    /// whole result and a square root are then exact, another is worked out in f64, and NaN gives 0.
     Pow,
     /// The lesser; NaN if either is.
     Min,
@@ -61,7 +62,7 @@ pub enum Binary {
     Max,
     /// What division leaves, with the sign of `a`.
     Remainder,
-    /// What division leaves, with the sign of `b`.
+    /// What division leaves, with the sign of `b` even if it is zero.
     Modulo,
     /// `a == b`, as a bool.
     Equal,
@@ -150,6 +151,11 @@ impl Binary {
         }
     }
 
+    /// Whether it takes these two types although they differ.
+    pub(crate) fn mixes(self, a: DType, b: DType) -> bool {
+        (self, a, b) == (Self::Pow, DType::I64, DType::F32)
+    }
+
     /// The comparisons and the logical functions.
     #[inline(always)]
     fn holds<T: PartialOrd + Default>(self, a: T, b: T) -> bool {
@@ -180,7 +186,7 @@ impl Binary {
             Self::Remainder => libm::fmodf(a, b),
             Self::Modulo => match libm::fmodf(a, b) {
                 rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
-                rest => rest,
+                rest => rest.copysign(b),
             },
             _ => f32::from(self.holds(a, b)),
         }

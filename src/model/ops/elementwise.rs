@@ -69,7 +69,9 @@ impl Operator for Unary {
 impl Operator for Binary {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         let [a, b] = arity(inputs)?;
-        same_dtype(inputs)?;
+        if !self.mixes(a.dtype, b.dtype) {
+            same_dtype(inputs)?;
+        }
         let dtype = self.output_type(a.dtype)?;
         Ok(vec![TensorType::new(dtype, &broadcast(&[&a.shape, &b.shape])?)])
     }

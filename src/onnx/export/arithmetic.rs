@@ -54,16 +54,20 @@ pub(super) fn binary(w: &Writer, function: Binary, a: Value, b: Value) -> Value 
         Binary::Sub => w.op("Sub", &[a, b]),
         Binary::Mul => w.op("Mul", &[a, b]),
         Binary::Div => w.op("Div", &[a, b]),
+        Binary::Pow if a.dtype != b.dtype => w.op("Pow", &[a, b]),
         Binary::Pow => through(if is_unsigned(a.dtype) { DType::I64 } else { a.dtype }, "Pow"),
         Binary::Min => through(ordered, "Min"),
         Binary::Max => through(ordered, "Max"),
         Binary::Remainder => remainder(w, a, b),
-        // ONNX has this for integers only.
+        // Before opset 28, ONNX has this for integers only.
         Binary::Modulo if a.dtype.is_float() => {
             let rest = remainder(w, a, b);
             let opposed = |ours, other| w.op("And", &[w.is(rest, ours, 0), w.is(b, other, 0)]);
             let wraps = w.op("Or", &[opposed("Less", "Greater"), opposed("Greater", "Less")]);
-            w.select(wraps, w.op("Add", &[rest, b]), rest)
+            let size = w.op("Abs", &[w.select(wraps, w.op("Add", &[rest, b]), rest)]);
+            // A zero has the divisor's sign too.
+            let sign = w.select(w.is(b, "Less", 0), w.scalar(a.dtype, -1), w.scalar(a.dtype, 1));
+            w.op("Mul", &[size, sign])
         }
         Binary::Modulo => w.op("Mod", &[a, b]),
         Binary::Equal => w.compare("Equal", a, b),
