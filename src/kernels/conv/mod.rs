@@ -31,6 +31,7 @@ pub struct Conv {
     input_dilation: Vec<usize>,
     groups: usize,
     partials: DType,
+    unrounded: bool,
     memory_share: f64,
 }
 
@@ -38,7 +39,14 @@ impl Conv {
     /// A convolution with one window for each of one to three spatial axes.
     pub fn new(windows: &[Window]) -> Self {
         let input_dilation = vec![1; windows.len()];
-        Self { windows: windows.to_vec(), input_dilation, groups: 1, partials: DType::F32, memory_share: 0.4 }
+        Self {
+            windows: windows.to_vec(),
+            input_dilation,
+            groups: 1,
+            partials: DType::F32,
+            unrounded: false,
+            memory_share: 0.4,
+        }
     }
 
     /// Cuts channels and filters into this many runs, and lets a filter see only its own run's channels.
@@ -55,6 +63,15 @@ impl Conv {
     /// The type of the partial sums: f32, the default, f16 or bf16. Sums that are carried from pass to pass stay in f32.
     pub fn partials(self, partials: DType) -> Self {
         Self { partials, ..self }
+    }
+
+    /// Whether the result is f32, whatever the operands' type.
+    pub(crate) fn unrounded(self, unrounded: bool) -> Self {
+        Self { unrounded, ..self }
+    }
+
+    fn output(&self, input: DType) -> DType {
+        if self.unrounded { DType::F32 } else { input.of_product() }
     }
 
     /// The share of a tile's memory that temporary blocks may take before the work is done in several passes.
@@ -110,7 +127,15 @@ impl Conv {
     /// `None` if there is no product to take.
     fn plan(&self, graph: &Graph, input: DType, geometry: Geometry) -> Option<ConvPlan> {
         let Self { partials, memory_share, .. } = *self;
-        Problem { geometry, input, partials, target: graph.target(), memory_share }.plan()
+        Problem {
+            geometry,
+            input,
+            partials,
+            output: self.output(input),
+            target: graph.target(),
+            memory_share,
+        }
+        .plan()
     }
 
     /// Convolves operands in the axis order of [`Geometry`].
@@ -127,7 +152,7 @@ impl Conv {
         if let Some(plan) = self.plan(graph, x.dtype(), geometry) {
             return plan.add_passes(graph, program, name, &x, weights);
         }
-        let zeros = graph.add_spread(name, x.dtype().of_product(), &geometry.output_shape())?;
+        let zeros = graph.add_spread(name, self.output(x.dtype()), &geometry.output_shape())?;
         fill(graph, program, &zeros, 0.0)?;
         Ok(zeros)
     }

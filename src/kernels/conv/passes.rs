@@ -128,7 +128,7 @@ impl ConvPlan {
         weights: &Tensor,
     ) -> Result<Tensor> {
         let weights = self.arranged(graph, program, name, weights)?;
-        let dtype = x.dtype().of_product();
+        let dtype = self.problem.output;
         let y = graph.add_blocked(name, dtype, &self.outputs.sizes, &self.outputs.block, |at| {
             vec![self.tile(self.outputs.number(grid_index(at)), 0)]
         })?;
@@ -231,7 +231,7 @@ impl ConvPlan {
         blocks: &[OutputBlock],
     ) -> Result<()> {
         let set = graph.add_compute_set(&format!("{name} sum"));
-        let (partials, output) = (self.problem.partials, self.problem.input);
+        let (partials, output) = (self.problem.partials, self.problem.output);
         let codelet = Arc::new(SumPartials { partials, output, scaling: Scaling::NONE });
         for (block, rows) in blocks.iter().filter_map(|block| Some((block, block.partials.as_ref()?))) {
             graph.map_ranges(&block.y, self.parts(block).skip(1))?;

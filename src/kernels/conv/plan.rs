@@ -42,6 +42,7 @@ pub(super) struct Problem {
     pub geometry: Geometry,
     pub input: DType,
     pub partials: DType,
+    pub output: DType,
     pub target: Target,
     pub memory_share: f64,
 }
@@ -104,7 +105,8 @@ impl Problem {
         let weights = geometry.terms_shape().iter().product::<usize>() * geometry.groups * geometry.filters;
         let [inputs, outputs] =
             [geometry.input_shape(), geometry.output_shape()].map(|s| s.iter().product::<usize>());
-        let held = (weights + inputs + outputs) * self.input.size() / self.target.tiles();
+        let held =
+            ((weights + inputs) * self.input.size() + outputs * self.output.size()) / self.target.tiles();
         let capacity = self.target.tile_bytes();
         ((self.memory_share * capacity as f64) as usize)
             .min((capacity.saturating_sub(held) / 2).max(capacity / 64))

@@ -1,5 +1,6 @@
 //! Convolution.
 
+use super::matmul::product_gradient;
 use super::rules::{factors, floats, has_shape, require};
 use crate::error::Result;
 use crate::graph::Tensor;
@@ -16,6 +17,8 @@ pub struct Conv {
     pub windows: Vec<Window>,
     /// The runs that channels and filters are cut into. A filter sees only its own run's channels.
     pub groups: usize,
+    /// Whether the sums of narrow floats are given in f32, for an op that goes on with them.
+    pub(crate) unrounded: bool,
 }
 
 /// The number of windows along each spatial axis of `x`.
@@ -43,7 +46,10 @@ pub(super) fn describe_windows(windows: &[Window]) -> String {
 
 impl Conv {
     fn settings(&self, device: &Lowering, dtype: DType) -> kernels::Conv {
-        kernels::Conv::new(&self.windows).groups(self.groups).partials(device.partials(dtype))
+        kernels::Conv::new(&self.windows)
+            .groups(self.groups)
+            .partials(device.partials(dtype))
+            .unrounded(self.unrounded)
     }
 
     fn output(&self, x: &TensorType, w: &TensorType) -> Result<TensorType> {
@@ -72,14 +78,14 @@ impl Conv {
         };
         let windows: Vec<_> = self.windows.iter().map(mirror).collect::<Option<_>>()?;
         let restores = window_counts(y, &windows, false).is_ok_and(|counts| counts == x.shape[2..]);
-        restores.then_some(Self { windows, groups: self.groups })
+        restores.then_some(Self { windows, groups: self.groups, unrounded: false })
     }
 }
 
 impl Operator for Conv {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         let ([x, w], dtype) = factors(inputs)?;
-        Ok(vec![self.output(x, w)?.with_dtype(dtype)])
+        Ok(vec![self.output(x, w)?.with_dtype(if self.unrounded { DType::F32 } else { dtype })])
     }
 
     fn create_input(
@@ -100,9 +106,9 @@ impl Operator for Conv {
     }
 
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
-        let (x, w, dy) = (op.inputs[0], op.inputs[1], op.gradient());
+        let (x, w, dy) = (op.inputs[0], op.inputs[1], product_gradient(model, op)?);
         op.each(|slot| {
-            let (conv, shape) = (self.clone(), model.ty(op.inputs[slot])?.shape);
+            let (conv, shape) = (Self { unrounded: false, ..self.clone() }, model.ty(op.inputs[slot])?.shape);
             if slot == 1 {
                 return model.apply(ConvWeightGrad { conv, shape }, &[dy, x]);
             }
@@ -120,7 +126,7 @@ impl Operator for Conv {
 
     fn attributes(&self) -> String {
         let groups = if self.groups == 1 { String::new() } else { format!(", groups: {}", self.groups) };
-        describe_windows(&self.windows) + &groups
+        describe_windows(&self.windows) + &groups + if self.unrounded { ", unrounded" } else { "" }
     }
 }
 
@@ -252,6 +258,18 @@ impl Model {
         windows: &[Window],
         groups: usize,
     ) -> Result<TensorId> {
-        self.apply(Conv { windows: windows.to_vec(), groups }, &[x, weights])
+        self.apply(Conv { windows: windows.to_vec(), groups, unrounded: false }, &[x, weights])
+    }
+
+    /// [`Model::conv`] with its sums in f32, whatever the operands' type.
+    pub(crate) fn unrounded_conv(
+        &mut self,
+        x: TensorId,
+        weights: TensorId,
+        windows: &[Window],
+        groups: usize,
+    ) -> Result<TensorId> {
+        let unrounded = self.dtype(x)? != DType::F32;
+        self.apply(Conv { windows: windows.to_vec(), groups, unrounded }, &[x, weights])
     }
 }

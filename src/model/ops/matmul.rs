@@ -4,13 +4,16 @@ use super::rules::{broadcast, factors, require};
 use crate::error::Result;
 use crate::graph::Tensor;
 use crate::kernels::{self, Gemm};
-use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
+use crate::model::{Backward, Lowering, Model, OpKind, Operator, TensorId, TensorType, Traits};
 use crate::numeric::DType;
 
 /// `[..., m, k]` times `[..., k, n]`, where the leading axes are equal.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct MatMul;
+pub struct MatMul {
+    /// Whether the sums of narrow floats are given in f32, for an op that goes on with them.
+    pub(crate) unrounded: bool,
+}
 
 impl Operator for MatMul {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
@@ -20,11 +23,13 @@ impl Operator for MatMul {
             (a.shape.split_at(a.rank() - 2), b.shape.split_at(a.rank() - 2));
         require(groups == other_groups, || "the leading axes must be equal".into())?;
         require(left[1] == right[0], || inner_lengths(left[1], right[0]))?;
+        let dtype = if self.unrounded { DType::F32 } else { dtype };
         Ok(vec![TensorType::new(dtype, &[groups, &[left[0], right[1]]].concat())])
     }
 
     fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let options = options(device, inputs[0].dtype());
+        let options = if self.unrounded { options.output(DType::F32) } else { options };
         Ok(vec![kernels::matmul(device.graph, device.program, &inputs[0], &inputs[1], options)?])
     }
 
@@ -41,16 +46,32 @@ impl Operator for MatMul {
     }
 
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
-        let rank = model.shape(op.gradient())?.len();
+        let dy = product_gradient(model, op)?;
+        let rank = model.shape(dy)?.len();
         let order: Vec<_> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
         op.each(|slot| {
             let other = model.transpose(op.inputs[1 - slot], &order)?;
-            model.apply(Self, &if slot == 0 { [op.gradient(), other] } else { [other, op.gradient()] })
+            model.apply(Self { unrounded: false }, &if slot == 0 { [dy, other] } else { [other, dy] })
         })
     }
 
     fn traits(&self) -> Traits {
         Traits::pure().value(super::PLANNED_KERNEL_VALUE)
+    }
+
+    fn attributes(&self) -> String {
+        if self.unrounded { "unrounded" } else { "" }.into()
+    }
+}
+
+/// The gradient at a product's output, in the type of a rounded product. That of unrounded sums has usually just been widened
+/// from that type.
+pub(super) fn product_gradient(model: &mut Model, op: &Backward) -> Result<TensorId> {
+    let (dy, dtype) = (op.gradient(), model.dtype(op.inputs[0])?.of_product());
+    let cast = model.producer(dy).ok().filter(|maker| matches!(maker.kind(), OpKind::Cast(_)));
+    match cast.map(|cast| cast.inputs()[0]) {
+        Some(narrow) if model.dtype(dy)? != dtype && model.dtype(narrow)? == dtype => Ok(narrow),
+        _ => model.converted(dy, dtype),
     }
 }
 
@@ -66,6 +87,15 @@ impl Model {
     /// The matrix product of floats, by NumPy's rules: leading axes broadcast, and a vector is a row on the
     /// left and a column on the right. The product of FP8 operands is f32.
     pub fn matmul(&mut self, a: TensorId, b: TensorId) -> Result<TensorId> {
+        self.multiply(MatMul { unrounded: false }, a, b)
+    }
+
+    /// [`Model::matmul`] with its sums in f32, whatever the operands' type.
+    pub(crate) fn unrounded_matmul(&mut self, a: TensorId, b: TensorId) -> Result<TensorId> {
+        self.multiply(MatMul { unrounded: self.dtype(a)? != DType::F32 }, a, b)
+    }
+
+    fn multiply(&mut self, op: MatMul, a: TensorId, b: TensorId) -> Result<TensorId> {
         let (a_shape, b_shape) = (self.ty(a)?.shape, self.ty(b)?.shape);
         let refuse = |cause: String| self.refuse("MatMul", &[a, b], cause);
         let ((a_groups, m, k), (b_groups, rows, n)) = match (&a_shape[..], &b_shape[..]) {
@@ -95,7 +125,7 @@ impl Model {
                 self.stretched(b, &[&groups[..], &[k, n]].concat())?,
             ]
         };
-        let product = self.apply(MatMul, &operands)?;
+        let product = self.apply(op, &operands)?;
         self.reshaped(product, &shape)
     }
 }

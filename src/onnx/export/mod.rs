@@ -155,6 +155,7 @@ fn name_of(op: &Op) -> String {
 /// An op's outputs, or what it is that ONNX cannot express.
 fn translate(w: &Writer, op: &Op, x: &[Value], shapes: &Shapes) -> Result<Vec<Value>, String> {
     let output = shapes.output;
+    let in_f32 = || x.iter().map(|&operand| w.cast(operand, DType::F32)).collect::<Vec<_>>();
     let one = match op.kind() {
         OpKind::Identity(_) | OpKind::Duplicate(_) => w.op("Identity", x),
         OpKind::Reshape(_) => w.reshape(x[0], output),
@@ -177,7 +178,9 @@ fn translate(w: &Writer, op: &Op, x: &[Value], shapes: &Shapes) -> Result<Vec<Va
         OpKind::Reduce(reduce) => layers::reduce(w, reduce, x[0], shapes.inputs[0]),
         OpKind::ArgMax(argmax) if shapes.inputs[0][argmax.axis] == 0 => w.full(DType::I64, output, 0.0),
         OpKind::ArgMax(argmax) => layers::argmax(w, x[0], argmax.axis, argmax.keep_axis),
+        OpKind::MatMul(product) if product.unrounded => w.op("MatMul", &in_f32()),
         OpKind::MatMul(_) => w.op("MatMul", x),
+        OpKind::Conv(conv) if conv.unrounded => windows::conv(w, conv, &in_f32(), shapes),
         OpKind::Conv(conv) => windows::conv(w, conv, x, shapes),
         OpKind::MaxPool(pool) => return Ok(windows::max_pool(w, pool, x[0], shapes)),
         OpKind::AveragePool(pool) => windows::average_pool(w, pool, x[0], shapes),
