@@ -1,8 +1,9 @@
 //! Elementwise operators.
 
-use super::node::Node;
-use super::table::Made;
+use super::node::{Made, Node};
+use crate::error::Result;
 use crate::kernels::{Activation, Binary, Unary};
+use crate::model::TensorId;
 use crate::numeric::DType;
 use crate::onnx::tensor::dtype_of;
 
@@ -19,6 +20,20 @@ pub(super) fn variadic(node: &mut Node, function: Binary) -> Made {
     Ok(vec![inputs[1..].iter().try_fold(inputs[0], |a, &b| node.model.binary(function, a, b))?])
 }
 
+/// Narrow floats are rounded once, after the last addition.
+pub(super) fn sum(node: &mut Node) -> Made {
+    let inputs = node.all_inputs()?;
+    if inputs.len() <= 2 {
+        return variadic(node, Binary::Add);
+    }
+    node.check_same_type(0..inputs.len())?;
+    let total = inputs[1..].iter().try_fold(node.widened(inputs[0])?, |total, &term| {
+        let term = node.widened(term)?;
+        node.model.add(total, term)
+    })?;
+    Ok(vec![node.converted(total, node.model.dtype(inputs[0])?)?])
+}
+
 pub(super) fn modulo(node: &mut Node) -> Made {
     binary(node, if node.flag("fmod", false)? { Binary::Remainder } else { Binary::Modulo })
 }
@@ -33,15 +48,34 @@ pub(super) fn power(node: &mut Node) -> Made {
     if known == Some(2.0) {
         return unary(node, Unary::Square);
     }
-    let is_whole = exponent_type.is_integer() || known.is_some_and(|value| value.fract() == 0.0);
-    let common = match dtype {
-        _ if dtype == exponent_type => dtype,
-        _ if dtype.is_integer() && is_whole => DType::I64,
-        _ => DType::F32,
+    if dtype == exponent_type {
+        return binary(node, Binary::Pow);
+    }
+    let working = |dtype: DType| if dtype.is_integer() { DType::I64 } else { DType::F32 };
+    let base = node.converted(base, working(dtype))?;
+    let result = if dtype.is_integer() || !exponent_type.is_integer() {
+        let exponent = node.converted(exponent, working(exponent_type))?;
+        node.model.binary(Binary::Pow, base, exponent)?
+    } else if exponent_type.size() <= 2 || known.is_some_and(|value| value.abs() <= 2f64.powi(24)) {
+        power_in_f32(node, base, exponent)?
+    } else {
+        power_of_long_exponent(node, base, exponent)?
     };
-    let (base, exponent) = (node.converted(base, common)?, node.converted(exponent, common)?);
-    let result = node.model.binary(Binary::Pow, base, exponent)?;
     Ok(vec![node.converted(result, dtype)?])
+}
+
+fn power_in_f32(node: &mut Node, base: TensorId, exponent: TensorId) -> Result<TensorId> {
+    let exponent = node.model.cast(exponent, DType::F32)?;
+    node.model.binary(Binary::Pow, base, exponent)
+}
+
+/// f32 would round the integer exponent and lose its parity, so its low 12 bits make a factor of their own. The other
+/// bits are exact up to 2^36, and past that every power of an f32 is 0, 1 or infinite.
+fn power_of_long_exponent(node: &mut Node, base: TensorId, exponent: TensorId) -> Result<TensorId> {
+    let low = node.with(Binary::Remainder, exponent, 4096)?;
+    let high = node.model.sub(exponent, low)?;
+    let (low, high) = (power_in_f32(node, base, low)?, power_in_f32(node, base, high)?);
+    node.model.mul(low, high)
 }
 
 pub(super) fn erf(node: &mut Node) -> Made {
@@ -52,15 +86,24 @@ pub(super) fn erf(node: &mut Node) -> Made {
     Ok(vec![node.converted(result, dtype)?])
 }
 
+/// An absent bound is the type's last finite value, which holds back an infinity.
 pub(super) fn clip(node: &mut Node) -> Made {
     let mut x = node.input(0)?;
-    for (name, slot, function) in [("min", 1, Binary::Max), ("max", 2, Binary::Min)] {
-        let attribute = node.float(name)?.map(|limit| node.scalar_like(x, limit)).transpose()?;
-        if let Some(limit) = attribute.or(node.optional(slot)) {
-            let limit =
-                if node.model.shape(limit)?.is_empty() { limit } else { node.model.reshape(limit, &[])? };
-            x = node.model.binary(function, x, limit)?;
-        }
+    let dtype = node.model.dtype(x)?;
+    for (name, slot, function, sign) in [("min", 1, Binary::Max, -1.0), ("max", 2, Binary::Min, 1.0)] {
+        x = match (node.float(name)?, node.optional(slot)) {
+            (Some(limit), _) => node.with(function, x, limit)?,
+            (None, Some(limit)) => {
+                let limit = if node.model.shape(limit)?.is_empty() {
+                    limit
+                } else {
+                    node.model.reshape(limit, &[])?
+                };
+                node.model.binary(function, x, limit)?
+            }
+            (None, None) if dtype.is_float() => node.with(function, x, sign * dtype.largest())?,
+            (None, None) => x,
+        };
     }
     Ok(vec![x])
 }
@@ -75,11 +118,7 @@ pub(super) fn cast(node: &mut Node) -> Made {
 }
 
 pub(super) fn cast_like(node: &mut Node) -> Made {
-    let (x, dtype) = (node.input(0)?, node.model.dtype(node.input(1)?)?);
-    // Under `half`, an f32 constant is narrowed where it is used, and clamped then.
-    if node.narrows && dtype.is_working_float() && node.model.tensor(x)?.is_fixed() {
-        return Ok(vec![node.converted(x, DType::F32)?]);
-    }
+    let dtype = node.required("input 1", node.file_types.get(1).copied().flatten())?;
     cast_to(node, dtype)
 }
 
@@ -88,8 +127,7 @@ fn saturating_cast(node: &mut Node, dtype: DType) -> Made {
     let wide = node.converted(node.input(0)?, DType::F32)?;
     let mut x = wide;
     for (function, limit) in [(Binary::Max, -dtype.largest()), (Binary::Min, dtype.largest())] {
-        let limit = node.scalar_like(x, limit)?;
-        x = node.model.binary(function, x, limit)?;
+        x = node.with(function, x, limit)?;
     }
     if node.opset < 24 && matches!(dtype, DType::F8E4M3FNUZ | DType::F8E5M2FNUZ) {
         // These opsets make NaN of an infinity, and so does multiplying it by 0.
@@ -100,12 +138,11 @@ fn saturating_cast(node: &mut Node, dtype: DType) -> Made {
 }
 
 fn cast_to(node: &mut Node, dtype: DType) -> Made {
+    node.narrows &= dtype == DType::F32;
     if dtype.is_storage_only() && node.flag("saturate", true)? {
         return saturating_cast(node, dtype);
     }
-    Ok(vec![
-        node.converted(node.input(0)?, if node.narrows && dtype == DType::F32 { DType::F16 } else { dtype })?,
-    ])
+    Ok(vec![node.converted(node.input(0)?, if node.narrows { DType::F16 } else { dtype })?])
 }
 
 pub(super) fn activation(node: &mut Node, function: Activation) -> Made {
@@ -115,8 +152,7 @@ pub(super) fn activation(node: &mut Node, function: Activation) -> Made {
 pub(super) fn relu(node: &mut Node) -> Made {
     let x = node.input(0)?;
     if node.model.dtype(x)?.is_integer() {
-        let zero = node.scalar_like(x, 0)?;
-        return Ok(vec![node.model.binary(Binary::Max, x, zero)?]);
+        return Ok(vec![node.with(Binary::Max, x, 0)?]);
     }
     activation(node, Activation::Relu)
 }

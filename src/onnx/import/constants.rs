@@ -1,7 +1,6 @@
 //! Operators whose results are known at compile time.
 
-use super::node::Node;
-use super::table::Made;
+use super::node::{Made, Node};
 use crate::error::{Error, Result, check_limit};
 use crate::numeric::{Array, DType};
 use crate::onnx::proto::kind;

@@ -2,25 +2,120 @@
 //!
 //! A tensor is narrowed when a node first uses it together with run-time data. So shape arithmetic that passes
 //! through floats stays exact.
+//!
+//! A model that has run-time data in a narrow float and makes f32 of it has chosen its precision. That f32 and all that
+//! is computed from it is kept wide, until the model casts it to another type. A cast from f32 to f32 chooses nothing:
+//! exporters leave such casts behind, and no cast back would end the wide part.
+
+use std::collections::{HashMap, HashSet};
 
 use half::f16;
 
 use super::Importer;
+use super::table::Rule;
 use crate::error::Result;
 use crate::model::{Origin, TensorId};
 use crate::numeric::{Array, DType};
+use crate::onnx::proto::{GraphProto, NodeProto};
+use crate::onnx::tensor::code_of;
 
 /// A computed constant with more elements is narrowed on the device, since it is usually a view of a few.
 const MAX_EVALUATED: usize = 1 << 20;
 
+/// What has become of the file's f32 tensors. They go by name, since a cast can give one tensor two roles.
+#[derive(Default)]
+pub(super) struct Precisions {
+    /// Those that the model holds in f16.
+    narrowed: HashSet<String>,
+    wide: HashSet<String>,
+    /// The f16 stand-ins of f32 tensors.
+    halves: HashMap<TensorId, TensorId>,
+}
+
 impl Importer {
+    /// Notes the initializers that became f16 weights.
+    pub(super) fn note_narrowed_weights(&mut self, graph: &GraphProto) {
+        for stored in graph.initializer.iter().filter(|stored| stored.data_type != code_of(DType::F16)) {
+            if self.file_type(stored.name()) == Some(DType::F16) {
+                self.precisions.narrowed.insert(stored.name().into());
+            }
+        }
+    }
+
+    /// The type that a tensor would have without `half`.
+    pub(super) fn file_type(&self, name: &str) -> Option<DType> {
+        let dtype = self.result.model.dtype(self.result.tensor(name)?).ok()?;
+        Some(if self.precisions.narrowed.contains(name) { DType::F32 } else { dtype })
+    }
+
+    /// The tensor in the type that it would have without `half`.
+    pub(super) fn as_in_file(&mut self, tensor: TensorId, name: &str) -> Result<TensorId> {
+        if !self.precisions.narrowed.contains(name) {
+            return Ok(tensor);
+        }
+        self.result.model.named(name, |model| model.cast(tensor, DType::F32))
+    }
+
+    /// Whether a node is to compute in f16 what the file has in f32.
+    pub(super) fn narrows(&self, node: &NodeProto, rule: &Rule) -> bool {
+        let data = || {
+            node.input.iter().enumerate().filter(|(slot, _)| rule.computes_with(*slot)).map(|(_, name)| name)
+        };
+        // The result has the type of the first input that is not a condition.
+        let leading = data().filter_map(|name| self.file_type(name)).find(|&dtype| dtype != DType::Bool);
+        let makes_f32 = leading == Some(DType::F32) || rule.is_cast && !leading.is_some_and(DType::is_float);
+        self.half
+            && makes_f32
+            && data().filter_map(|name| self.result.tensor(name)).any(|tensor| !self.is_fixed(tensor))
+            && !node.input.iter().any(|name| self.precisions.wide.contains(name))
+    }
+
+    /// A node's inputs, in the types that it computes in.
+    pub(super) fn operands(
+        &mut self,
+        node: &NodeProto,
+        rule: &Rule,
+        narrows: bool,
+    ) -> Result<Vec<Option<TensorId>>> {
+        let operand = |(slot, name): (usize, &String)| {
+            let tensor = self.result.tensor(name)?;
+            Some(match (rule.computes_with(slot) && !rule.is_cast, narrows) {
+                (false, _) => Ok(tensor),
+                (true, false) => self.as_in_file(tensor, name),
+                (true, true) => self.in_half(tensor, name),
+            })
+        };
+        node.input.iter().enumerate().map(operand).map(Option::transpose).collect()
+    }
+
+    /// Notes what a node has made.
+    pub(super) fn note_precision(&mut self, name: &str, tensor: TensorId, narrowed: bool) -> Result<()> {
+        let dtype = self.result.model.dtype(tensor)?;
+        if narrowed && dtype == DType::F16 {
+            self.precisions.narrowed.insert(name.into());
+        } else if self.half && !narrowed && dtype == DType::F32 && !self.is_fixed(tensor) {
+            if self.precisions.wide.is_empty() {
+                let notice = format!(
+                    "the model itself widens to f32, first in '{name}', and what it computes so stays in f32"
+                );
+                self.result.notices.push(notice);
+            }
+            self.precisions.wide.insert(name.into());
+        }
+        Ok(())
+    }
+
+    fn is_fixed(&self, tensor: TensorId) -> bool {
+        self.result.model.tensor(tensor).is_ok_and(|info| info.is_fixed())
+    }
+
     /// The tensor called `name` in f16 if it is in f32, and else itself.
-    pub(super) fn in_half(&mut self, tensor: TensorId, name: &str) -> Result<TensorId> {
+    fn in_half(&mut self, tensor: TensorId, name: &str) -> Result<TensorId> {
         let info = self.result.model.tensor(tensor)?;
         if info.dtype() != DType::F32 {
             return Ok(tensor);
         }
-        if let Some(&half) = self.halves.get(&tensor) {
+        if let Some(&half) = self.precisions.halves.get(&tensor) {
             return Ok(half);
         }
         let is_small = matches!(info.origin(), Origin::Constant(_))
@@ -35,7 +130,7 @@ impl Importer {
             }
             None => self.result.model.named(name, |model| model.cast(tensor, DType::F16))?,
         };
-        self.halves.insert(tensor, half);
+        self.precisions.halves.insert(tensor, half);
         Ok(half)
     }
 

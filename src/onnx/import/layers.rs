@@ -1,65 +1,62 @@
 //! Matrix products, convolution, pooling and normalisation.
 
-use super::node::Node;
-use super::table::Made;
+use super::integers;
+use super::node::{Made, Node};
 use crate::error::Result;
-use crate::kernels::{Binary, Reduction, Unary, Window};
+use crate::kernels::{Binary, Reduction, Unary, Window, broadcast_shapes};
 use crate::model::TensorId;
 use crate::numeric::DType;
 
-/// The matrix unit takes floats, so a product of integers is a multiplication and a sum.
-fn product(node: &mut Node, a: TensorId, b: TensorId) -> Result<TensorId> {
-    let (left, right) = (node.model.shape(a)?.to_vec(), node.model.shape(b)?.to_vec());
-    if !node.model.dtype(a)?.is_integer() || left.is_empty() || right.is_empty() {
-        return node.model.matmul(a, b);
-    }
-    let depth_axis = right.len().saturating_sub(2);
-    if left[left.len() - 1] != right[depth_axis] {
-        return Err(node.misshapen(format!("{left:?} cannot be multiplied by {right:?}")));
-    }
-    let is_matrix = right.len() > 1;
-    let a = if is_matrix { node.model.reshape(a, &[&left[..], &[1]].concat())? } else { a };
-    let b = match is_matrix && left.len() > 1 {
-        true => node.model.reshape(b, &[&right[..depth_axis], &[1], &right[depth_axis..]].concat())?,
-        false => b,
-    };
-    let terms = node.model.mul(a, b)?;
-    let axis = node.model.shape(terms)?.len() - 1 - usize::from(is_matrix);
-    node.model.reduce(Reduction::Sum, terms, Some(&[axis]), false)
-}
-
 pub(super) fn matmul(node: &mut Node) -> Made {
-    Ok(vec![product(node, node.input(0)?, node.input(1)?)?])
+    let (a, b) = (node.input(0)?, node.input(1)?);
+    let is_integer = node.model.dtype(a)?.is_integer();
+    Ok(vec![if is_integer { integers::matmul(node, a, b)? } else { node.model.matmul(a, b)? }])
 }
 
 pub(super) fn gemm(node: &mut Node) -> Made {
-    let mut matrix = |slot, transposed| match node.shaped(slot)? {
-        (_, shape) if shape.len() != 2 => {
-            Err(node.misshapen(format!("input {slot}, {shape:?}, is not a matrix")))
-        }
-        (x, _) if node.flag(transposed, false)? => node.model.transpose(x, &[1, 0]),
-        (x, _) => Ok(x),
-    };
-    let (a, b) = (matrix(0, "transA")?, matrix(1, "transB")?);
+    // From opset 29 on, A may have any rank but 0.
+    let (a, b) =
+        (gemm_operand(node, 0, "transA", node.opset >= 29)?, gemm_operand(node, 1, "transB", false)?);
     let (alpha, beta) = (node.float("alpha")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(1.0));
-    let sums = product(node, a, b)?;
-    let (dtype, shape) = (node.model.dtype(sums)?, node.model.shape(sums)?.to_vec());
-    // The factors are f32, and another type would round them.
-    let whole = |factor: f32| factor == 1.0 || (dtype.is_integer() && factor >= 0.0 && factor.fract() == 0.0);
-    let working = if whole(alpha) && (whole(beta) || beta == 0.0) { dtype } else { DType::F32 };
+    let addend = node.optional(2).filter(|_| beta != 0.0).map(|c| (c, beta));
+    node.check_same_type(0..2 + usize::from(addend.is_some()))?;
+    let (left, right) = (node.model.shape(a)?, node.model.shape(b)?);
+    let shape = [&left[..left.len() - 1], &right[1..]].concat();
+    if let Some((c, _)) = addend
+        && !broadcast_shapes("", &[&shape, node.model.shape(c)?]).is_ok_and(|common| common == shape)
+    {
+        return Err(node.misshapen(format!("C does not broadcast to the product, {shape:?}")));
+    }
+    let dtype = node.model.dtype(a)?;
+    if dtype.is_integer() {
+        return Ok(vec![integers::gemm(node, [a, b], alpha, addend)?]);
+    }
+    if alpha == 1.0 && addend.is_none() {
+        return Ok(vec![node.model.matmul(a, b)?]);
+    }
     let scaled = |node: &mut Node, x, factor: f32| {
-        let x = node.converted(x, working)?;
+        let x = node.widened(x)?;
         if factor == 1.0 { Ok(x) } else { node.model.scale(x, factor.into()) }
     };
+    let sums = node.model.unrounded_matmul(a, b)?;
     let mut result = scaled(node, sums, alpha)?;
-    if let Some(c) = node.optional(2).filter(|_| beta != 0.0) {
+    if let Some((c, beta)) = addend {
         let c = scaled(node, c, beta)?;
         result = node.model.add(result, c)?;
-        if node.model.shape(result)? != shape {
-            return Err(node.misshapen(format!("C does not broadcast to the product, {shape:?}")));
-        }
     }
     Ok(vec![node.converted(result, dtype)?])
+}
+
+fn gemm_operand(node: &mut Node, slot: usize, transposed: &str, any_rank: bool) -> Result<TensorId> {
+    let (x, shape) = node.shaped(slot)?;
+    let rank = shape.len();
+    if rank != 2 && !(any_rank && rank > 0) {
+        return Err(node.misshapen(format!("input {slot}, {shape:?}, is not a matrix")));
+    }
+    if rank == 1 || !node.flag(transposed, false)? {
+        return Ok(x);
+    }
+    node.model.transpose(x, &(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
 }
 
 /// The windows over the spatial axes of `shape`. `kernel` is what the weights say, if there are any.
@@ -92,16 +89,27 @@ fn windows(node: &Node, shape: &[usize], kernel: Option<&[usize]>) -> Result<Vec
             |list: &Option<Vec<usize>>, at: usize, default| list.as_ref().map_or(default, |list| list[at]);
         let (stride, dilation) = (entry(&strides, axis, 1), entry(&dilations, axis, 1));
         let reach = sizes[axis].saturating_sub(1).saturating_mul(dilation);
-        let to_keep_size =
-            (len.div_ceil(stride).saturating_sub(1) * stride + 1).saturating_add(reach).saturating_sub(len);
+        let to_keep_size = match len.div_ceil(stride) {
+            0 => 0,
+            outputs => ((outputs - 1) * stride + 1).saturating_add(reach).saturating_sub(len),
+        };
         let (before, after) = match auto_pad {
             "SAME_UPPER" => (to_keep_size / 2, to_keep_size.div_ceil(2)),
             "SAME_LOWER" => (to_keep_size.div_ceil(2), to_keep_size / 2),
             _ => (entry(&pads, axis, 0), entry(&pads, axis + spatial.len(), 0)),
         };
-        Window::new(sizes[axis]).with_stride(stride).with_dilation(dilation).with_padding(before, after)
+        let window =
+            Window::new(sizes[axis]).with_stride(stride).with_dilation(dilation).with_padding(before, after);
+        let padded = before + len + after;
+        if reach >= padded && !auto_pad.starts_with("SAME") && window.count(len, ceil_mode(node)?)? == 0 {
+            let (axis, span) = (2 + axis, reach + 1);
+            return Err(node.misshapen(format!(
+                "its kernel spans {span} elements, but axis {axis} of {shape:?} has only {padded} with its padding"
+            )));
+        }
+        Ok(window)
     };
-    Ok(spatial.iter().enumerate().map(window).collect())
+    spatial.iter().enumerate().map(window).collect()
 }
 
 fn is_automatic(auto_pad: &str) -> bool {
@@ -117,10 +125,14 @@ pub(super) fn conv(node: &mut Node) -> Made {
     let ((x, shape), (weights, filters)) = (node.shaped(0)?, node.shaped(1)?);
     let windows = windows(node, &shape, Some(filters.get(2..).unwrap_or_default()))?;
     let groups = node.sizes("group", &[node.int("group")?.unwrap_or(1)])?[0];
-    let sums = node.model.conv(x, weights, &windows, groups)?;
-    let Some(bias) = node.optional(2) else { return Ok(vec![sums]) };
+    let Some(bias) = node.optional(2) else {
+        return Ok(vec![node.model.conv(x, weights, &windows, groups)?]);
+    };
+    node.check_same_type(0..3)?;
+    let (sums, bias) = (node.model.unrounded_conv(x, weights, &windows, groups)?, node.widened(bias)?);
     let bias = node.model.reshape(bias, &[&filters[..1], &vec![1; windows.len()]].concat())?;
-    Ok(vec![node.model.add(sums, bias)?])
+    let result = node.model.add(sums, bias)?;
+    Ok(vec![node.converted(result, node.model.dtype(x)?)?])
 }
 
 pub(super) fn max_pool(node: &mut Node) -> Made {

@@ -1,7 +1,6 @@
 //! Operators that rearrange elements.
 
-use super::node::Node;
-use super::table::Made;
+use super::node::{Made, Node};
 use crate::error::{Error, Result};
 use crate::kernels::broadcast_shapes;
 use crate::model::Padding;
@@ -106,8 +105,8 @@ pub(super) fn slice(node: &mut Node) -> Made {
 pub(super) fn squeeze(node: &mut Node) -> Made {
     let (x, shape) = node.shaped(0)?;
     let dropped = match node.list("axes", 1)? {
-        Some(axes) if !axes.is_empty() => node.axes(&axes, shape.len())?,
-        _ => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
+        Some(axes) => node.axes(&axes, shape.len())?,
+        None => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
     };
     if let Some(axis) = dropped.iter().find(|&&axis| shape[axis] != 1) {
         return Err(node.misshapen(format!("axis {axis} of {shape:?} is not of length 1")));
@@ -140,27 +139,43 @@ pub(super) fn pad(node: &mut Node) -> Made {
             node.misshapen(format!("the pads {amounts:?} are not two for each of {} axes", axes.len()))
         );
     }
-    let added = node.sizes("the pads", &amounts.iter().map(|&amount| amount.max(0)).collect::<Vec<_>>())?;
-    let mut pads = vec![(0, 0); shape.len()];
-    for (index, &axis) in axes.iter().enumerate() {
-        // A negative amount crops, before anything is added.
-        let [before, after] =
-            [index, index + axes.len()].map(|at| amounts[at].min(0).unsigned_abs() as usize);
-        if before.saturating_add(after) > shape[axis] {
-            return Err(node.misshapen(format!("the pads {amounts:?} crop more than all of {shape:?}")));
-        }
-        if before + after > 0 {
-            x = node.model.slice(x, axis, before..shape[axis] - after)?;
-        }
-        pads[axis] = (added[index], added[index + axes.len()]);
-    }
-    let padding = match (node.choice("mode")?, node.optional(2)) {
+    let mode = node.choice("mode")?;
+    let padding = match (mode, node.optional(2)) {
         ("edge", _) => Padding::Edge,
         ("reflect", _) => Padding::Reflect,
         ("wrap", _) => Padding::Wrap,
         (_, Some(value)) => Padding::Value(value),
         (_, None) => Padding::Value(node.scalar_like(x, node.float("value")?.unwrap_or(0.0))?),
     };
+    let mut pads = vec![(0, 0); shape.len()];
+    for (index, &axis) in axes.iter().enumerate() {
+        // A negative amount crops, before anything is added. What it takes beyond the axis comes off the other side.
+        let (len, ends) = (shape[axis], [amounts[index], amounts[index + axes.len()]]);
+        let [before, after] = ends.map(|amount| amount.min(0).unsigned_abs() as usize);
+        let (kept, total) = (
+            len.saturating_sub(before).saturating_sub(after),
+            len as i128 + ends.map(i128::from).iter().sum::<i128>(),
+        );
+        if total < 0 {
+            return Err(node.misshapen(format!("the pads {amounts:?} crop more than all of {shape:?}")));
+        }
+        if kept == 0 && total > 0 && !matches!(padding, Padding::Value(_)) {
+            let cause = format!(
+                "the pads {amounts:?} leave nothing of axis {axis} of {shape:?} for mode {mode} to repeat"
+            );
+            return Err(node.misshapen(cause));
+        }
+        if kept < len {
+            x = node.model.slice(x, axis, before.min(len)..before.min(len) + kept)?;
+        }
+        let added = if kept == 0 {
+            [i64::try_from(total).unwrap_or(i64::MAX), 0]
+        } else {
+            ends.map(|amount| amount.max(0))
+        };
+        let added = node.sizes("the pads", &added)?;
+        pads[axis] = (added[0], added[1]);
+    }
     Ok(vec![node.model.pad(x, &pads, padding)?])
 }
 

@@ -1,10 +1,10 @@
 //! ONNX's LSTM, as one of ours for each direction.
 
-use super::node::Node;
-use super::table::Made;
+use super::node::{Made, Node};
 use crate::error::Result;
 use crate::kernels::{Activation, Gate, LstmActivation, LstmCell};
 use crate::model::{LstmInputs, TensorId};
+use crate::numeric::DType;
 use crate::onnx::proto::kind;
 
 /// The alphas and betas that the functions before this one have left.
@@ -95,6 +95,28 @@ fn of_direction(
     node.model.reshape(own, shape).map(Some)
 }
 
+/// Our LSTM has one bias where ONNX's has two. Their sum would be rounded in a narrow float, so there one of them
+/// becomes the weight of a further input that is always 1.
+fn set_biases(
+    node: &mut Node,
+    inputs: &mut LstmInputs,
+    of_input: TensorId,
+    of_output: TensorId,
+) -> Result<()> {
+    let dtype = node.model.dtype(of_input)?;
+    if dtype == DType::F32 {
+        inputs.biases = Some(node.model.add(of_input, of_output)?);
+        return Ok(());
+    }
+    let (column, hidden) =
+        ([&node.model.shape(inputs.sequence)?[..2], &[1]].concat(), node.model.shape(of_input)?[1]);
+    let (ones, row) = (node.model.full(dtype, &column, 1.0)?, node.model.reshape(of_input, &[4, 1, hidden])?);
+    inputs.sequence = node.model.concat(&[inputs.sequence, ones], 2)?;
+    inputs.input_weights = node.model.concat(&[inputs.input_weights, row], 1)?;
+    inputs.biases = Some(of_output);
+    Ok(())
+}
+
 pub(super) fn lstm(node: &mut Node) -> Made {
     let (cells, batch_first) = (cells(node)?, node.flag("layout", false)?);
     let sequence =
@@ -118,7 +140,7 @@ pub(super) fn lstm(node: &mut Node) -> Made {
         let mut inputs = LstmInputs::new(sequence, weights(1, width)?, weights(2, hidden)?);
         if let Some(both) = of_direction(node, 3, [directions, 8 * hidden, 0], direction, &[8, hidden])? {
             let (of_input, of_output) = (node.model.slice(both, 0, 0..4)?, node.model.slice(both, 0, 4..8)?);
-            inputs.biases = Some(node.model.add(of_input, of_output)?);
+            set_biases(node, &mut inputs, of_input, of_output)?;
         }
         inputs.lengths = node.optional(4);
         inputs.initial_output =

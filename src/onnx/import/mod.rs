@@ -3,8 +3,10 @@
 mod arithmetic;
 mod constants;
 mod dataflow;
+mod digits;
 mod float64;
 mod half;
+mod integers;
 mod layers;
 mod layout;
 mod lstm;
@@ -13,15 +15,16 @@ mod reductions;
 mod sources;
 mod support;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::proto::NodeProto;
-use super::tensor::code_of;
 use super::{File, Inputs};
 use crate::error::{Error, Result};
 use crate::model::{Anchor, Model, TensorId};
-use crate::numeric::{Array, DType};
+use crate::numeric::Array;
 use node::Node;
 
 /// What [`File::import`] needs to know beyond the file.
@@ -63,7 +66,8 @@ impl ImportOptions {
     }
 
     /// Computes in f16 what the file has in f32. Inputs and outputs keep their types, and so does arithmetic on
-    /// constants alone. A finite constant beyond f16's range is clamped, with a notice.
+    /// constants alone, and what the model itself widens from f16 to f32. A finite constant beyond
+    /// f16's range is clamped, with a notice.
     pub fn half(self, half: bool) -> Self {
         Self { half, ..self }
     }
@@ -142,8 +146,7 @@ struct Importer {
     result: Imported,
     opset: i64,
     half: bool,
-    /// The f16 stand-ins of f32 tensors.
-    halves: HashMap<TensorId, TensorId>,
+    precisions: half::Precisions,
 }
 
 pub(super) fn check_supported(file: &File) -> Result<()> {
@@ -153,8 +156,9 @@ pub(super) fn check_supported(file: &File) -> Result<()> {
 pub(super) fn import(file: &File, options: &ImportOptions) -> Result<Imported> {
     let (graph, opset) = (file.graph(), support::check(&file.proto)?);
     let nodes = dataflow::sorted(graph)?;
+    let result = Imported { notices: support::notices(graph, opset), ..Imported::default() };
     let mut importer =
-        Importer { result: Imported::default(), opset, half: options.half, halves: HashMap::new() };
+        Importer { result, opset, half: options.half, precisions: half::Precisions::default() };
     importer.result.notices.extend(float64::notices(graph)?);
     importer.result.float64_outputs = graph
         .output
@@ -163,16 +167,12 @@ pub(super) fn import(file: &File, options: &ImportOptions) -> Result<Imported> {
         .map(|output| output.name.clone())
         .collect();
     importer.bind_sources(file, &nodes, options)?;
+    importer.note_narrowed_weights(graph);
     nodes.into_iter().try_for_each(|node| importer.add_node(node))?;
 
-    let Imported { model, tensors, outputs, .. } = &mut importer.result;
     for output in &graph.output {
-        let mut tensor = tensors[&output.name];
-        let declared = output.tensor_type().map(|tensor| tensor.elem_type);
-        if options.half && model.dtype(tensor)? == DType::F16 && declared != Some(code_of(DType::F16)) {
-            tensor = model.named(&output.name, |model| model.cast(tensor, DType::F32))?;
-        }
-        outputs.push((output.name.clone(), tensor));
+        let tensor = importer.as_in_file(importer.result.tensors[&output.name], &output.name)?;
+        importer.result.outputs.push((output.name.clone(), tensor));
     }
     Ok(importer.result)
 }
@@ -180,16 +180,13 @@ pub(super) fn import(file: &File, options: &ImportOptions) -> Result<Imported> {
 impl Importer {
     fn add_node(&mut self, proto: &NodeProto) -> Result<()> {
         let rule = table::rule(proto).expect("the support check knows every operator");
-        let mut inputs: Vec<_> = proto.input.iter().map(|name| self.result.tensor(name)).collect();
-        let narrows = self.half && !inputs.iter().flatten().all(|&input| self.is_fixed(input));
-        for (slot, input) in
-            inputs.iter_mut().enumerate().filter(|(slot, _)| narrows && rule.computes_with(*slot))
-        {
-            *input = input.map(|tensor| self.in_half(tensor, &proto.input[slot])).transpose()?;
-        }
-        let (opset, model) = (self.opset, &mut self.result.model);
-        let made = model
-            .named(proto.label(), |model| (rule.build)(&mut Node { model, proto, inputs, opset, narrows }));
+        let narrows = self.narrows(proto, &rule);
+        let inputs = self.operands(proto, &rule, narrows)?;
+        let file_types = proto.input.iter().map(|name| self.file_type(name)).collect();
+        let (made, narrowed) = self.result.model.named(proto.label(), |model| {
+            let mut node = Node { model, proto, inputs, opset: self.opset, file_types, narrows };
+            ((rule.build)(&mut node), node.narrows)
+        });
         // The builder's own errors already name the node.
         let named = |error: Error| match error.to_string().contains(&format!("'{}'", proto.label())) {
             true => error,
@@ -202,6 +199,7 @@ impl Importer {
         }
         for (name, tensor) in proto.output.iter().zip(made).filter(|(name, _)| !name.is_empty()) {
             self.define(name, tensor)?;
+            self.note_precision(name, tensor, narrowed)?;
         }
         Ok(())
     }
@@ -212,9 +210,5 @@ impl Importer {
         }
         self.result.tensors.insert(name.into(), tensor);
         Ok(())
-    }
-
-    fn is_fixed(&self, tensor: TensorId) -> bool {
-        self.result.model.tensor(tensor).is_ok_and(|info| info.is_fixed())
     }
 }

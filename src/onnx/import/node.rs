@@ -1,6 +1,7 @@
 //! One node while it is being built: checked access to its inputs and attributes.
 
 use crate::error::{Error, Result};
+use crate::kernels::Binary;
 use crate::model::{Model, TensorId};
 use crate::numeric::{Array, DType, Number};
 use crate::onnx::proto::{Attribute, NodeProto, kind};
@@ -8,13 +9,18 @@ use crate::onnx::proto::{Attribute, NodeProto, kind};
 /// The most values in a list of axes, sizes or pads. A Split has one for each output.
 const MAX_LIST: usize = 1 << 20;
 
+/// An operator's outputs.
+pub(super) type Made = Result<Vec<TensorId>>;
+
 pub(super) struct Node<'a> {
     pub model: &'a mut Model,
     pub proto: &'a NodeProto,
     /// None where an input is skipped.
     pub inputs: Vec<Option<TensorId>>,
     pub opset: i64,
-    /// Whether f32 stands for f16 here.
+    /// The type that the file gives each input, which under `half` may be wider than the tensor's.
+    pub file_types: Vec<Option<DType>>,
+    /// Whether f16 stands for the file's f32 in the results.
     pub narrows: bool,
 }
 
@@ -58,6 +64,30 @@ impl<'a> Node<'a> {
     /// A scalar of the type of `like`.
     pub fn scalar_like(&mut self, like: TensorId, value: impl Into<f64>) -> Result<TensorId> {
         self.model.scalar(self.model.dtype(like)?, value.into())
+    }
+
+    /// `function(x, value)`, with the value in the type of `x`.
+    pub fn with(&mut self, function: Binary, x: TensorId, value: impl Into<f64>) -> Result<TensorId> {
+        let value = self.scalar_like(x, value)?;
+        self.model.binary(function, x, value)
+    }
+
+    /// A float in f32, for steps whose results must not be rounded; any other tensor itself.
+    pub fn widened(&mut self, x: TensorId) -> Result<TensorId> {
+        if self.model.dtype(x)?.is_float() { self.converted(x, DType::F32) } else { Ok(x) }
+    }
+
+    /// Refuses these inputs unless those that are present have one type.
+    pub fn check_same_type(&self, slots: impl IntoIterator<Item = usize>) -> Result<()> {
+        let present = slots.into_iter().filter_map(|slot| self.optional(slot));
+        let types = present.map(|tensor| self.model.dtype(tensor)).collect::<Result<Vec<_>>>()?;
+        match types.iter().find(|&&dtype| dtype != types[0]) {
+            Some(other) => {
+                let cause = format!("its inputs must have one type, not {} and {other}", types[0]);
+                Err(Error::dtype(self.proto.describe(), cause))
+            }
+            None => Ok(()),
+        }
     }
 
     pub fn attribute(&self, name: &str, kind: i32) -> Result<Option<&'a Attribute>> {

@@ -1,33 +1,61 @@
 //! Operators that work along axes: reductions, softmax and the losses.
 
-use super::node::Node;
-use super::table::Made;
+use super::integers;
+use super::node::{Made, Node};
 use crate::error::Result;
-use crate::kernels::{Reduction, Unary};
+use crate::kernels::{Binary, Reduction, Unary};
 use crate::model::{ClassLoss, LossReduction, TensorId};
-use crate::numeric::DType;
+
+/// The axes of the first input that a reduction works along, or none if it is to do nothing.
+fn reduced_axes(node: &mut Node) -> Result<Option<Vec<usize>>> {
+    let (listed, rank) = (node.list("axes", 1)?.unwrap_or_default(), node.shaped(0)?.1.len());
+    if listed.is_empty() {
+        return Ok((!node.flag("noop_with_empty_axes", false)?).then(|| (0..rank).collect()));
+    }
+    node.axes(&listed, rank).map(Some)
+}
 
 fn reduced(node: &mut Node, reduction: Reduction, x: TensorId) -> Result<TensorId> {
-    let (listed, rank) = (node.list("axes", 1)?.unwrap_or_default(), node.model.shape(x)?.len());
-    if listed.is_empty() && node.flag("noop_with_empty_axes", false)? {
-        return Ok(x);
-    }
-    let axes = (!listed.is_empty()).then(|| node.axes(&listed, rank)).transpose()?;
-    node.model.reduce(reduction, x, axes.as_deref(), node.flag("keepdims", true)?)
+    let Some(axes) = reduced_axes(node)? else { return Ok(x) };
+    node.model.reduce(reduction, x, Some(&axes), node.flag("keepdims", true)?)
+}
+
+fn summed(node: &mut Node, x: TensorId) -> Result<TensorId> {
+    reduced(node, Reduction::Sum, x)
 }
 
 pub(super) fn reduce(node: &mut Node, reduction: Reduction) -> Made {
     Ok(vec![reduced(node, reduction, node.input(0)?)?])
 }
 
-/// The squares are f32, so that those of f16 values do not overflow.
+pub(super) fn mean(node: &mut Node) -> Made {
+    let (x, shape) = node.shaped(0)?;
+    let (dtype, count) =
+        (node.model.dtype(x)?, reduced_axes(node)?.iter().flatten().map(|&axis| shape[axis]).product());
+    // The kernel sums integers in 64 bits, which holds any sum of narrower ones.
+    if dtype.is_integer() && dtype.size() == 8 && count > 1 {
+        return Ok(vec![integers::mean(node, x, count, summed)?]);
+    }
+    reduce(node, Reduction::Mean)
+}
+
+/// The squares of floats are f32, so that those of f16 values do not overflow.
 pub(super) fn norm(node: &mut Node) -> Made {
     let x = node.input(0)?;
-    let wide = node.converted(x, DType::F32)?;
+    let dtype = node.model.dtype(x)?;
+    if dtype.is_integer() {
+        return Ok(vec![integers::norm(node, x, summed)?]);
+    }
+    let wide = node.widened(x)?;
     let squares = node.model.unary(Unary::Square, wide)?;
-    let sum = reduced(node, Reduction::Sum, squares)?;
-    let root = node.model.unary(Unary::Sqrt, sum)?;
-    Ok(vec![node.converted(root, node.model.dtype(x)?)?])
+    let sum = summed(node, squares)?;
+    // The root's slope is infinite at 0. Passing it by there makes the gradient of a row of zeros 0.
+    let (is_zero, zero, one) =
+        (node.with(Binary::Equal, sum, 0)?, node.scalar_like(sum, 0)?, node.scalar_like(sum, 1)?);
+    let positive = node.model.select(is_zero, one, sum)?;
+    let root = node.model.unary(Unary::Sqrt, positive)?;
+    let norm = node.model.select(is_zero, zero, root)?;
+    Ok(vec![node.converted(norm, dtype)?])
 }
 
 pub(super) fn global_average(node: &mut Node) -> Made {
@@ -61,21 +89,27 @@ pub(super) fn softmax(node: &mut Node, log: bool) -> Made {
     Ok(vec![if merges { node.model.reshape(result, &shape)? } else { result }])
 }
 
-fn class_loss(node: &mut Node, log_probabilities: TensorId) -> Result<TensorId> {
+fn class_loss(node: &Node) -> Result<ClassLoss> {
     let reduction = match node.choice("reduction")? {
         "sum" => LossReduction::Sum,
         "none" => LossReduction::None,
         _ => LossReduction::Mean,
     };
-    let loss = ClassLoss { reduction, class_weights: node.optional(2), ignore: node.int("ignore_index")? };
-    node.model.negative_log_likelihood(log_probabilities, node.input(1)?, &loss)
+    Ok(ClassLoss { reduction, class_weights: node.optional(2), ignore: node.int("ignore_index")? })
 }
 
 pub(super) fn likelihood(node: &mut Node) -> Made {
-    Ok(vec![class_loss(node, node.input(0)?)?])
+    Ok(vec![node.model.negative_log_likelihood(node.input(0)?, node.input(1)?, &class_loss(node)?)?])
 }
 
+/// Narrow log-probabilities could overflow or vanish where the loss does not, so it is worked out in f32.
 pub(super) fn cross_entropy(node: &mut Node) -> Made {
-    let log_probabilities = node.model.log_softmax(node.input(0)?, 1)?;
-    Ok(vec![class_loss(node, log_probabilities)?, log_probabilities])
+    node.check_same_type([0, 2])?;
+    let (logits, mut loss) = (node.input(0)?, class_loss(node)?);
+    let (dtype, wide) = (node.model.dtype(logits)?, node.widened(logits)?);
+    loss.class_weights = loss.class_weights.map(|weights| node.widened(weights)).transpose()?;
+    let log_probabilities = node.model.log_softmax(wide, 1)?;
+    let results =
+        [node.model.negative_log_likelihood(log_probabilities, node.input(1)?, &loss)?, log_probabilities];
+    results.into_iter().take(node.proto.output.len()).map(|result| node.converted(result, dtype)).collect()
 }

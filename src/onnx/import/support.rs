@@ -1,22 +1,30 @@
-//! Finds everything in a file that is not supported, so that one message can name it all.
+//! Finds everything in a file that is not supported, so that one message can name it all, and what the file's opset
+//! does not settle.
 
 use std::collections::BTreeMap;
 
-use super::table::{Rule, rule};
+use super::table::{NEWEST_OPSET, Rule, rule};
 use super::{dataflow, lstm};
 use crate::error::{Error, Result};
-use crate::onnx::proto::{Attribute, ModelProto, NodeProto, is_standard, kind};
+use crate::onnx::proto::{Attribute, GraphProto, ModelProto, NodeProto, is_standard, kind};
 use crate::onnx::tensor::dtype_of;
 
 const OLDEST_OPSET: i64 = 9;
 
-/// Each unsupported item, with the first place where it stands and the number of places.
+/// Each item, with the first place where it stands and the number of places.
 #[derive(Default)]
 struct Findings(BTreeMap<String, (String, usize)>);
 
 impl Findings {
     fn add(&mut self, item: String, place: String) {
         self.0.entry(item).or_insert((place, 0)).1 += 1;
+    }
+
+    fn lines(self) -> impl Iterator<Item = String> {
+        self.0.into_iter().map(|(item, (place, count))| match count {
+            1 => format!("{item} ({place})"),
+            count => format!("{item} ({place}, and {} more)", count - 1),
+        })
     }
 
     fn check_type(&mut self, code: impl Into<i64>, place: impl FnOnce() -> String) {
@@ -27,8 +35,7 @@ impl Findings {
 
     fn check_attribute(&mut self, node: &NodeProto, rule: &Rule, attribute: &Attribute, opset: i64) {
         let (op, name, place) = (&node.op_type, &attribute.name, || format!("node '{}'", node.label()));
-        let Some(known) =
-            rule.attributes.iter().find(|known| known.name == name && known.opsets.contains(&opset))
+        let Some(known) = rule.attributes.iter().find(|known| known.name == name && opset < known.opsets.end)
         else {
             return self.add(format!("{op}'s attribute {name} in opset {opset}"), place());
         };
@@ -93,9 +100,28 @@ pub(super) fn check(model: &ModelProto) -> Result<i64> {
     if found.0.is_empty() {
         return Ok(opset);
     }
-    let line = |(item, (place, count))| match count {
-        1 => format!("{item} ({place})"),
-        count => format!("{item} ({place}, and {} more)", count - 1),
-    };
-    Err(Error::unsupported("not supported", found.0.into_iter().map(line).collect::<Vec<_>>().join("; ")))
+    Err(Error::unsupported("not supported", found.lines().collect::<Vec<_>>().join("; ")))
+}
+
+/// Where a supported graph is read by another definition than its opset's.
+pub(super) fn notices(graph: &GraphProto, opset: i64) -> Vec<String> {
+    if opset > NEWEST_OPSET {
+        return vec![format!(
+            "opset {opset} is newer than {NEWEST_OPSET}, the newest known, so its operators are read as in opset \
+             {NEWEST_OPSET}"
+        )];
+    }
+    let mut early = Findings::default();
+    for (node, rule) in graph.node.iter().filter_map(|node| Some((node, rule(node)?))) {
+        let op = &node.op_type;
+        let used = rule.attributes.iter().filter(|known| node.attribute.iter().any(|a| a.name == known.name));
+        let attributes = used.map(|known| (Some(known.name), known.opsets.start));
+        for (attribute, since) in attributes.chain([(None, rule.since)]).filter(|&(_, since)| since > opset) {
+            let what = attribute.map_or_else(|| op.clone(), |name| format!("{op}'s attribute {name}"));
+            let item =
+                format!("{what} is newer than the file's opset {opset}, and is read as in opset {since}");
+            early.add(item, format!("node '{}'", node.label()));
+        }
+    }
+    early.lines().collect()
 }
