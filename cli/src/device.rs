@@ -22,13 +22,13 @@ pub struct DeviceArgs {
     /// Compute an f32 model in f16
     #[arg(long)]
     half: bool,
-    /// The type of the partial sums in f16 products
+    /// The type of the partial sums: f16 bears on products of f16 and FP8, and bf16 on those of bf16
     #[arg(long, value_enum, default_value = "f32")]
     partials: Partials,
-    /// Round to f16 stochastically, not to nearest
+    /// Round to f16, bf16 and FP8 stochastically, not to nearest
     #[arg(long)]
     stochastic_rounding: bool,
-    /// What an f16 result beyond the range becomes
+    /// What a result beyond the range of f16, bf16 or FP8 becomes
     #[arg(long, value_enum, default_value = "infinity")]
     overflow: OverflowMode,
     /// The seed of the tiles' generators
@@ -55,6 +55,7 @@ enum Machine {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Partials {
     F16,
+    Bf16,
     F32,
 }
 
@@ -96,6 +97,7 @@ impl DeviceArgs {
             });
         let partials = match self.partials {
             Partials::F16 => DType::F16,
+            Partials::Bf16 => DType::BF16,
             Partials::F32 => DType::F32,
         };
         let options = Options::new(self.target()?)

@@ -62,6 +62,14 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     drop(progress);
     if let Some(archive) = archive {
         archive.save(|path| arrays::write(path, &outputs))?;
+        for (name, dtype) in outputs.iter().map(|(name, values)| (name, values.dtype())) {
+            let stored = arrays::stored_type(dtype);
+            if stored != dtype {
+                notify(&[format!(
+                    "'{name}' is {dtype}, which NumPy lacks, so it is saved as {stored}, which is exact"
+                )]);
+            }
+        }
     }
 
     let profile = runner.session().profile();

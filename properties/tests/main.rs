@@ -1,6 +1,7 @@
 //! The properties as tests, and the tests of the suite itself. They are one binary, which builds faster than many.
 
 mod bounds_bite;
+mod casts;
 mod compare;
 mod faulty_kernels;
 mod harness;

@@ -4,6 +4,7 @@ mod checkpoints;
 mod costs;
 mod debug;
 mod drift;
+mod formats;
 mod large;
 mod misuse;
 mod outlining;

@@ -95,6 +95,10 @@ impl Graph {
         Self(self.0.bytes(1, node.bytes(2, output).bytes(3, format!("make {output}")).bytes(4, op)))
     }
 
+    pub fn declared_output(self, info: Message) -> Self {
+        Self(self.0.bytes(12, info))
+    }
+
     /// The bytes of a model of opset 18.
     pub fn outputs(self, names: &[&str]) -> Vec<u8> {
         let graph =

@@ -17,6 +17,20 @@ fn beside_this_file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models").join(name)
 }
 
+/// Runs a script that writes into `folder`.
+pub fn python(script: &str, folder: &Folder, arguments: &[&str]) {
+    let mut command = Command::new(std::env::var_os("PYTHON").unwrap_or("python3".into()));
+    assert!(
+        command
+            .arg(beside_this_file(script))
+            .arg(folder.0.path())
+            .args(arguments)
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
 /// A folder with this archive unpacked in it, and the archive's cases.
 fn unpacked(archive: PathBuf) -> (Folder, Vec<PathBuf>) {
     let folder = Folder::new();
@@ -87,11 +101,8 @@ fn recorded_operator_cases_pass() {
 #[test]
 #[ignore = "needs Python with onnx and onnxruntime"]
 fn random_operator_cases_agree_with_onnx_runtime() {
-    let script = beside_this_file("random_cases.py");
-    let (folder, python) = (Folder::new(), std::env::var_os("PYTHON").unwrap_or("python3".into()));
-    assert!(
-        Command::new(python).arg(script).arg(folder.0.path()).args(["3500", "0"]).status().unwrap().success()
-    );
+    let folder = Folder::new();
+    python("random_cases.py", &folder, &["3500", "0"]);
     for tiles in [1, 7, 1472] {
         // Sums that cancel leave the references' own rounding, which ONNX's default does not allow for.
         let passed =

@@ -4,6 +4,7 @@ mod arrays;
 mod bad_input;
 mod conform;
 mod files;
+mod formats;
 mod limits;
 mod material;
 mod outputs;

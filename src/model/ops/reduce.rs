@@ -31,6 +31,7 @@ impl Operator for Reduce {
         let [x] = arity(inputs)?;
         self.axes.iter().try_for_each(|&axis| axis_len(x, axis).map(drop))?;
         require(self.axes.is_sorted_by(|a, b| a < b), || format!("{:?} holds an axis twice", self.axes))?;
+        x.dtype.check_computable("")?;
         let adds = matches!(self.reduction, Reduction::Sum | Reduction::Mean);
         require_type(!adds || x.dtype != DType::Bool, "it takes numbers")?;
         Ok(vec![x.with_shape(&reduced_shape(&x.shape, &self.axes, self.keep_axes))])
@@ -99,6 +100,7 @@ impl Operator for ArgMax {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         let [x] = arity(inputs)?;
         axis_len(x, self.axis)?;
+        x.dtype.check_computable("")?;
         Ok(vec![TensorType::new(DType::I64, &reduced_shape(&x.shape, &[self.axis], self.keep_axis))])
     }
 
