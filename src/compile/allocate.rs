@@ -7,8 +7,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use cranelift_entity::PrimaryMap;
+
+use super::ids::OwnerId;
 use super::liveness::Lifetime;
-use super::placement::{Block, Placement};
+use super::placement::{MemoryBlock, Placement};
 use crate::target::VECTOR_BYTES;
 
 /// How much of a tile its data needs, and the step at which it first needs that much.
@@ -29,24 +32,24 @@ struct TileSpace {
     peak: Peak,
 }
 
-fn extent(block: &Block) -> Gap {
+fn extent(block: &MemoryBlock) -> Gap {
     (block.offset, block.offset + block.bytes.next_multiple_of(VECTOR_BYTES as u64))
 }
 
-pub(super) fn allocate(placement: &mut Placement, lifetimes: &[Lifetime], tiles: usize) -> Vec<Peak> {
+pub(super) fn allocate(
+    placement: &mut Placement,
+    lifetimes: &PrimaryMap<OwnerId, Lifetime>,
+    tiles: usize,
+) -> Vec<Peak> {
     let Placement { blocks, owners, .. } = placement;
     let empty = TileSpace { gaps: vec![(0, u64::MAX)], denied: Vec::new(), peak: Peak::default() };
     let mut spaces = vec![empty; tiles];
 
     // At one time, arrivals come before departures, and the longest stay first so that it lies lowest.
     let mut events = Vec::new();
-    for (owner, lifetime) in
-        lifetimes.iter().enumerate().filter(|(owner, _)| !owners[*owner].range().is_empty())
-    {
+    for (owner, lifetime) in lifetimes.iter().filter(|(owner, _)| !owners[*owner].is_empty()) {
         if lifetime.permanent {
-            blocks[owners[owner].range()]
-                .iter_mut()
-                .for_each(|block| spaces[block.tile.index()].place(block, 0));
+            owners[owner].ids().for_each(|id| spaces[blocks[id].tile.index()].place(&mut blocks[id], 0));
             continue;
         }
         for (index, &(start, end)) in lifetime.ranges.iter().enumerate() {
@@ -61,15 +64,15 @@ pub(super) fn allocate(placement: &mut Placement, lifetimes: &[Lifetime], tiles:
     for (time, event, _, owner) in events {
         match event {
             Event::Place => {
-                let meets = |other: &&usize| {
+                let meets = |other: &&OwnerId| {
                     lifetimes[owner].ranges.iter().any(|r| lifetimes[**other].meets(r.0, r.1))
                 };
                 let rivals = || dormant.iter().filter(meets).map(|&other| owners[other]);
                 for block in rivals().flat_map(|rival| rival.of(blocks)) {
                     spaces[block.tile.index()].denied.push(extent(block));
                 }
-                for block in &mut blocks[owners[owner].range()] {
-                    spaces[block.tile.index()].place(block, time);
+                for id in owners[owner].ids() {
+                    spaces[blocks[id].tile.index()].place(&mut blocks[id], time);
                 }
                 rivals()
                     .flat_map(|rival| rival.of(blocks))
@@ -103,7 +106,7 @@ enum Event {
 }
 
 impl TileSpace {
-    fn place(&mut self, block: &mut Block, time: u32) {
+    fn place(&mut self, block: &mut MemoryBlock, time: u32) {
         self.denied.sort_unstable();
         let mut tightest = (u64::MAX, u64::MAX);
         let mut offer = |start: u64, end: u64| {

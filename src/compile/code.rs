@@ -1,37 +1,19 @@
-//! The compiled form of programs: flat tables that refer to each other by index.
+//! The compiled form of programs: flat tables that refer to each other by id.
 //!
 //! The tables are generic over how they address memory: by block while they are planned, and by tile and
 //! offset once blocks are allocated.
 
-use std::ops::Range;
 use std::sync::Arc;
 
+use cranelift_entity::{EntityRef, PrimaryMap};
+
 use super::Cycles;
-use crate::graph::{Access, Codelet, VariableId};
-use crate::numeric::DType;
+use super::ids::{
+    CodeletId, ControlId, DownloadId, FieldId, MoveId, Span, StepId, StrideId, TaskId, UploadId, VertexId,
+};
+use crate::graph::{Access, Codelet, StreamId, VariableId};
+use crate::numeric::{Array, DType};
 use crate::target::TileId;
-
-/// A range of one of the tables.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Span {
-    pub start: u32,
-    pub end: u32,
-}
-
-impl Span {
-    /// What has been added to `table` since it had `start` entries.
-    pub fn since<T>(start: usize, table: &[T]) -> Self {
-        Self { start: start as u32, end: table.len() as u32 }
-    }
-
-    pub fn range(self) -> Range<usize> {
-        self.start as usize..self.end as usize
-    }
-
-    pub fn of<T>(self, table: &[T]) -> &[T] {
-        &table[self.range()]
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Address {
@@ -54,15 +36,27 @@ pub(crate) struct Move<F, T = F> {
     pub to: T,
     pub run: u32,
     /// Outermost first.
-    pub strides: Span,
+    pub strides: Span<StrideId>,
 }
 
-/// Moves between tiles and a flat buffer off the chip.
+/// Moves between tiles and a flat buffer off the chip: uploads or downloads, as the type of id says.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Transfer {
-    /// In `uploads` or `downloads`, as the use implies.
-    pub moves: Span,
+pub(crate) struct Transfer<I> {
+    pub moves: Span<I>,
     pub bytes: usize,
+}
+
+/// A tensor that the host reads or writes by name.
+pub(crate) struct HostTensor<I> {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub transfer: Transfer<I>,
+}
+
+/// Values that are loaded before the first run; none means the replica's index.
+pub(crate) struct Initial {
+    pub values: Option<Array>,
+    pub upload: Transfer<UploadId>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,17 +71,17 @@ pub(crate) struct FieldSlot<A> {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct VertexCall {
-    pub codelet: u32,
-    pub fields: Span,
+    pub codelet: CodeletId,
+    pub fields: Span<FieldId>,
 }
 
 /// One tile's part in a step: moves onto it, its vertices, and moves of its results to their homes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Task<A> {
     pub tile: TileId,
-    pub gather: Span,
-    pub vertices: Span,
-    pub scatter: Span,
+    pub gather: Span<MoveId>,
+    pub vertices: Span<VertexId>,
+    pub scatter: Span<MoveId>,
     /// The exchange buffers, which hold nothing before or after the step.
     pub buffer: A,
     pub buffer_bytes: u32,
@@ -98,31 +92,31 @@ pub(crate) enum Action {
     /// If `staged`, every task gathers before any scatters; otherwise the tasks are independent.
     /// `work` is a rough count of host cycles.
     Tasks {
-        tasks: Span,
+        tasks: Span<TaskId>,
         staged: bool,
         work: u64,
     },
     StreamIn {
-        stream: usize,
-        upload: Transfer,
+        stream: StreamId,
+        upload: Transfer<UploadId>,
     },
     StreamOut {
-        stream: usize,
-        download: Transfer,
+        stream: StreamId,
+        download: Transfer<DownloadId>,
     },
     AllToAll {
-        send: Transfer,
-        receive: Transfer,
+        send: Transfer<DownloadId>,
+        receive: Transfer<UploadId>,
         members: usize,
         stride: usize,
     },
     /// Fetches a predicate.
-    Test(Transfer),
+    Test(Transfer<DownloadId>),
     Discard,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Step {
+pub(crate) struct CompiledStep {
     pub name: String,
     pub action: Action,
     pub cycles: Cycles,
@@ -130,45 +124,45 @@ pub(crate) struct Step {
     pub born: Vec<VariableId>,
 }
 
-/// Control flow. Spans are sequences of ops, and the other numbers index `steps`.
+/// Control flow.
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
-    Step(usize),
-    Repeat { count: u64, body: Span },
-    While { condition: Span, test: usize, body: Span },
-    If { test: usize, then: Span, otherwise: Span },
-    Call(Span),
+    Step(StepId),
+    Repeat { count: u64, body: Span<ControlId> },
+    While { condition: Span<ControlId>, test: StepId, body: Span<ControlId> },
+    If { test: StepId, then: Span<ControlId>, otherwise: Span<ControlId> },
+    Call(Span<ControlId>),
     Abort(String),
 }
 
 pub(crate) struct Code<A = Address> {
-    pub entries: Vec<Span>,
-    pub ops: Vec<Op>,
-    pub steps: Vec<Step>,
-    pub tasks: Vec<Task<A>>,
-    pub vertices: Vec<VertexCall>,
-    pub codelets: Vec<Arc<dyn Codelet>>,
-    pub fields: Vec<FieldSlot<A>>,
-    pub moves: Vec<Move<A>>,
-    pub uploads: Vec<Move<u32, A>>,
-    pub downloads: Vec<Move<A, u32>>,
-    pub strides: Vec<Stride>,
+    pub entries: Vec<Span<ControlId>>,
+    pub ops: PrimaryMap<ControlId, Op>,
+    pub steps: PrimaryMap<StepId, CompiledStep>,
+    pub tasks: PrimaryMap<TaskId, Task<A>>,
+    pub vertices: PrimaryMap<VertexId, VertexCall>,
+    pub codelets: PrimaryMap<CodeletId, Arc<dyn Codelet>>,
+    pub fields: PrimaryMap<FieldId, FieldSlot<A>>,
+    pub moves: PrimaryMap<MoveId, Move<A>>,
+    pub uploads: PrimaryMap<UploadId, Move<u32, A>>,
+    pub downloads: PrimaryMap<DownloadId, Move<A, u32>>,
+    pub strides: PrimaryMap<StrideId, Stride>,
 }
 
 impl<A: Copy> Code<A> {
     pub fn new() -> Self {
         Self {
             entries: Vec::new(),
-            ops: Vec::new(),
-            steps: Vec::new(),
-            tasks: Vec::new(),
-            vertices: Vec::new(),
-            codelets: Vec::new(),
-            fields: Vec::new(),
-            moves: Vec::new(),
-            uploads: Vec::new(),
-            downloads: Vec::new(),
-            strides: Vec::new(),
+            ops: PrimaryMap::new(),
+            steps: PrimaryMap::new(),
+            tasks: PrimaryMap::new(),
+            vertices: PrimaryMap::new(),
+            codelets: PrimaryMap::new(),
+            fields: PrimaryMap::new(),
+            moves: PrimaryMap::new(),
+            uploads: PrimaryMap::new(),
+            downloads: PrimaryMap::new(),
+            strides: PrimaryMap::new(),
         }
     }
 
@@ -204,16 +198,21 @@ impl<A: Copy> Code<A> {
             entries: self.entries,
             ops: self.ops,
             steps: self.steps,
-            tasks: self.tasks.into_iter().map(task).collect(),
+            tasks: rewritten(self.tasks, task),
             vertices: self.vertices,
             codelets: self.codelets,
-            fields: self.fields.into_iter().map(field).collect(),
-            moves: self.moves.into_iter().map(|m| m.between(new(m.from), new(m.to))).collect(),
-            uploads: self.uploads.into_iter().map(|m| m.between(m.from, new(m.to))).collect(),
-            downloads: self.downloads.into_iter().map(|m| m.between(new(m.from), m.to)).collect(),
+            fields: rewritten(self.fields, field),
+            moves: rewritten(self.moves, |m| m.between(new(m.from), new(m.to))),
+            uploads: rewritten(self.uploads, |m| m.between(m.from, new(m.to))),
+            downloads: rewritten(self.downloads, |m| m.between(new(m.from), m.to)),
             strides: self.strides,
         }
     }
+}
+
+/// Going through a `Vec` lets the new entries take the memory of the old.
+fn rewritten<I: EntityRef, T, U>(table: PrimaryMap<I, T>, rewrite: impl Fn(T) -> U) -> PrimaryMap<I, U> {
+    Vec::from(table).into_iter().map(rewrite).collect::<Vec<_>>().into()
 }
 
 impl<F, T> Move<F, T> {

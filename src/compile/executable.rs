@@ -4,34 +4,24 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
+use cranelift_entity::PrimaryMap;
+
+use super::ids::{BlockId, ControlId, DownloadId, UploadId};
 use super::placement::Slot;
-use super::planner::Plan;
-use super::{Action, Address, Code, MemoryUse, Op, Span, Transfer};
-use crate::graph::{Graph, StreamData};
-use crate::numeric::{Array, DType};
+use super::planner::PlannedCode;
+use super::{Action, Address, Code, HostTensor, Initial, MemoryUse, Op, Span};
+use crate::graph::{Graph, StreamData, StreamId, VariableId};
+
 use crate::target::{Target, TileId};
 
 /// Compiled programs, ready for an [`Engine`](crate::Engine). Clones share their data.
 #[derive(Clone)]
 pub struct Executable(pub(crate) Arc<Image>);
 
-/// A tensor that the host reads or writes by name.
-pub(crate) struct HostTensor {
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-    pub transfer: Transfer,
-}
-
-/// Values that are loaded before the first run; none means the replica's index.
-pub(crate) struct Initial {
-    pub values: Option<Array>,
-    pub upload: Transfer,
-}
-
 pub(crate) struct PlacedVariable {
     pub name: String,
-    /// In [`Image::blocks`].
-    pub blocks: Span,
+
+    pub blocks: Span<BlockId>,
 }
 
 pub(crate) struct Image {
@@ -39,16 +29,16 @@ pub(crate) struct Image {
     pub replicas: usize,
     pub code: Code,
     pub memory: MemoryUse,
-    pub variables: Vec<PlacedVariable>,
+    pub variables: PrimaryMap<VariableId, PlacedVariable>,
     /// Where each block starts, and its bytes.
-    pub blocks: Vec<(Address, u32)>,
+    pub blocks: PrimaryMap<BlockId, (Address, u32)>,
     pub initials: Vec<Initial>,
-    pub streams: Vec<StreamData>,
-    pub stream_names: HashMap<String, usize>,
+    pub streams: PrimaryMap<StreamId, StreamData>,
+    pub stream_names: HashMap<String, StreamId>,
     /// The streams that each program may use.
-    pub program_streams: Vec<BTreeSet<usize>>,
-    pub host_reads: HashMap<String, HostTensor>,
-    pub host_writes: HashMap<String, HostTensor>,
+    pub program_streams: Vec<BTreeSet<StreamId>>,
+    pub host_reads: HashMap<String, HostTensor<DownloadId>>,
+    pub host_writes: HashMap<String, HostTensor<UploadId>>,
 }
 
 impl Executable {
@@ -73,16 +63,16 @@ impl fmt::Debug for Executable {
 }
 
 /// Offsets are cut to 32 bits. That only loses anything on a tile far over its memory, which is never run.
-pub(super) fn link(graph: &Graph, plan: Plan, memory: MemoryUse) -> Image {
-    let placed = plan.placement.blocks.iter();
-    let blocks: Vec<_> = placed
+pub(super) fn link(graph: &Graph, plan: PlannedCode, memory: MemoryUse) -> Image {
+    let placed = plan.placement.blocks.values();
+    let blocks: PrimaryMap<_, _> = placed
         .map(|block| (Address { tile: block.tile, offset: block.offset as u32 }, block.bytes as u32))
         .collect();
-    let code = plan.code.readdressed(|slot: Slot| match blocks.get(slot.block as usize) {
+    let code = plan.code.readdressed(|slot: Slot| match blocks.get(slot.block) {
         Some(&(start, _)) => Address { offset: start.offset.wrapping_add(slot.offset), ..start },
         None => Address { tile: TileId(0), offset: 0 },
     });
-    let variables = graph.variables.iter().zip(plan.placement.owners);
+    let variables = graph.variables.iter().zip(plan.placement.owners.values().copied());
     Image {
         target: graph.target(),
         replicas: graph.replicas(),
@@ -93,12 +83,7 @@ pub(super) fn link(graph: &Graph, plan: Plan, memory: MemoryUse) -> Image {
         blocks,
         initials: plan.initials,
         streams: graph.streams.clone(),
-        stream_names: graph
-            .streams
-            .iter()
-            .enumerate()
-            .map(|(index, stream)| (stream.name.clone(), index))
-            .collect(),
+        stream_names: graph.streams.iter().map(|(id, stream)| (stream.name.clone(), id)).collect(),
         program_streams: code.entries.iter().map(|&entry| streams_used(&code, entry)).collect(),
         host_reads: plan.host_reads,
         host_writes: plan.host_writes,
@@ -106,7 +91,7 @@ pub(super) fn link(graph: &Graph, plan: Plan, memory: MemoryUse) -> Image {
     }
 }
 
-fn streams_used(code: &Code, entry: Span) -> BTreeSet<usize> {
+fn streams_used(code: &Code, entry: Span<ControlId>) -> BTreeSet<StreamId> {
     let (mut streams, mut seen, mut pending) = (BTreeSet::new(), HashSet::new(), vec![entry]);
     while let Some(ops) = pending.pop() {
         for op in ops.of(&code.ops) {

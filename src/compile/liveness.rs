@@ -7,12 +7,15 @@
 
 use std::collections::HashMap;
 
+use cranelift_entity::PrimaryMap;
 use smallvec::SmallVec;
 
-use super::planner::Plan;
+use super::ids::{ControlId, OwnerId, StepId};
+use super::placement::Owner;
+use super::planner::PlannedCode;
 use super::{Op, Span};
 use crate::error::{Result, check_limit};
-use crate::graph::{Contents, Graph};
+use crate::graph::{Contents, Graph, VariableId};
 
 /// The most ops in all programs together, with calls written out.
 const MAX_EXPANDED_OPS: usize = 1 << 24;
@@ -47,28 +50,31 @@ impl Lifetime {
 struct Loop {
     start: u32,
     /// Variables that it reads from outside, with the steps that wrote them.
-    carried: HashMap<usize, u32>,
+    carried: HashMap<OwnerId, u32>,
 }
 
 struct Analysis<'a> {
-    plan: &'a Plan,
-    lifetimes: Vec<Lifetime>,
+    plan: &'a PlannedCode,
+    lifetimes: PrimaryMap<OwnerId, Lifetime>,
     /// For each variable, the last step that is sure to have overwritten it.
-    overwritten: Vec<Option<u32>>,
+    overwritten: PrimaryMap<VariableId, Option<u32>>,
     /// Earlier entries of `overwritten`, to undo what a branch did.
-    undo: Vec<(usize, Option<u32>)>,
+    undo: Vec<(VariableId, Option<u32>)>,
     loops: Vec<Loop>,
     /// The step that has each number so far.
-    order: Vec<u32>,
+    order: Vec<StepId>,
     ops_seen: usize,
 }
 
 /// Gives each owner's lifetime, and the step that has each number.
-pub(super) fn analyse(graph: &Graph, plan: &Plan) -> Result<(Vec<Lifetime>, Vec<u32>)> {
+pub(super) fn analyse(
+    graph: &Graph,
+    plan: &PlannedCode,
+) -> Result<(PrimaryMap<OwnerId, Lifetime>, Vec<StepId>)> {
     let mut analysis = Analysis {
         plan,
-        lifetimes: vec![Lifetime::default(); plan.placement.owners.len()],
-        overwritten: vec![None; graph.variables.len()],
+        lifetimes: vec![Lifetime::default(); plan.placement.owners.len()].into(),
+        overwritten: vec![None; graph.variables.len()].into(),
         undo: Vec::new(),
         loops: Vec::new(),
         order: Vec::new(),
@@ -79,11 +85,13 @@ pub(super) fn analyse(graph: &Graph, plan: &Plan) -> Result<(Vec<Lifetime>, Vec<
         analysis.optional(entry)?;
     }
     let mut lifetimes = analysis.lifetimes;
-    for (variable, lifetime) in graph.variables.iter().zip(&mut lifetimes) {
+    for (variable, lifetime) in graph.variables.iter().zip(lifetimes.values_mut()) {
         lifetime.permanent |= lifetime.ranges.is_empty() || !matches!(variable.contents, Contents::Unset);
     }
     for (_, tensor) in graph.host_reads.iter().chain(&graph.host_writes) {
-        tensor.regions()?.into_iter().for_each(|(variable, _)| lifetimes[variable.index()].permanent = true);
+        for (variable, _) in tensor.regions()? {
+            lifetimes[plan.placement.owner_id(Owner::Variable(variable))].permanent = true;
+        }
     }
     Ok((lifetimes, analysis.order))
 }
@@ -93,9 +101,9 @@ impl Analysis<'_> {
         self.order.len() as u32
     }
 
-    fn sequence(&mut self, ops: Span) -> Result<()> {
+    fn sequence(&mut self, ops: Span<ControlId>) -> Result<()> {
         let plan = self.plan;
-        self.ops_seen += ops.range().len();
+        self.ops_seen += ops.len();
         check_limit(self.ops_seen as u128, MAX_EXPANDED_OPS, || {
             "the number of steps, with calls written out,".into()
         })?;
@@ -124,7 +132,7 @@ impl Analysis<'_> {
     }
 
     /// Walks ops that may not run, and gives the variables that they overwrite if they do.
-    fn optional(&mut self, ops: Span) -> Result<HashMap<usize, u32>> {
+    fn optional(&mut self, ops: Span<ControlId>) -> Result<HashMap<VariableId, u32>> {
         let mark = self.undo.len();
         self.sequence(ops)?;
         let mut written = HashMap::new();
@@ -146,27 +154,28 @@ impl Analysis<'_> {
         Ok(())
     }
 
-    fn step(&mut self, step: usize) {
+    fn step(&mut self, step: StepId) {
         let (plan, now) = (self.plan, self.now());
-        self.lifetimes[self.overwritten.len() + step].include(now, now);
-        for (id, effect) in &plan.effects[step].0 {
-            let lifetime = &mut self.lifetimes[id.index()];
-            match self.overwritten[id.index()] {
+        self.lifetimes[plan.placement.owner_id(Owner::Step(step))].include(now, now);
+        for (&id, effect) in &plan.effects[step].0 {
+            let owner = plan.placement.owner_id(Owner::Variable(id));
+            let lifetime = &mut self.lifetimes[owner];
+            match self.overwritten[id] {
                 _ if !effect.reads => lifetime.include(now, now),
                 None => lifetime.permanent = true,
                 Some(written) => {
                     lifetime.include(written, now);
                     if let Some(outermost) = self.loops.iter_mut().find(|open| open.start > written) {
-                        outermost.carried.insert(id.index(), written);
+                        outermost.carried.insert(owner, written);
                     }
                 }
             }
         }
-        plan.code.steps[step].born.iter().for_each(|id| self.overwrite(id.index(), now));
-        self.order.push(step as u32);
+        plan.code.steps[step].born.iter().for_each(|&id| self.overwrite(id, now));
+        self.order.push(step);
     }
 
-    fn overwrite(&mut self, variable: usize, time: u32) {
+    fn overwrite(&mut self, variable: VariableId, time: u32) {
         self.undo.push((variable, self.overwritten[variable].replace(time)));
     }
 }

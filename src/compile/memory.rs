@@ -1,15 +1,12 @@
 //! What fills each tile.
 
-use std::cmp::Reverse;
 use std::fmt;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use super::allocate::Peak;
-use super::liveness::Lifetime;
-use super::planner::Plan;
+use super::ids::StepId;
 use crate::error::{Error, Result};
-use crate::graph::Graph;
+
 use crate::target::TileId;
 
 /// A use of tile memory. Data that shares memory is counted as it stands when the tile is fullest.
@@ -80,7 +77,7 @@ impl fmt::Display for MemoryKind {
 pub(super) struct TileBytes([u64; MemoryKind::ALL.len()]);
 
 impl TileBytes {
-    fn sum(&self, include: impl Fn(MemoryKind) -> bool) -> u64 {
+    pub fn sum(&self, include: impl Fn(MemoryKind) -> bool) -> u64 {
         MemoryKind::ALL.iter().filter(|&&kind| include(kind)).map(|&kind| self[kind]).sum()
     }
 }
@@ -102,7 +99,7 @@ impl IndexMut<MemoryKind> for TileBytes {
 /// The bytes of data that are live during one step.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LiveData {
-    pub step: usize,
+    pub step: StepId,
     pub all_tiles: u64,
     pub fullest_tile: u64,
 }
@@ -110,10 +107,10 @@ pub(crate) struct LiveData {
 /// The memory that an executable needs on the tiles of each replica.
 #[derive(Clone, Debug)]
 pub struct MemoryUse {
-    tiles: Vec<TileBytes>,
+    pub(super) tiles: Vec<TileBytes>,
     pub(crate) capacity: u64,
-    fullest: TileId,
-    largest: Vec<(String, u64)>,
+    pub(super) fullest: TileId,
+    pub(super) largest: Vec<(String, u64)>,
     /// The steps of all programs in order, with each loop once and calls written out.
     pub(crate) timeline: Arc<[LiveData]>,
 }
@@ -162,77 +159,4 @@ impl MemoryUse {
     pub(crate) fn data_bytes(&self) -> impl Iterator<Item = usize> {
         self.tiles.iter().map(|tile| tile.sum(|kind| !kind.is_code()) as usize)
     }
-}
-
-pub(super) fn account(
-    graph: &Graph,
-    plan: &Plan,
-    lifetimes: &[Lifetime],
-    order: &[u32],
-    peaks: &[Peak],
-) -> MemoryUse {
-    let at_peak = || {
-        plan.placement.owners.iter().zip(lifetimes).enumerate().flat_map(|(owner, (blocks, lifetime))| {
-            let blocks = blocks.of(&plan.placement.blocks).iter();
-            blocks
-                .filter(|block| lifetime.covers(peaks[block.tile.index()].time))
-                .map(move |block| (owner, block))
-        })
-    };
-    let mut tiles = plan.code_bytes.clone();
-    for (owner, block) in at_peak() {
-        let kind = match graph.variables.get(owner) {
-            None => MemoryKind::ExchangeBuffers,
-            Some(variable) if variable.is_constant() => MemoryKind::Constants,
-            Some(_) if lifetimes[owner].permanent => MemoryKind::Variables,
-            Some(_) => MemoryKind::Temporaries,
-        };
-        tiles[block.tile.index()][kind] += block.bytes;
-    }
-    for (tile, peak) in tiles.iter_mut().zip(peaks) {
-        tile[MemoryKind::Gaps] = peak.bytes - tile.sum(|kind| !kind.is_code());
-    }
-
-    let fullest = (0..tiles.len()).min_by_key(|&tile| Reverse(tiles[tile].sum(|_| true))).unwrap_or(0);
-    let name = |owner: usize| match graph.variables.get(owner) {
-        Some(variable) => variable.name.clone(),
-        None => format!("exchange buffers of {}", plan.code.steps[owner - graph.variables.len()].name),
-    };
-    let mut largest: Vec<_> = at_peak()
-        .filter(|(_, block)| block.tile.index() == fullest)
-        .map(|(owner, block)| (name(owner), block.bytes))
-        .chain([("code".into(), tiles[fullest].sum(MemoryKind::is_code))])
-        .collect();
-    largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
-    largest.truncate(5);
-    let (capacity, fullest) = (graph.target().tile_bytes() as u64, TileId::new(fullest));
-    MemoryUse { tiles, capacity, fullest, largest, timeline: timeline(plan, lifetimes, order, fullest) }
-}
-
-fn timeline(plan: &Plan, lifetimes: &[Lifetime], order: &[u32], fullest: TileId) -> Arc<[LiveData]> {
-    let mut changes = vec![[0i64; 2]; order.len() + 1];
-    for (blocks, lifetime) in plan.placement.owners.iter().zip(lifetimes) {
-        let blocks = blocks.of(&plan.placement.blocks);
-        let on_fullest = blocks.iter().find(|block| block.tile == fullest).map_or(0, |block| block.bytes);
-        let bytes = [blocks.iter().map(|block| block.bytes).sum(), on_fullest];
-        let mut change = |time: u32, sign: i64| {
-            changes[time as usize]
-                .iter_mut()
-                .zip(bytes)
-                .for_each(|(total, bytes)| *total += sign * bytes as i64);
-        };
-        if lifetime.permanent {
-            change(0, 1);
-            continue;
-        }
-        for &(start, end) in &lifetime.ranges {
-            change(start, 1);
-            change(end + 1, -1);
-        }
-    }
-    let live = order.iter().zip(changes).scan([0; 2], |live, (&step, change)| {
-        *live = [live[0] + change[0], live[1] + change[1]];
-        Some(LiveData { step: step as usize, all_tiles: live[0] as u64, fullest_tile: live[1] as u64 })
-    });
-    live.collect()
 }

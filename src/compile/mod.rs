@@ -1,10 +1,12 @@
 //! From a graph and its programs to an executable.
 
+mod account;
 mod allocate;
 mod checker;
 mod code;
 mod cost;
 mod executable;
+pub(crate) mod ids;
 mod liveness;
 mod memory;
 mod placement;
@@ -13,10 +15,13 @@ mod races;
 
 use std::sync::Arc;
 
-pub(crate) use code::{Action, Address, Code, FieldSlot, Move, Op, Span, Step, Stride, Task, Transfer};
+pub(crate) use code::{
+    Action, Address, Code, CompiledStep, FieldSlot, HostTensor, Initial, Move, Op, Stride, Task, Transfer,
+};
 pub use cost::Cycles;
 pub use executable::Executable;
-pub(crate) use executable::{HostTensor, Image, Initial};
+pub(crate) use executable::Image;
+pub(crate) use ids::Span;
 pub(crate) use memory::LiveData;
 pub use memory::{MemoryKind, MemoryUse};
 
@@ -71,7 +76,7 @@ pub fn compile_with(graph: &Graph, programs: &[Program], options: CompileOptions
     let mut plan = planner::plan(graph, placement, programs)?;
     let (lifetimes, order) = liveness::analyse(graph, &plan)?;
     let peaks = allocate::allocate(&mut plan.placement, &lifetimes, graph.target().tiles());
-    let mut memory = memory::account(graph, &plan, &lifetimes, &order, &peaks);
+    let mut memory = account::account(graph, &plan, &lifetimes, &order, &peaks);
     if let Some(bytes) = options.tile_bytes {
         memory.capacity = graph.target().with_tile_bytes(bytes)?.tile_bytes() as u64;
     }

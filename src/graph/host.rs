@@ -1,5 +1,7 @@
 //! The ways between host and device: streams, and tensors accessed by name.
 
+use cranelift_entity::entity_impl;
+
 use super::{Graph, GraphId, Tensor};
 use crate::error::{Error, Result, check_limit};
 use crate::numeric::{Array, DType};
@@ -17,8 +19,12 @@ pub struct OutputStream(pub(crate) StreamHandle);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct StreamHandle {
     pub graph: GraphId,
-    pub index: usize,
+    pub id: StreamId,
 }
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct StreamId(u32);
+entity_impl!(StreamId, "stream");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -86,8 +92,8 @@ impl Graph {
             format!("the size in bytes of a transfer of stream '{name}'")
         })?;
         self.claim_name("stream", name)?;
-        self.streams.push(StreamData { name: name.into(), direction, dtype, len });
-        Ok(StreamHandle { graph: self.id, index: self.streams.len() - 1 })
+        let id = self.streams.push(StreamData { name: name.into(), direction, dtype, len });
+        Ok(StreamHandle { graph: self.id, id })
     }
 
     fn claim_name(&mut self, kind: &'static str, name: &str) -> Result<()> {

@@ -12,27 +12,30 @@ mod program;
 mod region;
 mod storage;
 mod tensor;
+mod worker;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use cranelift_entity::{PrimaryMap, entity_impl};
 use rangemap::RangeMap;
 
 pub(crate) use budget::Budget;
 pub(crate) use codelet::Access;
-pub use codelet::{Codelet, Fault, Field, Worker};
+pub use codelet::{Codelet, Field};
 pub use compute::ComputeSet;
 pub(crate) use compute::{Binding, ComputeSetData, Edge, VertexData};
 pub(crate) use fields::{FieldData, Lent, SCRATCH_FLOATS};
 pub use fields::{Fields, Floats, FloatsMut};
-pub(crate) use host::{Direction, StreamData, StreamHandle, check_array};
+pub(crate) use host::{Direction, StreamData, StreamHandle, StreamId, check_array};
 pub use host::{InputStream, OutputStream};
 pub(crate) use layout::Share;
 pub use mapping::Linear;
 pub(crate) use overlap::{Clash, Use, find_clash};
-pub(crate) use program::Step;
+pub(crate) use program::ProgramStep;
 pub use program::{Function, Program};
 pub(crate) use region::Region;
 pub use tensor::Tensor;
+pub use worker::{Fault, Worker};
 
 use crate::error::{Error, Result, check_limit};
 use crate::numeric::{Array, DType, element_count};
@@ -47,6 +50,7 @@ pub(crate) struct GraphId(u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct VariableId(pub u32);
+entity_impl!(VariableId);
 
 impl VariableId {
     pub fn index(self) -> usize {
@@ -101,7 +105,7 @@ pub struct Graph {
     pub(crate) variables: Vec<Variable>,
     pub(crate) compute_sets: Vec<ComputeSetData>,
     pub(crate) functions: Vec<Program>,
-    pub(crate) streams: Vec<StreamData>,
+    pub(crate) streams: PrimaryMap<StreamId, StreamData>,
     pub(crate) host_reads: Vec<(String, Tensor)>,
     pub(crate) host_writes: Vec<(String, Tensor)>,
     host_names: std::collections::HashSet<(&'static str, String)>,
@@ -122,7 +126,7 @@ impl Graph {
             variables: Vec::new(),
             compute_sets: Vec::new(),
             functions: Vec::new(),
-            streams: Vec::new(),
+            streams: PrimaryMap::new(),
             host_reads: Vec::new(),
             host_writes: Vec::new(),
             host_names: Default::default(),

@@ -15,7 +15,7 @@ pub struct Function {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Step {
+pub(crate) enum ProgramStep {
     Execute(ComputeSet),
     Copy { from: Tensor, to: Tensor },
     StreamIn { stream: InputStream, to: Tensor },
@@ -34,7 +34,7 @@ pub(crate) enum Step {
 /// A predicate is a tensor of one bool or integer, and holds when it is not 0.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<ProgramStep>,
     depth: usize,
 }
 
@@ -52,31 +52,31 @@ impl Program {
 
     /// Runs a compute set: sync, exchange of inputs, compute, exchange of outputs.
     pub fn execute(&mut self, set: ComputeSet) {
-        self.steps.push(Step::Execute(set));
+        self.steps.push(ProgramStep::Execute(set));
     }
 
     /// Copies between tensors of one type and shape. They may overlap: all is read before any is written.
     pub fn copy(&mut self, from: &Tensor, to: &Tensor) -> Result<()> {
         check_alike("copy", from, to)?;
-        self.steps.push(Step::Copy { from: from.clone(), to: to.clone() });
+        self.steps.push(ProgramStep::Copy { from: from.clone(), to: to.clone() });
         Ok(())
     }
 
     /// Fills a tensor, in row-major order, with the stream's next transfer.
     pub fn stream_in(&mut self, stream: InputStream, to: &Tensor) {
-        self.steps.push(Step::StreamIn { stream, to: to.clone() });
+        self.steps.push(ProgramStep::StreamIn { stream, to: to.clone() });
     }
 
     /// Sends a tensor, in row-major order, as the stream's next transfer.
     pub fn stream_out(&mut self, from: &Tensor, stream: OutputStream) {
-        self.steps.push(Step::StreamOut { from: from.clone(), stream });
+        self.steps.push(ProgramStep::StreamOut { from: from.clone(), stream });
     }
 
     /// Exchanges rows within groups of replicas: row `j` of `from` on a group's member `i` becomes row `i` of
     /// `to` on its member `j`. A group has one member per row, `stride` replicas apart.
     pub(crate) fn all_to_all(&mut self, from: &Tensor, to: &Tensor, stride: usize) -> Result<()> {
         check_alike("all-to-all", from, to)?;
-        self.steps.push(Step::AllToAll { from: from.clone(), to: to.clone(), stride });
+        self.steps.push(ProgramStep::AllToAll { from: from.clone(), to: to.clone(), stride });
         Ok(())
     }
 
@@ -85,13 +85,13 @@ impl Program {
     /// The compiler sees for itself when one step overwrites a whole variable. One that is filled piece by
     /// piece keeps its memory for good, unless it is discarded first.
     pub fn discard(&mut self, tensor: &Tensor) {
-        self.steps.push(Step::Discard(tensor.clone()));
+        self.steps.push(ProgramStep::Discard(tensor.clone()));
     }
 
     /// Runs `body` a fixed number of times.
     pub fn repeat(&mut self, count: usize, body: Program) -> Result<()> {
         self.nest(body.depth)?;
-        self.steps.push(Step::Repeat { count: count as u64, body });
+        self.steps.push(ProgramStep::Repeat { count: count as u64, body });
         Ok(())
     }
 
@@ -99,7 +99,7 @@ impl Program {
     pub fn repeat_while(&mut self, condition: Program, predicate: &Tensor, body: Program) -> Result<()> {
         let predicate = checked_predicate("while", predicate)?;
         self.nest(condition.depth.max(body.depth))?;
-        self.steps.push(Step::While { condition, predicate, body });
+        self.steps.push(ProgramStep::While { condition, predicate, body });
         Ok(())
     }
 
@@ -107,19 +107,19 @@ impl Program {
     pub fn if_else(&mut self, predicate: &Tensor, then: Program, otherwise: Program) -> Result<()> {
         let predicate = checked_predicate("if", predicate)?;
         self.nest(then.depth.max(otherwise.depth))?;
-        self.steps.push(Step::If { predicate, then, otherwise });
+        self.steps.push(ProgramStep::If { predicate, then, otherwise });
         Ok(())
     }
 
     /// Runs a function.
     pub fn call(&mut self, function: Function) {
         self.depth = self.depth.max(function.depth);
-        self.steps.push(Step::Call(function));
+        self.steps.push(ProgramStep::Call(function));
     }
 
     /// Stops the run with [`Error::Aborted`].
     pub fn abort(&mut self, message: &str) {
-        self.steps.push(Step::Abort(message.into()));
+        self.steps.push(ProgramStep::Abort(message.into()));
     }
 
     /// Stops the run if the predicate holds.

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::EXHAUSTIVE_LIMIT;
-use super::file::{FILE_LIMIT, FORMAT_VERSION};
+use super::{EXHAUSTIVE_LIMIT, FILE_LIMIT, FORMAT_VERSION};
 
 /// Why a schedule, a schedule file or an option was refused. Ops are given by position and label.
 #[derive(Debug, thiserror::Error)]

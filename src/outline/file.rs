@@ -9,13 +9,8 @@ use std::path::Path;
 use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 
-use super::{Error, Schedule};
+use super::{Error, FILE_LIMIT, FORMAT_VERSION, Schedule};
 use crate::files::one_line;
-
-/// The most bytes of JSON that are read: some two million ops.
-pub(super) const FILE_LIMIT: u64 = 256 << 20;
-
-pub(super) const FORMAT_VERSION: u64 = 1;
 
 /// A schedule read from JSON, in the format that `docs/outlining.md` describes.
 ///

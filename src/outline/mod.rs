@@ -40,13 +40,19 @@ use std::ops::Range;
 
 pub use error::Error;
 pub use file::ScheduleFile;
-pub use nesting::{Call, Match, Outline, Slot};
+pub use nesting::{Call, Match, Outline};
+pub use wiring::Slot;
 
 use cuts::Cuts;
 use wiring::Wiring;
 
 /// The most ops that [`Algorithm::Exhaustive`] accepts. Its memory grows with the square of their number.
 pub const EXHAUSTIVE_LIMIT: usize = 2048;
+
+/// The most bytes of JSON that are read from a [`ScheduleFile`]: some two million ops.
+const FILE_LIMIT: u64 = 256 << 20;
+
+const FORMAT_VERSION: u64 = 1;
 
 /// What one call adds to a program wherever a size is quoted or compared, in the units of op values.
 pub const CALL_COST: f64 = 1.0;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::repeat::{Repeat, sort_by_rank};
-use super::wiring::Wiring;
+use super::wiring::{Slot, Wiring};
 
 /// A valid set of matches for one schedule, and how they nest.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,16 +38,6 @@ pub struct Call {
     pub offset: usize,
     /// The number of ops that it replaces.
     pub length: usize,
-}
-
-/// An input or an output of one op in a body.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Slot {
-    /// The op, counted from the start of an occurrence.
-    pub offset: usize,
-    /// The place in that op's list of inputs, or of outputs.
-    pub index: usize,
 }
 
 impl Outline {

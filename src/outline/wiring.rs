@@ -14,10 +14,20 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::repeat::Starts;
-use super::{Error, Schedule, Slot};
+use super::{Error, Schedule};
 
 /// Stands for no slot. It is past all of them, which is also where an anchor is read.
 const BEYOND: usize = usize::MAX;
+
+/// An input or an output of one op in a body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Slot {
+    /// The op, counted from the start of an occurrence.
+    pub offset: usize,
+    /// The place in that op's list of inputs, or of outputs.
+    pub index: usize,
+}
 
 /// One slot, tied to the other slots of its tensor.
 struct Link {

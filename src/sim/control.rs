@@ -1,18 +1,19 @@
 //! Follows the control program. It can stop at a collective and go on later, so replicas need no threads.
 
+use crate::compile::ids::{ControlId, StepId, after};
 use crate::compile::{Code, Op, Span};
 use crate::error::{Error, Result};
 
 /// Work that is still to do; the last is next.
 #[derive(Clone, Copy)]
 enum Pending {
-    Sequence(Span),
+    Sequence(Span<ControlId>),
     Rounds {
         left: u64,
-        body: Span,
+        body: Span<ControlId>,
     },
-    /// The `While` at this index of the ops, whose condition has just run.
-    Test(usize),
+    /// A `While` whose condition has just run.
+    Test(ControlId),
 }
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub(super) enum Outcome {
 }
 
 impl Cursor {
-    pub fn start(&mut self, entry: Span) {
+    pub fn start(&mut self, entry: Span<ControlId>) {
         self.pending.clear();
         self.pending.push(Pending::Sequence(entry));
     }
@@ -38,13 +39,14 @@ impl Cursor {
     pub fn advance(
         &mut self,
         code: &Code,
-        mut run: impl FnMut(usize) -> Result<Outcome>,
-    ) -> Result<Option<usize>> {
+        mut run: impl FnMut(StepId) -> Result<Outcome>,
+    ) -> Result<Option<StepId>> {
         while let Some(next) = self.pending.last_mut() {
-            let index = match next {
+            let op = match next {
                 Pending::Sequence(ops) if ops.start < ops.end => {
-                    ops.start += 1;
-                    ops.start as usize - 1
+                    let first = ops.start;
+                    ops.start = after(first, 1);
+                    first
                 }
                 Pending::Rounds { left: left @ 1.., body } => {
                     *left -= 1;
@@ -67,7 +69,7 @@ impl Cursor {
                     continue;
                 }
             };
-            match code.ops[index] {
+            match code.ops[op] {
                 Op::Step(step) => {
                     if let Outcome::Waits = run(step)? {
                         return Ok(Some(step));
@@ -75,7 +77,7 @@ impl Cursor {
                 }
                 Op::Repeat { count, body } => self.pending.push(Pending::Rounds { left: count, body }),
                 Op::While { condition, .. } => {
-                    self.pending.extend([Pending::Test(index), Pending::Sequence(condition)])
+                    self.pending.extend([Pending::Test(op), Pending::Sequence(condition)])
                 }
                 Op::If { test, then, otherwise } => {
                     let holds = matches!(run(test)?, Outcome::Predicate(true));

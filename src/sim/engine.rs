@@ -2,13 +2,16 @@
 
 use std::fmt;
 
+use cranelift_entity::{EntityRef, PrimaryMap};
+
 use super::control::{Cursor, Outcome};
 use super::replica::{Machine, Replica};
 use super::streams::Connection;
 use super::{EngineOptions, Profile, Sink, Source};
+use crate::compile::ids::StepId;
 use crate::compile::{Action, Executable};
 use crate::error::{Error, Result, check_limit};
-use crate::graph::check_array;
+use crate::graph::{StreamId, check_array};
 use crate::numeric::{Array, Simd};
 
 const MAX_THREADS: usize = 1024;
@@ -21,8 +24,8 @@ pub struct Engine {
     replicas: Vec<Replica>,
     cursors: Vec<Cursor>,
     /// The collective at which each replica waits.
-    waiting: Vec<Option<usize>>,
-    connections: Vec<Option<Connection>>,
+    waiting: Vec<Option<StepId>>,
+    connections: PrimaryMap<StreamId, Option<Connection>>,
     /// What is on the links between chips during a collective.
     links: Vec<u8>,
 }
@@ -63,24 +66,24 @@ impl Engine {
 
     /// Connects an input stream, replacing any earlier source.
     pub fn connect_input(&mut self, stream: &str, source: Source) -> Result<()> {
-        let index = self.stream_index(stream)?;
-        let stream = &self.machine.image.streams[index];
-        self.connections[index] = Some(Connection::input(stream, self.replicas.len(), source)?);
+        let id = self.stream_id(stream)?;
+        let stream = &self.machine.image.streams[id];
+        self.connections[id] = Some(Connection::input(stream, self.replicas.len(), source)?);
         Ok(())
     }
 
     /// Connects an output stream, replacing any earlier sink.
     pub fn connect_output(&mut self, stream: &str, sink: Sink) -> Result<()> {
-        let index = self.stream_index(stream)?;
-        let stream = &self.machine.image.streams[index];
-        self.connections[index] = Some(Connection::output(stream, self.replicas.len(), sink)?);
+        let id = self.stream_id(stream)?;
+        let stream = &self.machine.image.streams[id];
+        self.connections[id] = Some(Connection::output(stream, self.replicas.len(), sink)?);
         Ok(())
     }
 
     /// The buffer of an output stream, as `[transfers, replicas, elements]`. It starts as zeros.
     pub fn output(&self, stream: &str) -> Result<Array> {
-        let index = self.stream_index(stream)?;
-        self.connections[index].as_ref().ok_or_else(|| self.unconnected(index))?.received()
+        let id = self.stream_id(stream)?;
+        self.connections[id].as_ref().ok_or_else(|| self.unconnected(id))?.received()
     }
 
     /// Sets a tensor that was declared with [`Graph::add_host_write`](crate::Graph::add_host_write), on every
@@ -142,17 +145,17 @@ impl Engine {
 
     /// Memory, and the cycles of all runs so far. Where replicas differ, the busiest counts for each step.
     pub fn profile(&self) -> Profile {
-        let busiest = |step: usize| self.replicas.iter().map(|replica| replica.runs[step]).max().unwrap_or(0);
+        let busiest = |step| self.replicas.iter().map(|replica| replica.runs[step]).max().unwrap_or(0);
         Profile::new(&self.machine.image, busiest)
     }
 
     /// Runs one replica to its next collective, or to the end.
-    fn advance(&mut self, index: usize) -> Result<Option<usize>> {
+    fn advance(&mut self, index: usize) -> Result<Option<StepId>> {
         let Self { machine, connections, .. } = self;
         let (replica, code) = (&mut self.replicas[index], &machine.image.code);
-        self.cursors[index].advance(code, |step_index| {
-            let step = &code.steps[step_index];
-            replica.begin(machine, step_index);
+        self.cursors[index].advance(code, |id| {
+            let step = &code.steps[id];
+            replica.begin(machine, id);
             let connected = "`run` checked the streams";
             match step.action {
                 Action::Tasks { tasks, staged, work } => {
@@ -219,7 +222,8 @@ impl Engine {
     fn divergence(&self, replica: usize) -> Error {
         let state = |replica: usize| match self.waiting[replica] {
             Some(step) => format!(
-                "replica {replica} waits at step {step}, '{}'",
+                "replica {replica} waits at step {}, '{}'",
+                step.index(),
                 self.machine.image.code.steps[step].name
             ),
             None => format!("replica {replica} has finished"),
@@ -228,11 +232,11 @@ impl Engine {
         Error::Divergence { cause: format!("{}, but {}", state(replica), state(absent.unwrap_or(replica))) }
     }
 
-    fn stream_index(&self, name: &str) -> Result<usize> {
+    fn stream_id(&self, name: &str) -> Result<StreamId> {
         self.machine.image.stream_names.get(name).copied().ok_or_else(|| unknown("stream", name))
     }
 
-    fn unconnected(&self, stream: usize) -> Error {
+    fn unconnected(&self, stream: StreamId) -> Error {
         self.machine.image.streams[stream].error("it is not connected")
     }
 }

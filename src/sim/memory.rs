@@ -27,6 +27,7 @@ use std::sync::Arc;
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
+use crate::compile::ids::{DownloadId, MoveId, StrideId, TaskId, UploadId, after};
 use crate::compile::{Address, Image, Move, Span, Stride, Task, Transfer};
 use crate::error::{Error, Result};
 use crate::graph::{FieldData, Lent};
@@ -74,7 +75,7 @@ impl Memory {
         self.bytes[self.starts[at.tile.index()] + at.offset as usize..][..bytes as usize].fill(POISON);
     }
 
-    pub fn upload(&mut self, transfer: Transfer, buffer: &[u8]) {
+    pub fn upload(&mut self, transfer: Transfer<UploadId>, buffer: &[u8]) {
         let tiles = self.tiles();
         for planned in transfer.moves.of(&tiles.image.code.uploads) {
             let strides = planned.strides.of(&tiles.image.code.strides);
@@ -86,7 +87,7 @@ impl Memory {
         }
     }
 
-    pub fn download(&mut self, transfer: Transfer, buffer: &mut [u8]) {
+    pub fn download(&mut self, transfer: Transfer<DownloadId>, buffer: &mut [u8]) {
         let tiles = self.tiles();
         for planned in transfer.moves.of(&tiles.image.code.downloads) {
             let strides = planned.strides.of(&tiles.image.code.strides);
@@ -106,7 +107,7 @@ impl Memory {
     /// Runs `work` on the tasks of one step. Of several errors, the lowest tile's is returned.
     pub fn run_tasks(
         &mut self,
-        tasks: Span,
+        tasks: Span<TaskId>,
         parallel: bool,
         work: impl Fn(TaskMemory) -> Result<()> + Sync,
     ) -> Result<()> {
@@ -177,7 +178,7 @@ pub(super) struct TaskMemory<'a> {
 
 /// The size of a task's exchange buffers if they lie in the landing area, and else 0.
 fn landed_bytes(task: &Task<Address>) -> u32 {
-    if task.scatter.range().is_empty() { task.buffer_bytes } else { 0 }
+    if task.scatter.is_empty() { task.buffer_bytes } else { 0 }
 }
 
 /// The place in the landing area of an address on the task's tile, if it has one.
@@ -215,10 +216,10 @@ impl<'a> TaskMemory<'a> {
         self.apply(self.task.scatter);
     }
 
-    fn apply(&mut self, moves: Span) {
+    fn apply(&mut self, moves: Span<MoveId>) {
         let code = &self.tiles.image.code;
-        for (planned, index) in moves.of(&code.moves).iter().zip(moves.range()) {
-            if let Some(later) = code.moves.get(index + LOOKAHEAD).filter(|_| self.tiles.is_large) {
+        for (planned, id) in moves.of(&code.moves).iter().zip(moves.ids()) {
+            if let Some(later) = code.moves.get(after(id, LOOKAHEAD)).filter(|_| self.tiles.is_large) {
                 self.tiles.prefetch(later.from, later.run);
                 self.tiles.prefetch(later.to, if self.landing.is_null() { later.run } else { 0 });
             }
@@ -240,8 +241,8 @@ impl<'a> TaskMemory<'a> {
     pub fn lend<'s>(&'s mut self, position: usize, fields: &mut Lent<'s>) {
         let code = &self.tiles.image.code;
         let slots = self.task.vertices.of(&code.vertices)[position].fields;
-        for (slot, index) in slots.of(&code.fields).iter().zip(slots.range()) {
-            if let Some(later) = code.fields.get(index + LOOKAHEAD).filter(|_| self.tiles.is_large) {
+        for (slot, id) in slots.of(&code.fields).iter().zip(slots.ids()) {
+            if let Some(later) = code.fields.get(after(id, LOOKAHEAD)).filter(|_| self.tiles.is_large) {
                 let is_at_home = self.landing.is_null() || later.access.writes();
                 self.tiles.prefetch(later.at, if is_at_home { later.bytes } else { 0 });
             }
@@ -318,7 +319,7 @@ fn reaches(start: u32, run: u32, strides: &[Stride], step: impl Fn(&Stride) -> i
 
 fn in_bounds(image: &Image, sizes: &[usize]) -> bool {
     let code = &image.code;
-    let side = |at: Address, run, strides: Span, step: fn(&Stride) -> i32| {
+    let side = |at: Address, run, strides: Span<StrideId>, step: fn(&Stride) -> i32| {
         reaches(at.offset, run, strides.of(&code.strides), step, sizes[at.tile.index()])
     };
     let plain = |at, bytes| side(at, bytes, Span::default(), |_| 0);
@@ -326,7 +327,7 @@ fn in_bounds(image: &Image, sizes: &[usize]) -> bool {
         side(m.from, m.run, m.strides, |s| s.from) && side(m.to, m.run, m.strides, |s| s.to)
     };
     let stays_landed = |task: &Task<Address>| {
-        let within = |at, run, strides: Span| {
+        let within = |at, run, strides: Span<StrideId>| {
             let size = landed_bytes(task) as usize;
             landed(task, at)
                 .is_none_or(|start| reaches(start, run, strides.of(&code.strides), |s| s.to, size))
@@ -336,12 +337,12 @@ fn in_bounds(image: &Image, sizes: &[usize]) -> bool {
         task.gather.of(&code.moves).iter().all(|m| within(m.to, m.run, m.strides))
             && fields.all(|field| within(field.at, field.bytes, Span::default()))
     };
-    code.moves.iter().all(both)
-        && code.tasks.iter().all(stays_landed)
-        && code.uploads.iter().all(|m| side(m.to, m.run, m.strides, |s| s.to))
-        && code.downloads.iter().all(|m| side(m.from, m.run, m.strides, |s| s.from))
-        && code.fields.iter().all(|field| plain(field.at, field.bytes))
-        && code.tasks.iter().all(|task| plain(task.buffer, task.buffer_bytes))
+    code.moves.values().all(both)
+        && code.tasks.values().all(stays_landed)
+        && code.uploads.values().all(|m| side(m.to, m.run, m.strides, |s| s.to))
+        && code.downloads.values().all(|m| side(m.from, m.run, m.strides, |s| s.from))
+        && code.fields.values().all(|field| plain(field.at, field.bytes))
+        && code.tasks.values().all(|task| plain(task.buffer, task.buffer_bytes))
 }
 
 #[cfg(test)]
@@ -354,10 +355,17 @@ mod tests {
         let (tile, none) = (TileId::new(0), Span::default());
         let at = |offset| Address { tile, offset };
         let places = |scatter| {
-            let task = Task { tile, gather: none, vertices: none, scatter, buffer: at(64), buffer_bytes: 16 };
+            let task = Task {
+                tile,
+                gather: none,
+                vertices: Span::default(),
+                scatter,
+                buffer: at(64),
+                buffer_bytes: 16,
+            };
             [63, 64, 79, 80].map(|offset| landed(&task, at(offset)))
         };
         assert_eq!(places(none), [None, Some(0), Some(15), None]);
-        assert_eq!(places(Span { start: 0, end: 1 }), [None; 4]);
+        assert_eq!(places(Span { end: after(none.end, 1), ..none }), [None; 4]);
     }
 }

@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 
+use cranelift_entity::PrimaryMap;
+
+use crate::compile::ids::{ControlId, StepId};
 use crate::compile::{Action, Code, Cycles, Executable, Image, MemoryUse, Op, Span};
 use crate::error::{Error, Result};
 use crate::target::Target;
@@ -14,7 +17,7 @@ pub struct Profile {
     /// What the executable holds, as nouns and counts.
     pub(super) counts: [(&'static str, usize); 4],
     /// The name of each compiled step.
-    pub(super) step_names: Vec<String>,
+    pub(super) step_names: PrimaryMap<StepId, String>,
     memory: MemoryUse,
     steps: Vec<StepProfile>,
 }
@@ -40,11 +43,11 @@ impl StepProfile {
 }
 
 impl Profile {
-    pub(super) fn new(image: &Image, runs: impl Fn(usize) -> u64) -> Self {
+    pub(super) fn new(image: &Image, runs: impl Fn(StepId) -> u64) -> Self {
         let mut steps: Vec<StepProfile> = Vec::new();
         let mut by_name = HashMap::new();
-        for (index, step) in image.code.steps.iter().enumerate() {
-            let runs = runs(index);
+        for (id, step) in &image.code.steps {
+            let runs = runs(id);
             if runs == 0 || matches!(step.action, Action::Discard) {
                 continue;
             }
@@ -55,7 +58,7 @@ impl Profile {
             steps[entry].runs = steps[entry].runs.saturating_add(runs);
             steps[entry].cycles = steps[entry].cycles + step.cycles * runs;
         }
-        let step_names = image.code.steps.iter().map(|step| step.name.clone()).collect();
+        let step_names = image.code.steps.values().map(|step| step.name.clone()).collect();
         let counts = [
             ("variables", image.variables.len()),
             ("steps", image.code.steps.len()),
@@ -111,14 +114,14 @@ impl Profile {
 }
 
 /// How often a program runs each step.
-fn runs_of(code: &Code, program: usize) -> Result<Vec<u64>> {
+fn runs_of(code: &Code, program: usize) -> Result<PrimaryMap<StepId, u64>> {
     let unknown = || Error::Unknown { kind: "program", name: program.to_string() };
-    let mut runs = vec![0; code.steps.len()];
+    let mut runs = PrimaryMap::from(vec![0; code.steps.len()]);
     count_runs(code, *code.entries.get(program).ok_or_else(unknown)?, 1, &mut runs);
     Ok(runs)
 }
 
-fn count_runs(code: &Code, ops: Span, times: u64, runs: &mut [u64]) {
+fn count_runs(code: &Code, ops: Span<ControlId>, times: u64, runs: &mut PrimaryMap<StepId, u64>) {
     for op in ops.of(&code.ops) {
         match *op {
             Op::Step(step) => runs[step] = runs[step].saturating_add(times),

@@ -4,9 +4,12 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use cranelift_entity::PrimaryMap;
+
 use super::memory::{Memory, TaskMemory};
 use super::{EngineOptions, traps};
-use crate::compile::{Image, Span, Step};
+use crate::compile::ids::{StepId, TaskId};
+use crate::compile::{CompiledStep, Image, Span};
 use crate::error::{Error, Result};
 use crate::graph::{Fields, Lent, SCRATCH_FLOATS, Worker};
 use crate::numeric::{Generator, Simd};
@@ -45,7 +48,7 @@ pub(super) struct Replica {
     pub memory: Memory,
     generators: Vec<[Register; WORKERS]>,
     /// How often each step has run.
-    pub runs: Vec<u64>,
+    pub runs: PrimaryMap<StepId, u64>,
 }
 
 impl Replica {
@@ -56,7 +59,8 @@ impl Replica {
         for initial in &image.initials {
             memory.upload(initial.upload, initial.values.as_ref().map_or(&index, |values| values.bytes()));
         }
-        let mut replica = Self { memory, generators: Vec::new(), runs: vec![0; image.code.steps.len()] };
+        let mut replica =
+            Self { memory, generators: Vec::new(), runs: vec![0; image.code.steps.len()].into() };
         replica.seed(machine.options.seed, image.target.tiles());
         Ok(replica)
     }
@@ -69,12 +73,12 @@ impl Replica {
     }
 
     /// Counts a step, and poisons the variables that become live in it.
-    pub fn begin(&mut self, machine: &Machine, step: usize) {
+    pub fn begin(&mut self, machine: &Machine, step: StepId) {
         self.runs[step] += 1;
         if machine.options.poison {
             let image = &machine.image;
-            for id in &image.code.steps[step].born {
-                for &(at, bytes) in image.variables[id.index()].blocks.of(&image.blocks) {
+            for &id in &image.code.steps[step].born {
+                for &(at, bytes) in image.variables[id].blocks.of(&image.blocks) {
                     self.memory.poison(at, bytes);
                 }
             }
@@ -84,13 +88,13 @@ impl Replica {
     pub fn run_tasks(
         &mut self,
         machine: &Machine,
-        step: &Step,
-        tasks: Span,
+        step: &CompiledStep,
+        tasks: Span<TaskId>,
         staged: bool,
         work: u64,
     ) -> Result<()> {
         let EngineOptions { poison, threads, always_parallel, .. } = machine.options;
-        let parallel = threads != 1 && tasks.range().len() > 1 && (always_parallel || work > PARALLEL_WORK);
+        let parallel = threads != 1 && tasks.len() > 1 && (always_parallel || work > PARALLEL_WORK);
         let Self { memory, generators, .. } = self;
         let mut run = || {
             // A tile's moves run right before its vertices, so that the data is still in the host's cache.
@@ -119,7 +123,7 @@ impl Replica {
 
 fn run_vertices(
     machine: &Machine,
-    step: &Step,
+    step: &CompiledStep,
     memory: &mut TaskMemory,
     generators: &[[Register; WORKERS]],
 ) -> Result<()> {
@@ -148,7 +152,7 @@ fn run_vertices(
         let watch = options.traps.then(|| traps::Watch::new(slots, &memory.fields(position)));
         let mut fields = Fields { data: Lent::new(), scratch: &mut scratch };
         memory.lend(position, &mut fields.data);
-        let outcome = image.code.codelets[vertex.codelet as usize].run(&mut fields, &mut worker);
+        let outcome = image.code.codelets[vertex.codelet].run(&mut fields, &mut worker);
         drop(fields);
         generators[index].store(&worker.generator);
         outcome.map_err(|fault| Error::Fault {
@@ -158,7 +162,7 @@ fn run_vertices(
         })?;
         match watch.and_then(|watch| watch.fired(slots, &memory.fields(position), worker.overflowed)) {
             Some((variable, cause)) => {
-                let variable = image.variables[variable.index()].name.clone();
+                let variable = image.variables[variable].name.clone();
                 Err(Error::Trap { step: step.name.clone(), tile: task.tile, variable, cause })
             }
             None => Ok(()),

@@ -93,7 +93,7 @@ pub const FAULTS: &[Fault] = &[
         minimal: &[("m", 1), ("k", 1), ("n", 1)],
         file: "src/kernels/gemm/mod.rs",
         edits: &[(
-            "check_float(\"gemm\", input)?;",
+            "check_factor(\"gemm\", input)?;",
             "$found let options = if $on && input == DType::F16 { options.partials(input) } else { options };",
         )],
     },

@@ -15,9 +15,10 @@ mod steps;
 use shadow::Shadow;
 use steps::Checker;
 
+use super::ids::{ControlId, StepId};
 use super::{Image, Op, Span};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Program, Step};
+use crate::graph::{Graph, Program, ProgramStep};
 
 /// Loops nested deeper than this go round once, to keep the walk short.
 const REPEATED_DEPTH: usize = 3;
@@ -25,7 +26,7 @@ const REPEATED_DEPTH: usize = 3;
 pub(super) fn check(graph: &Graph, programs: &[Program], image: &Image) -> Result<()> {
     let mut checker = Checker::new(graph, image, Shadow::new(image));
     checker.load().map_err(|cause| bad_plan("loading", cause))?;
-    let branches = image.code.ops.iter().any(|op| matches!(op, Op::If { .. } | Op::While { .. }));
+    let branches = image.code.ops.values().any(|op| matches!(op, Op::If { .. } | Op::While { .. }));
     for pass in 0..if branches { 4 } else { 2 } {
         checker.backwards = pass % 2 == 1;
         let mut walk = Walk { checker: &mut checker, pass, decisions: 0 };
@@ -56,23 +57,23 @@ impl Walk<'_, '_> {
         mixture == (self.pass % 2 == 1)
     }
 
-    fn sequence(&mut self, program: &Program, ops: Span, depth: usize) -> Result<()> {
+    fn sequence(&mut self, program: &Program, ops: Span<ControlId>, depth: usize) -> Result<()> {
         let (graph, code) = (self.checker.graph, &self.checker.image.code);
         let differs = || bad_plan("control", "the compiled control flow is not the program's".into());
-        if program.steps.len() != ops.range().len() {
+        if program.steps.len() != ops.len() {
             return Err(differs());
         }
         let rounds = if depth < REPEATED_DEPTH { 2 } else { 1 };
         for pair in program.steps.iter().zip(ops.of(&code.ops)) {
             match pair {
                 (source, &Op::Step(step)) => self.step(source, step)?,
-                (Step::Repeat { count, body }, &Op::Repeat { count: times, body: ops })
+                (ProgramStep::Repeat { count, body }, &Op::Repeat { count: times, body: ops })
                     if *count == times =>
                 {
                     (0..times.min(rounds)).try_for_each(|_| self.sequence(body, ops, depth + 1))?;
                 }
                 (
-                    source @ Step::While { condition, body, .. },
+                    source @ ProgramStep::While { condition, body, .. },
                     &Op::While { condition: first, test, body: ops },
                 ) => {
                     let rounds = if self.decide() { rounds } else { 0 };
@@ -84,22 +85,25 @@ impl Walk<'_, '_> {
                         }
                     }
                 }
-                (source @ Step::If { then, otherwise, .. }, &Op::If { test, then: yes, otherwise: no }) => {
+                (
+                    source @ ProgramStep::If { then, otherwise, .. },
+                    &Op::If { test, then: yes, otherwise: no },
+                ) => {
                     self.step(source, test)?;
                     let (branch, ops) = if self.decide() { (then, yes) } else { (otherwise, no) };
                     self.sequence(branch, ops, depth)?;
                 }
-                (Step::Call(function), &Op::Call(ops)) => {
+                (ProgramStep::Call(function), &Op::Call(ops)) => {
                     self.sequence(&graph.functions[function.index], ops, depth)?
                 }
-                (Step::Abort(_), Op::Abort(_)) => {}
+                (ProgramStep::Abort(_), Op::Abort(_)) => {}
                 _ => return Err(differs()),
             }
         }
         Ok(())
     }
 
-    fn step(&mut self, source: &Step, step: usize) -> Result<()> {
+    fn step(&mut self, source: &ProgramStep, step: StepId) -> Result<()> {
         let step = &self.checker.image.code.steps[step];
         self.checker.step(source, step).map_err(|cause| bad_plan(&step.name, cause))
     }

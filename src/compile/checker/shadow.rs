@@ -1,5 +1,6 @@
 //! Tile memory that holds a symbol in each byte.
 
+use crate::compile::ids::{DownloadId, UploadId};
 use crate::compile::{Address, Image, Move, Stride, Transfer};
 
 pub(super) type Symbol = u32;
@@ -41,7 +42,7 @@ impl<'a> Shadow<'a> {
         })
     }
 
-    pub fn upload(&mut self, transfer: Transfer, buffer: &[Symbol]) -> Checked {
+    pub fn upload(&mut self, transfer: Transfer<UploadId>, buffer: &[Symbol]) -> Checked {
         for planned in transfer.moves.of(&self.image.code.uploads) {
             self.runs(planned, &mut |this, from, to| {
                 let source =
@@ -53,7 +54,7 @@ impl<'a> Shadow<'a> {
         Ok(())
     }
 
-    pub fn download(&mut self, transfer: Transfer) -> Checked<Vec<Symbol>> {
+    pub fn download(&mut self, transfer: Transfer<DownloadId>) -> Checked<Vec<Symbol>> {
         let mut buffer = vec![RUBBISH; transfer.bytes];
         for planned in transfer.moves.of(&self.image.code.downloads) {
             self.runs(planned, &mut |this, from, to| {

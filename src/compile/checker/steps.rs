@@ -1,8 +1,9 @@
 //! Runs one step both as written and as compiled.
 
 use super::shadow::{Checked, PRISTINE, RUBBISH, Shadow, Symbol};
+use crate::compile::ids::{DownloadId, FieldId, TaskId, UploadId};
 use crate::compile::{self, Action, Address, Image, Span, Task, Transfer};
-use crate::graph::{ComputeSetData, Contents, Edge, Graph, Step, Tensor, VariableId, VertexData};
+use crate::graph::{ComputeSetData, Contents, Edge, Graph, ProgramStep, Tensor, VariableId, VertexData};
 use crate::target::{TileId, WORD_BYTES};
 
 type Element = (VariableId, usize);
@@ -48,7 +49,7 @@ impl<'a> Checker<'a> {
     /// Works out every element's home, and loads constants and whatever the host writes.
     pub fn load(&mut self) -> Checked {
         let (graph, image) = (self.graph, self.image);
-        for (variable, placed) in graph.variables.iter().zip(&image.variables) {
+        for (variable, placed) in graph.variables.iter().zip(image.variables.values()) {
             let mut next: Vec<_> = placed.blocks.of(&image.blocks).iter().map(|block| block.0).collect();
             let mut homes = Vec::with_capacity(variable.len);
             for (range, tile) in variable.mapping.iter() {
@@ -85,38 +86,39 @@ impl<'a> Checker<'a> {
             .try_for_each(|(name, tensor)| self.download(image.host_reads[name].transfer, tensor))
     }
 
-    pub fn step(&mut self, source: &Step, step: &compile::Step) -> Checked {
+    pub fn step(&mut self, source: &ProgramStep, step: &compile::CompiledStep) -> Checked {
         // The engine may poison these, so nothing may depend on what they held.
         for &(at, bytes) in
-            step.born.iter().flat_map(|id| self.image.variables[id.index()].blocks.of(&self.image.blocks))
+            step.born.iter().flat_map(|id| self.image.variables[*id].blocks.of(&self.image.blocks))
         {
             self.memory.bytes(at, bytes as usize)?.fill(RUBBISH);
         }
         match (source, step.action) {
-            (Step::Execute(set), Action::Tasks { tasks, staged: false, .. }) => {
+            (ProgramStep::Execute(set), Action::Tasks { tasks, staged: false, .. }) => {
                 self.execute(&self.graph.compute_sets[set.index], tasks)
             }
-            (Step::Copy { from, to }, Action::Tasks { tasks, staged, .. }) => {
+            (ProgramStep::Copy { from, to }, Action::Tasks { tasks, staged, .. }) => {
                 self.copy(from, to, tasks, staged)
             }
-            (Step::StreamIn { stream, to }, Action::StreamIn { stream: index, upload })
-                if stream.0.index == index =>
+            (ProgramStep::StreamIn { stream, to }, Action::StreamIn { stream: id, upload })
+                if stream.0.id == id =>
             {
                 self.upload(upload, &elements(to))
             }
-            (Step::StreamOut { from, stream }, Action::StreamOut { stream: index, download })
-                if stream.0.index == index =>
+            (ProgramStep::StreamOut { from, stream }, Action::StreamOut { stream: id, download })
+                if stream.0.id == id =>
             {
                 self.download(download, from)
             }
-            (Step::AllToAll { from, to, .. }, Action::AllToAll { send, receive, .. }) => {
+            (ProgramStep::AllToAll { from, to, .. }, Action::AllToAll { send, receive, .. }) => {
                 self.download(send, from)?;
                 self.upload(receive, &elements(to))
             }
-            (Step::If { predicate, .. } | Step::While { predicate, .. }, Action::Test(fetch)) => {
-                self.download(fetch, predicate)
-            }
-            (Step::Discard(tensor), Action::Discard) => {
+            (
+                ProgramStep::If { predicate, .. } | ProgramStep::While { predicate, .. },
+                Action::Test(fetch),
+            ) => self.download(fetch, predicate),
+            (ProgramStep::Discard(tensor), Action::Discard) => {
                 elements(tensor)
                     .into_iter()
                     .for_each(|(id, element)| self.values[id.index()][element] = RUBBISH);
@@ -126,7 +128,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn execute(&mut self, set: &ComputeSetData, tasks: Span) -> Checked {
+    fn execute(&mut self, set: &ComputeSetData, tasks: Span<TaskId>) -> Checked {
         let mut vertices: Vec<_> = set.vertices.iter().collect();
         vertices.sort_by_key(|vertex| vertex.tile);
         let (mut written, mut run) = (Vec::new(), 0);
@@ -167,7 +169,7 @@ impl<'a> Checker<'a> {
         set: &ComputeSetData,
         vertex: &VertexData,
         tile: TileId,
-        fields: Span,
+        fields: Span<FieldId>,
         written: &mut Vec<(Element, Symbol)>,
     ) -> Checked {
         let (edges, slots) = (set.edges(vertex), fields.of(&self.image.code.fields));
@@ -207,7 +209,7 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    fn copy(&mut self, from: &Tensor, to: &Tensor, tasks: Span, staged: bool) -> Checked {
+    fn copy(&mut self, from: &Tensor, to: &Tensor, tasks: Span<TaskId>, staged: bool) -> Checked {
         let symbols = elements(from).into_iter().map(|(id, element)| self.values[id.index()][element]);
         let written = elements(to).into_iter().zip(symbols).collect();
         for task in self.turns(tasks) {
@@ -222,7 +224,7 @@ impl<'a> Checker<'a> {
         self.settle(written)
     }
 
-    fn turns(&self, tasks: Span) -> Vec<&'a Task<Address>> {
+    fn turns(&self, tasks: Span<TaskId>) -> Vec<&'a Task<Address>> {
         let tasks = tasks.of(&self.image.code.tasks).iter();
         if self.backwards { tasks.rev().collect() } else { tasks.collect() }
     }
@@ -236,14 +238,14 @@ impl<'a> Checker<'a> {
         task.scatter.of(&self.image.code.moves).iter().try_for_each(|planned| self.memory.apply(planned))
     }
 
-    fn upload(&mut self, transfer: Transfer, elements: &[Element]) -> Checked {
+    fn upload(&mut self, transfer: Transfer<UploadId>, elements: &[Element]) -> Checked {
         let mut written = Vec::new();
         let buffer = self.fresh(elements, &mut written);
         self.memory.upload(transfer, &buffer)?;
         self.settle(written)
     }
 
-    fn download(&mut self, transfer: Transfer, tensor: &Tensor) -> Checked {
+    fn download(&mut self, transfer: Transfer<DownloadId>, tensor: &Tensor) -> Checked {
         compare(self.graph, &self.values, &elements(tensor), &self.memory.download(transfer)?)
     }
 

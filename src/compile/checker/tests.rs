@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use cranelift_entity::EntityRef;
+
+use crate::compile::ids::{DownloadId, MoveId, StepId, TaskId};
 use crate::compile::{Action, CompileOptions, Image, compile};
 use crate::{DType, Error, Graph, Program, Target};
 
@@ -33,23 +36,26 @@ fn accepts_the_plan_as_compiled() {
 
 #[test]
 fn refuses_a_shifted_move() {
-    assert!(refuses(|image| image.code.moves[0].from.offset += 4));
+    assert!(refuses(|image| image.code.moves[MoveId::new(0)].from.offset += 4));
 }
 
 #[test]
 fn refuses_a_missing_move() {
-    assert!(refuses(|image| image.code.tasks[0].gather.end -= 1));
+    assert!(refuses(|image| {
+        let gather = &mut image.code.tasks[TaskId::new(0)].gather;
+        gather.end = MoveId::new(gather.end.index() - 1);
+    }));
 }
 
 #[test]
 fn refuses_a_wrong_download() {
-    assert!(refuses(|image| image.code.downloads[0].run -= 4));
+    assert!(refuses(|image| image.code.downloads[DownloadId::new(0)].run -= 4));
 }
 
 #[test]
 fn refuses_an_overlapping_copy_that_is_not_staged() {
     assert!(refuses(|image| {
-        if let Action::Tasks { staged, .. } = &mut image.code.steps[2].action {
+        if let Action::Tasks { staged, .. } = &mut image.code.steps[StepId::new(2)].action {
             *staged = false;
         }
     }));
@@ -57,7 +63,9 @@ fn refuses_an_overlapping_copy_that_is_not_staged() {
 
 #[test]
 fn refuses_a_variable_declared_dead_too_early() {
-    assert!(refuses(|image| image.code.steps[2].born = image.code.steps[1].born.clone()));
+    assert!(refuses(
+        |image| image.code.steps[StepId::new(2)].born = image.code.steps[StepId::new(1)].born.clone()
+    ));
 }
 
 #[test]
@@ -67,8 +75,8 @@ fn refuses_a_move_onto_itself_even_though_no_value_changes() -> Result<(), Error
     let mut programs = [Program::new()];
     programs[0].copy(&a, &a)?;
     let mut image = Arc::into_inner(compile(&graph, &programs)?.0).unwrap();
-    image.code.moves[0].to = image.code.moves[0].from;
-    image.code.tasks[0].scatter = Default::default();
+    image.code.moves[MoveId::new(0)].to = image.code.moves[MoveId::new(0)].from;
+    image.code.tasks[TaskId::new(0)].scatter = Default::default();
     assert!(matches!(super::check(&graph, &programs, &image), Err(Error::BadPlan { .. })));
     Ok(())
 }

@@ -2,19 +2,20 @@
 
 use super::{Effects, Planner};
 use crate::compile::Span;
+use crate::compile::ids::{BlockId, StepId};
 use crate::compile::placement::Slot;
 use crate::error::Result;
 use crate::graph::{Region, Tensor};
 
 /// Elements that go from one block (`there`) to another (`here`).
 struct Piece {
-    from: u32,
-    to: u32,
+    from: BlockId,
+    to: BlockId,
     region: Region,
 }
 
 impl Planner<'_> {
-    pub(super) fn copy(&mut self, from: &Tensor, to: &Tensor) -> Result<usize> {
+    pub(super) fn copy(&mut self, from: &Tensor, to: &Tensor) -> Result<StepId> {
         self.graph.check_tensor(from)?;
         self.graph.check_writable("copy", to)?;
         let effects = Effects::default().reading(from)?.writing(to)?;
@@ -29,7 +30,7 @@ impl Planner<'_> {
         let mut step = self.begin_step();
         for tile in tiles.chunk_by(|a, b| a == b) {
             let mut buffers = self.begin_buffers(tile[0]);
-            let first = self.plan.code.moves.len();
+            let first = self.plan.code.moves.next_key();
             let mut arrivals = Vec::new();
             for Piece { from, to, mut region } in pieces.by_ref().take(tile.len()) {
                 let mut to = Slot { block: to, offset: 0 };
@@ -45,7 +46,7 @@ impl Planner<'_> {
             for (buffer, to, region) in arrivals {
                 step.work += self.add_move(buffer, to, region.normalised(), size, &mut step.outward);
             }
-            let scatter = Span::since(gather.end as usize, &self.plan.code.moves);
+            let scatter = Span::since(gather.end, &self.plan.code.moves);
             self.add_task(buffers, gather, Span::default(), scatter);
         }
         let (action, cycles) = self.end_tasks(step, staged);

@@ -6,6 +6,7 @@ use super::moves::{Buffers, StepBuilder};
 use super::{Effects, Planner};
 use crate::compile::code::VertexCall;
 use crate::compile::cost::TileTime;
+use crate::compile::ids::{BlockId, StepId, after};
 use crate::compile::memory::MemoryKind;
 use crate::compile::placement::Slot;
 use crate::compile::{Cycles, FieldSlot, Span, races};
@@ -22,7 +23,7 @@ const TASK_WORK: u64 = 500;
 /// A result on its way from an exchange buffer to a block.
 struct Homeward {
     buffer: Slot,
-    block: u32,
+    block: BlockId,
     region: Region,
     size: usize,
 }
@@ -34,11 +35,11 @@ struct TaskBuilder<'a> {
     buffers: Buffers,
     homeward: Vec<Homeward>,
     /// The current field's elements, by block.
-    parts: &'a mut Vec<(u32, Region)>,
+    parts: &'a mut Vec<(BlockId, Region)>,
 }
 
 impl Planner<'_> {
-    pub(super) fn execute(&mut self, set: &ComputeSetData) -> Result<usize> {
+    pub(super) fn execute(&mut self, set: &ComputeSetData) -> Result<StepId> {
         let effects = effects_of(set);
         races::check(self.graph, set, |variable| effects.0[&variable].written > 0)?;
 
@@ -71,18 +72,21 @@ impl Planner<'_> {
 
     /// Plans one tile's vertices, and gives the cycles that they take.
     fn task(&mut self, set: &ComputeSetData, vertices: &[&VertexData], mut task: TaskBuilder) -> Result<u64> {
-        let (first_move, first_vertex) = (self.plan.code.moves.len(), self.plan.code.vertices.len());
+        let (first_move, first_vertex) =
+            (self.plan.code.moves.next_key(), self.plan.code.vertices.next_key());
         let mut time = TileTime::default();
         for (position, vertex) in vertices.iter().enumerate() {
             let (codelet, edges) = (&*set.codelets[vertex.codelet as usize], set.edges(vertex));
-            let first_field = self.plan.code.fields.len();
+            let first_field = self.plan.code.fields.next_key();
             for edge in edges {
                 let slot = self.field(set, edge, &mut task)?;
                 self.plan.code.fields.push(slot);
             }
             let code = &mut self.plan.code;
             let fields = Span::since(first_field, &code.fields);
-            code.vertices.push(VertexCall { codelet: code.codelets.len() as u32 + vertex.codelet, fields });
+            // The set's codelets join the table after its last task.
+            let id = after(code.codelets.next_key(), vertex.codelet as usize);
+            code.vertices.push(VertexCall { codelet: id, fields });
 
             let lengths: smallvec::SmallVec<[usize; 8]> =
                 edges.iter().map(|edge| edge.len as usize).collect();
@@ -95,7 +99,7 @@ impl Planner<'_> {
             task.step.work +=
                 self.add_move(buffer, Slot { block, offset: 0 }, region, size, &mut task.step.outward);
         }
-        let scatter = Span::since(gather.end as usize, &self.plan.code.moves);
+        let scatter = Span::since(gather.end, &self.plan.code.moves);
         self.add_task(task.buffers, gather, Span::since(first_vertex, &self.plan.code.vertices), scatter);
         task.step.work += TASK_WORK + time.cycles().min(u32::MAX.into());
         Ok(time.cycles())
@@ -137,7 +141,7 @@ impl Planner<'_> {
     fn in_place(&self, task: &TaskBuilder, size: usize, bytes: usize, writes: bool) -> Option<Slot> {
         let Some((block, first)) = task.parts.first() else { return Some(Slot::NOWHERE) };
         let start = first.here - first.there;
-        let home = self.plan.placement.blocks[*block as usize];
+        let home = self.plan.placement.blocks[*block];
         let contiguous = task.parts.iter().all(|(other, part)| {
             other == block
                 && part.here - part.there == start

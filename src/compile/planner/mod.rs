@@ -7,11 +7,14 @@ mod transfer;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use cranelift_entity::PrimaryMap;
+
+use super::ids::{ControlId, DownloadId, StepId, UploadId};
 use super::memory::{MemoryKind, TileBytes};
 use super::placement::{Placement, Slot};
-use super::{Action, Code, Cycles, HostTensor, Initial, Op, Span, Step};
+use super::{Action, Code, CompiledStep, Cycles, HostTensor, Initial, Op, Span};
 use crate::error::Result;
-use crate::graph::{self, Graph, Program, Tensor, VariableId};
+use crate::graph::{Graph, Program, ProgramStep, Tensor, VariableId};
 use crate::target::TileId;
 
 /// Every tile follows the control program, so every tile stores this much for each op.
@@ -46,33 +49,32 @@ impl Effects {
     }
 }
 
-pub(super) struct Plan {
+pub(super) struct PlannedCode {
     pub placement: Placement,
     pub code: Code<Slot>,
-    /// One for each step.
-    pub effects: Vec<Effects>,
+    pub effects: PrimaryMap<StepId, Effects>,
     /// The code on each tile.
     pub code_bytes: Vec<TileBytes>,
     pub initials: Vec<Initial>,
-    pub host_reads: HashMap<String, HostTensor>,
-    pub host_writes: HashMap<String, HostTensor>,
+    pub host_reads: HashMap<String, HostTensor<DownloadId>>,
+    pub host_writes: HashMap<String, HostTensor<UploadId>>,
 }
 
 struct Planner<'a> {
     graph: &'a Graph,
-    plan: Plan,
+    plan: PlannedCode,
     /// Compute sets and functions are compiled once, wherever they are used.
-    compiled_sets: HashMap<usize, usize>,
-    compiled_functions: HashMap<usize, Span>,
+    compiled_sets: HashMap<usize, StepId>,
+    compiled_functions: HashMap<usize, Span<ControlId>>,
     /// For each codelet name, the tiles that hold its code.
     codelet_tiles: HashMap<String, HashSet<TileId>>,
 }
 
-pub(super) fn plan(graph: &Graph, placement: Placement, programs: &[Program]) -> Result<Plan> {
-    let plan = Plan {
+pub(super) fn plan(graph: &Graph, placement: Placement, programs: &[Program]) -> Result<PlannedCode> {
+    let plan = PlannedCode {
         placement,
         code: Code::new(),
-        effects: Vec::new(),
+        effects: PrimaryMap::new(),
         code_bytes: vec![TileBytes::default(); graph.target().tiles()],
         initials: Vec::new(),
         host_reads: HashMap::new(),
@@ -97,18 +99,14 @@ pub(super) fn plan(graph: &Graph, placement: Placement, programs: &[Program]) ->
 }
 
 impl Planner<'_> {
-    fn sequence(&mut self, program: &Program) -> Result<Span> {
+    fn sequence(&mut self, program: &Program) -> Result<Span<ControlId>> {
         let ops = program.steps.iter().map(|step| self.op(step)).collect::<Result<Vec<_>>>()?;
-        let table = &mut self.plan.code.ops;
-        let start = table.len();
-        table.extend(ops);
-        Ok(Span::since(start, table))
+        Ok(Span::append(&mut self.plan.code.ops, ops))
     }
 
-    fn op(&mut self, step: &graph::Step) -> Result<Op> {
-        use graph::Step as Source;
+    fn op(&mut self, step: &ProgramStep) -> Result<Op> {
         Ok(match step {
-            Source::Execute(set) => {
+            ProgramStep::Execute(set) => {
                 self.graph.check_owner(set.graph, "compute set")?;
                 let step = match self.compiled_sets.get(&set.index) {
                     Some(&step) => step,
@@ -117,27 +115,27 @@ impl Planner<'_> {
                 self.compiled_sets.insert(set.index, step);
                 Op::Step(step)
             }
-            Source::Copy { from, to } => Op::Step(self.copy(from, to)?),
-            Source::StreamIn { stream, to } => Op::Step(self.stream_in(*stream, to)?),
-            Source::StreamOut { from, stream } => Op::Step(self.stream_out(from, *stream)?),
-            Source::AllToAll { from, to, stride } => Op::Step(self.all_to_all(from, to, *stride)?),
-            Source::Discard(tensor) => {
+            ProgramStep::Copy { from, to } => Op::Step(self.copy(from, to)?),
+            ProgramStep::StreamIn { stream, to } => Op::Step(self.stream_in(*stream, to)?),
+            ProgramStep::StreamOut { from, stream } => Op::Step(self.stream_out(from, *stream)?),
+            ProgramStep::AllToAll { from, to, stride } => Op::Step(self.all_to_all(from, to, *stride)?),
+            ProgramStep::Discard(tensor) => {
                 self.graph.check_writable("discard", tensor)?;
                 let effects = Effects::default().writing(tensor)?;
                 Op::Step(self.finish_step("discard".into(), Action::Discard, Cycles::default(), effects))
             }
-            Source::Repeat { count, body } => Op::Repeat { count: *count, body: self.sequence(body)? },
-            Source::While { condition, predicate, body } => Op::While {
+            ProgramStep::Repeat { count, body } => Op::Repeat { count: *count, body: self.sequence(body)? },
+            ProgramStep::While { condition, predicate, body } => Op::While {
                 condition: self.sequence(condition)?,
                 test: self.test(predicate)?,
                 body: self.sequence(body)?,
             },
-            Source::If { predicate, then, otherwise } => Op::If {
+            ProgramStep::If { predicate, then, otherwise } => Op::If {
                 test: self.test(predicate)?,
                 then: self.sequence(then)?,
                 otherwise: self.sequence(otherwise)?,
             },
-            Source::Call(function) => {
+            ProgramStep::Call(function) => {
                 self.graph.check_owner(function.graph, "function")?;
                 let body = match self.compiled_functions.get(&function.index) {
                     Some(&body) => body,
@@ -146,21 +144,21 @@ impl Planner<'_> {
                 self.compiled_functions.insert(function.index, body);
                 Op::Call(body)
             }
-            Source::Abort(message) => Op::Abort(message.clone()),
+            ProgramStep::Abort(message) => Op::Abort(message.clone()),
         })
     }
 
-    /// Records a step, which owns the blocks added since the last one, and gives its index.
-    fn finish_step(&mut self, name: String, action: Action, cycles: Cycles, effects: Effects) -> usize {
+    /// Records a step, which owns the blocks added since the last one.
+    fn finish_step(&mut self, name: String, action: Action, cycles: Cycles, effects: Effects) -> StepId {
         let overwritten = |(&id, effect): (&VariableId, &Effect)| {
             (!effect.reads && effect.written == self.graph.variable(id).len).then_some(id)
         };
         let born = effects.0.iter().filter_map(overwritten).collect();
         let Placement { owners, blocks, .. } = &mut self.plan.placement;
-        owners.push(Span::since(owners.last().map_or(0, |owner| owner.end as usize), blocks));
+        let last = owners.last().map(|(_, owned)| *owned).unwrap_or_default();
+        owners.push(Span::since(last.end, blocks));
         self.plan.effects.push(effects);
-        self.plan.code.steps.push(Step { name, action, cycles, born });
-        self.plan.code.steps.len() - 1
+        self.plan.code.steps.push(CompiledStep { name, action, cycles, born })
     }
 
     /// Fails unless the budget has room for the code so far and for these lists of regions, which a step holds while

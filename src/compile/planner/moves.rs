@@ -2,8 +2,9 @@
 
 use super::Planner;
 use crate::compile::cost::Traffic;
+use crate::compile::ids::{BlockId, MoveId, StrideId, TaskId, VertexId};
 use crate::compile::memory::MemoryKind;
-use crate::compile::placement::{Block, Slot};
+use crate::compile::placement::{MemoryBlock, Slot};
 use crate::compile::{Action, Cycles, Move, Span, Stride, Task};
 use crate::graph::Region;
 use crate::target::{TileId, VECTOR_BYTES};
@@ -20,14 +21,14 @@ const MOVE_WORK: u64 = 40;
 
 /// The exchange buffers of one task, while they are being handed out.
 pub(super) struct Buffers {
-    block: u32,
+    block: BlockId,
     bytes: u64,
     tile: TileId,
 }
 
 /// Where a step's moves and tasks began, and their traffic so far.
 pub(super) struct StepBuilder {
-    first_task: usize,
+    first_task: TaskId,
     pub inward: Traffic,
     pub outward: Traffic,
     pub work: u64,
@@ -35,7 +36,7 @@ pub(super) struct StepBuilder {
 
 impl Planner<'_> {
     pub(super) fn begin_step(&self) -> StepBuilder {
-        let first_task = self.plan.code.tasks.len();
+        let first_task = self.plan.code.tasks.next_key();
         StepBuilder { first_task, inward: Traffic::default(), outward: Traffic::default(), work: 0 }
     }
 
@@ -47,20 +48,26 @@ impl Planner<'_> {
     }
 
     pub(super) fn begin_buffers(&self, tile: TileId) -> Buffers {
-        Buffers { block: self.plan.placement.blocks.len() as u32, bytes: 0, tile }
+        Buffers { block: self.plan.placement.blocks.next_key(), bytes: 0, tile }
     }
 
     pub(super) fn take_buffer(&mut self, buffers: &mut Buffers, bytes: usize) -> Slot {
         let slot = Slot { block: buffers.block, offset: buffers.bytes as u32 };
         if buffers.bytes == 0 {
-            self.plan.placement.blocks.push(Block { tile: buffers.tile, bytes: 0, offset: 0 });
+            self.plan.placement.blocks.push(MemoryBlock { tile: buffers.tile, bytes: 0, offset: 0 });
         }
         buffers.bytes += bytes.next_multiple_of(VECTOR_BYTES) as u64;
-        self.plan.placement.blocks[buffers.block as usize].bytes = buffers.bytes;
+        self.plan.placement.blocks[buffers.block].bytes = buffers.bytes;
         slot
     }
 
-    pub(super) fn add_task(&mut self, buffers: Buffers, gather: Span, vertices: Span, scatter: Span) {
+    pub(super) fn add_task(
+        &mut self,
+        buffers: Buffers,
+        gather: Span<MoveId>,
+        vertices: Span<VertexId>,
+        scatter: Span<MoveId>,
+    ) {
         let buffer =
             if buffers.bytes == 0 { Slot::NOWHERE } else { Slot { block: buffers.block, offset: 0 } };
         let (tile, buffer_bytes) = (buffers.tile, buffers.bytes as u32);
@@ -75,15 +82,16 @@ impl Planner<'_> {
             run *= inner.len;
             region.dims.pop();
         }
-        let table = &mut self.plan.code.strides;
-        let first = table.len();
-        table.extend(region.dims.iter().map(|dim| Stride {
-            count: dim.len as u32,
-            from: (dim.there * size) as i32,
-            to: (dim.here * size) as i32,
-        }));
+        let strides = Span::append(
+            &mut self.plan.code.strides,
+            region.dims.iter().map(|dim| Stride {
+                count: dim.len as u32,
+                from: (dim.there * size) as i32,
+                to: (dim.here * size) as i32,
+            }),
+        );
         let (from, to) = ((region.there * size) as u32, (region.here * size) as u32);
-        Move { from, to, run: run as u32, strides: Span::since(first, table) }
+        Move { from, to, run: run as u32, strides }
     }
 
     /// Copies a region's elements, counted from `from` on its `there` side and from `to` on its `here` side.
@@ -121,6 +129,6 @@ impl Planner<'_> {
     }
 }
 
-pub(super) fn descriptor_bytes(strides: Span) -> u64 {
-    DESCRIPTOR_BYTES + STRIDE_BYTES * strides.range().len() as u64
+pub(super) fn descriptor_bytes(strides: Span<StrideId>) -> u64 {
+    DESCRIPTOR_BYTES + STRIDE_BYTES * strides.len() as u64
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use prost::Message;
 
-use super::writer::{Entry, Source, Step, Value, Writer};
+use super::writer::{Entry, PendingNode, Source, Value, Writer};
 use crate::error::{Error, Result, check_limit};
 use crate::files::MAX_FILE_BYTES;
 use crate::model::TensorInfo;
@@ -86,7 +86,7 @@ pub(super) fn assemble(writer: Writer, outputs: &[Output]) -> Result<ModelProto>
             Source::Node => {}
         }
     }
-    for Step { operator, scope, inputs, outputs, attributes } in steps {
+    for PendingNode { operator, scope, inputs, outputs, attributes } in steps {
         let operator = operator.expect("all that is left can be expressed");
         let label = node_names.fresh(scope.as_deref().filter(|scope| !scope.is_empty()).unwrap_or(operator));
         graph.node.push(NodeProto {
@@ -146,7 +146,7 @@ fn fixed_names(
     Ok(names)
 }
 
-fn check_expressible(steps: &[Step]) -> Result<()> {
+fn check_expressible(steps: &[PendingNode]) -> Result<()> {
     let mut found = BTreeMap::new();
     for step in steps {
         if let Err(what) = &step.operator {

@@ -27,7 +27,7 @@ pub(super) struct Entry {
     pub is_fixed: bool,
 }
 
-pub(super) struct Step {
+pub(super) struct PendingNode {
     /// ONNX's operator, or what it cannot express.
     pub operator: Result<&'static str, String>,
     /// The model's name for the node.
@@ -41,7 +41,7 @@ pub(super) struct Step {
 #[derive(Default)]
 pub(super) struct Writer {
     pub entries: RefCell<Vec<Entry>>,
-    pub steps: RefCell<Vec<Step>>,
+    pub steps: RefCell<Vec<PendingNode>>,
     scope: RefCell<Option<String>>,
 }
 
@@ -118,7 +118,7 @@ impl Writer {
         outputs: [DType; N],
     ) -> [Value; N] {
         let outputs = outputs.map(|dtype| self.add(dtype, Source::Node, None));
-        let step = Step {
+        let step = PendingNode {
             operator,
             scope: self.scope.borrow().clone(),
             inputs: inputs.into_iter().map(|input| Some(input?.index)).collect(),
