@@ -168,13 +168,13 @@ impl<A: Copy> Code<A> {
 
     /// The host memory that its large tables take. A move counts twice, for its message while its step is planned.
     pub fn host_bytes(&self) -> usize {
-        size_of_val(&self.tasks[..])
-            + size_of_val(&self.vertices[..])
-            + size_of_val(&self.fields[..])
-            + 2 * size_of_val(&self.moves[..])
-            + size_of_val(&self.uploads[..])
-            + size_of_val(&self.downloads[..])
-            + size_of_val(&self.strides[..])
+        size_of_val(self.tasks.as_values_slice())
+            + size_of_val(self.vertices.as_values_slice())
+            + size_of_val(self.fields.as_values_slice())
+            + 2 * size_of_val(self.moves.as_values_slice())
+            + size_of_val(self.uploads.as_values_slice())
+            + size_of_val(self.downloads.as_values_slice())
+            + size_of_val(self.strides.as_values_slice())
     }
 
     /// The same code with every address rewritten.

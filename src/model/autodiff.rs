@@ -2,54 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::{Model, Op, OpId, TensorId};
+use super::{Backward, Model, Op, TensorId};
 use crate::error::{Error, Result};
-
-/// An op whose gradient is being built.
-#[derive(Debug)]
-pub struct Backward {
-    pub(super) id: OpId,
-    pub(super) inputs: Vec<TensorId>,
-    pub(super) outputs: Vec<TensorId>,
-    gradients: Vec<Option<TensorId>>,
-    wanted: Vec<bool>,
-}
-
-impl Backward {
-    /// The op's inputs.
-    pub fn inputs(&self) -> &[TensorId] {
-        &self.inputs
-    }
-
-    /// The op's outputs.
-    pub fn outputs(&self) -> &[TensorId] {
-        &self.outputs
-    }
-
-    /// The gradient of each output; `None` stands for zeros. At least one is present.
-    pub fn output_gradients(&self) -> &[Option<TensorId>] {
-        &self.gradients
-    }
-
-    /// The first of the outputs' gradients that is present: for an op with one output, that output's.
-    pub fn gradient(&self) -> TensorId {
-        *self.gradients.iter().flatten().next().expect("an op without gradients is passed over")
-    }
-
-    /// Calls `build` with the place of each input whose gradient is wanted, and lists the results as
-    /// [`Operator::gradient`](super::Operator::gradient) returns them.
-    pub fn each(&self, mut build: impl FnMut(usize) -> Result<TensorId>) -> Result<Vec<Option<TensorId>>> {
-        self.wanted
-            .iter()
-            .enumerate()
-            .map(|(slot, &wanted)| wanted.then(|| build(slot)).transpose())
-            .collect()
-    }
-
-    pub(super) fn wants(&self, slot: usize) -> bool {
-        self.wanted[slot]
-    }
-}
 
 /// The gradients that one backward pass made.
 #[derive(Clone, Debug)]
@@ -97,7 +51,7 @@ impl Model {
             let op = &self.ops[index];
             let flowing: Vec<_> = op.outputs.iter().map(|output| gradients.get(output).copied()).collect();
             let wanted: Vec<_> = op.inputs.iter().map(|input| needed[input.index()]).collect();
-            if !op.removed && flowing.iter().any(Option::is_some) && wanted.contains(&true) {
+            if self.lists(op.id) && flowing.iter().any(Option::is_some) && wanted.contains(&true) {
                 let op = op.clone();
                 let name = op.name.as_ref().map(|name| format!("{name}/gradient").into());
                 let outer = std::mem::replace(&mut self.node, name);

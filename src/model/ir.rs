@@ -6,31 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::tensor::Lifetime;
-use super::{Anchor, OpKind, Operator, Origin, TensorId, TensorInfo, TensorType, Traits};
+use super::{Anchor, OpId, OpKind, Operator, Origin, TensorId, TensorInfo, TensorType, Traits};
 use crate::error::{Error, Result, check_limit};
 use crate::numeric::{Array, DType};
 
 const MAX_TENSORS: usize = 1 << 24;
-
-/// An op of a [`Model`]. It stays valid in the model's clones and plans.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct OpId {
-    model: u32,
-    index: u32,
-}
-
-impl OpId {
-    /// The number of ops that were added before it.
-    pub fn index(self) -> usize {
-        self.index as usize
-    }
-}
-
-impl fmt::Debug for OpId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "op{}", self.index)
-    }
-}
 
 /// How often an op runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,10 +31,6 @@ pub struct Op {
     pub(super) inputs: Vec<TensorId>,
     pub(super) outputs: Vec<TensorId>,
     pub(super) phase: Phase,
-    /// Passes leave a removed op in the list, so that every id keeps its meaning.
-    pub(super) removed: bool,
-    /// The input whose memory the output takes over.
-    pub(super) in_place: Option<usize>,
 }
 
 impl Op {
@@ -105,6 +81,15 @@ impl Op {
     }
 }
 
+/// What has gone into working out constants at compile time.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Computed {
+    pub bytes: usize,
+    pub cycles: u64,
+    /// How many of the bytes have become constants of the model, and so look as if they had been given.
+    pub kept: usize,
+}
+
 /// A computation on whole tensors, and its builder.
 ///
 /// Each method that adds an op checks the types and shapes at once. Axes count from 0. The
@@ -113,7 +98,12 @@ impl Op {
 pub struct Model {
     id: u32,
     pub(super) tensors: Vec<TensorInfo>,
+    /// Every op that was ever added, so that every id keeps its meaning.
     pub(super) ops: Vec<Op>,
+    /// The ops that no pass has removed, in ascending order.
+    listed: Vec<OpId>,
+    /// What [`Model::evaluate`] has worked out.
+    pub(super) evaluations: HashMap<TensorId, Array>,
     pub(super) anchors: Vec<(TensorId, Anchor)>,
     anchored: HashMap<TensorId, Anchor>,
     pub(super) constraints: Vec<(OpId, OpId)>,
@@ -127,7 +117,7 @@ pub struct Model {
     /// The state that random ops take their seeds from.
     pub(super) seed: Option<TensorId>,
     pub(super) random_ops: u32,
-    pub(super) computed: super::limits::Computed,
+    pub(super) computed: Computed,
 }
 
 impl Default for Model {
@@ -145,6 +135,8 @@ impl Model {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             tensors: Vec::new(),
             ops: Vec::new(),
+            listed: Vec::new(),
+            evaluations: HashMap::new(),
             anchors: Vec::new(),
             anchored: HashMap::new(),
             constraints: Vec::new(),
@@ -202,8 +194,6 @@ impl Model {
             inputs: inputs.to_vec(),
             outputs: Vec::new(),
             phase: self.phase,
-            removed: false,
-            in_place: None,
         };
         let types = self.infer(&op)?;
         check_limit((self.tensors.len() + types.len()) as u128, MAX_TENSORS, tensor_count)?;
@@ -218,6 +208,7 @@ impl Model {
         }
         let outputs = op.outputs.clone();
         self.ops.push(op);
+        self.listed.push(id);
         Ok(outputs)
     }
 
@@ -276,7 +267,7 @@ impl Model {
 impl Model {
     /// The ops, each after those that make its inputs.
     pub fn ops(&self) -> impl DoubleEndedIterator<Item = &Op> {
-        self.ops.iter().filter(|op| !op.removed)
+        self.listed.iter().map(|op| &self.ops[op.index()])
     }
 
     /// One op.
@@ -321,6 +312,25 @@ impl Model {
     /// A tensor that is known to be the model's own.
     pub(super) fn info(&self, tensor: TensorId) -> &TensorInfo {
         &self.tensors[tensor.index()]
+    }
+
+    /// Whether no pass has removed the op.
+    pub(super) fn lists(&self, op: OpId) -> bool {
+        self.listed.binary_search(&op).is_ok()
+    }
+
+    /// Takes out the ops that a pass has found to be needless.
+    pub(super) fn remove(&mut self, mut ops: Vec<OpId>) {
+        ops.sort_unstable();
+        self.listed.retain(|op| ops.binary_search(op).is_err());
+    }
+
+    /// The values of a constant, or of a tensor that has been evaluated.
+    pub(super) fn known_values(&self, tensor: TensorId) -> Option<&Array> {
+        match &self.info(tensor).origin {
+            Origin::Constant(values) => Some(values),
+            _ => self.evaluations.get(&tensor),
+        }
     }
 
     pub(super) fn ty(&self, tensor: TensorId) -> Result<TensorType> {
@@ -403,7 +413,7 @@ impl Model {
             ty,
             origin,
             fixed,
-            evaluated: None,
+
             like: None,
             lifetime: Lifetime::Session,
         });

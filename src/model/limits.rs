@@ -6,8 +6,6 @@
 use super::{Model, Op, Origin, Plan};
 use crate::error::{Result, check_limit};
 
-/// The default of [`Options::compile_limit`](super::Options::compile_limit).
-pub(super) const COMPILE_BYTES: usize = 1 << 30;
 const COMPILE_BYTES_PER_HELD_BYTE: usize = 8;
 /// About twice what an elementwise op takes.
 const COMPILE_BYTES_PER_OP_AND_TILE: usize = 1 << 10;
@@ -17,15 +15,6 @@ const COMPUTED_BYTES_PER_HELD_BYTE: usize = 2;
 /// A few seconds of the host's time.
 const COMPUTED_CYCLES: usize = 1 << 31;
 const COMPUTED_CYCLES_PER_HELD_BYTE: usize = 16;
-
-/// What has gone into working out constants at compile time.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Computed {
-    bytes: usize,
-    cycles: u64,
-    /// How many of the bytes have become constants of the model, and so look as if they had been given.
-    kept: usize,
-}
 
 impl Model {
     /// The bytes of the weights and constants that the model was given.

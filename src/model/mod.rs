@@ -29,13 +29,16 @@
 
 mod autodiff;
 mod checkpoint;
+mod ids;
 mod ir;
 mod limits;
 mod lower;
 mod operator;
 pub mod ops;
+mod optimiser;
 mod options;
 mod passes;
+mod pipeline;
 mod plan;
 mod replicas;
 mod schedule;
@@ -43,21 +46,24 @@ mod session;
 mod tensor;
 mod text;
 mod training;
+mod verify;
 
-pub use autodiff::{Backward, Gradients};
-pub use ir::{Model, Op, OpId};
-pub use operator::{Lowering, Operator, Traits};
+pub use autodiff::Gradients;
+pub use ids::{OpId, TensorId};
+pub use ir::{Model, Op};
+pub use operator::{Backward, Lowering, Operator, Traits};
 pub use ops::OpKind;
 pub use ops::loss::{ClassLoss, LossReduction};
 pub use ops::lstm::{LstmInputs, LstmOutputs};
 pub use ops::pad::Padding;
 
 pub use crate::kernels::{Gate, LstmCell, Window};
+pub use optimiser::{Adam, Optimiser, Sgd};
 pub use options::{Options, Pass, TieBreak};
 pub use plan::Plan;
 pub use session::{Outputs, Session};
-pub use tensor::{Anchor, Origin, TensorId, TensorInfo, TensorType};
-pub use training::{Adam, Combine, Optimiser, Sgd, Training};
+pub use tensor::{Anchor, Origin, TensorInfo, TensorType};
+pub use training::{Combine, Training};
 
 /// Runs the manual's examples.
 #[cfg(doctest)]

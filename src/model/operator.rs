@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt;
 
-use super::{Backward, Model, TensorId, TensorType};
+use super::{Model, OpId, TensorId, TensorType};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Program, Tensor};
 use crate::kernels;
@@ -132,6 +132,52 @@ impl Traits {
 
     pub(super) fn modifying(modifies: &'static [usize]) -> Self {
         Self { draws: false, modifies, ..Self::default() }
+    }
+}
+
+/// An op whose gradient is being built.
+#[derive(Debug)]
+pub struct Backward {
+    pub(super) id: OpId,
+    pub(super) inputs: Vec<TensorId>,
+    pub(super) outputs: Vec<TensorId>,
+    pub(super) gradients: Vec<Option<TensorId>>,
+    pub(super) wanted: Vec<bool>,
+}
+
+impl Backward {
+    /// The op's inputs.
+    pub fn inputs(&self) -> &[TensorId] {
+        &self.inputs
+    }
+
+    /// The op's outputs.
+    pub fn outputs(&self) -> &[TensorId] {
+        &self.outputs
+    }
+
+    /// The gradient of each output; `None` stands for zeros. At least one is present.
+    pub fn output_gradients(&self) -> &[Option<TensorId>] {
+        &self.gradients
+    }
+
+    /// The first of the outputs' gradients that is present: for an op with one output, that output's.
+    pub fn gradient(&self) -> TensorId {
+        *self.gradients.iter().flatten().next().expect("an op without gradients is passed over")
+    }
+
+    /// Calls `build` with the place of each input whose gradient is wanted, and lists the results as
+    /// [`Operator::gradient`] returns them.
+    pub fn each(&self, mut build: impl FnMut(usize) -> Result<TensorId>) -> Result<Vec<Option<TensorId>>> {
+        self.wanted
+            .iter()
+            .enumerate()
+            .map(|(slot, &wanted)| wanted.then(|| build(slot)).transpose())
+            .collect()
+    }
+
+    pub(super) fn wants(&self, slot: usize) -> bool {
+        self.wanted[slot]
     }
 }
 

@@ -9,6 +9,9 @@ use crate::target::Target;
 /// The most micro-batches in one step of one replica.
 const MAX_MICRO_BATCHES: usize = 1 << 30;
 
+/// The default of [`Options::compile_limit`].
+const COMPILE_BYTES: usize = 1 << 30;
+
 /// A pass of the model compiler. All are on by default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -71,7 +74,7 @@ impl Options {
             outlining: outline::Options::default(),
             tie_break: TieBreak::default(),
             checks: false,
-            compile_limit: super::limits::COMPILE_BYTES,
+            compile_limit: COMPILE_BYTES,
             manage_generators: None,
             skipped: Vec::new(),
         }

@@ -5,17 +5,17 @@ use std::collections::HashMap;
 use std::fmt;
 use std::hash::Hash;
 
-use super::passes::{self, Readback};
+use super::passes::{InPlace, Readback};
 use super::replicas::{Class, differing_tensors};
-use super::schedule::schedule;
-use super::{Model, Op, OpId, Options, Pass, TensorId, lower};
-use crate::error::{Error, Result};
-use crate::outline::{self, Outline, Schedule};
-use crate::sim::Profile;
+
+use super::{Model, Op, OpId, Options, TensorId};
+use crate::error::Result;
+use crate::outline::{Outline, Schedule};
 
 /// A model as it will run: rewritten by the passes, scheduled, labelled and outlined, but not yet on tiles.
 ///
-/// It is a [`Schedule`], so [`outline::find`] and [`Outline::view`] take it. `Display` prints its ops in order.
+/// It is a [`Schedule`], so [`outline::find`](crate::outline::find) and [`Outline::view`] take it.
+/// `Display` prints its ops in order.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(super) model: Model,
@@ -25,37 +25,20 @@ pub struct Plan {
     differing: Vec<bool>,
     /// For each position, the first one whose op can share its code.
     kinds: Vec<usize>,
-    outline: Option<Outline>,
+    pub(super) outline: Option<Outline>,
+    pub(super) in_place: InPlace,
 }
 
 impl Plan {
-    /// Runs the passes on a copy of the model.
-    pub fn new(model: &Model, options: &Options) -> Result<Self> {
-        options.validate(model.accumulation.unwrap_or(1))?;
-        let mut model = model.clone();
-        let checks = options.checks || cfg!(test);
-        for pass in [Pass::Simplify, Pass::Prune, Pass::Fold, Pass::Prune]
-            .into_iter()
-            .filter(|&pass| options.runs(pass))
-        {
-            match pass {
-                Pass::Simplify => passes::simplify(&mut model, options),
-                Pass::Fold => passes::fold(&mut model, options)?,
-                _ => passes::prune(&mut model),
-            }
-            if checks {
-                passes::verify(&model, &format!("{pass:?}"))?;
-            }
-        }
-        model.advance_seed()?;
-        let readbacks = passes::add_readbacks(&mut model, options)?;
-        let order = schedule(&model, options.tie_break)?;
-        if checks {
-            passes::verify(&model, "anchoring")?;
-            passes::verify_order(&model, &order)?;
-        }
+    /// A plan with nothing outlined and nothing in place.
+    pub(super) fn scheduled(
+        model: Model,
+        options: &Options,
+        order: Vec<OpId>,
+        readbacks: Vec<Readback>,
+    ) -> Self {
         let differing = differing_tensors(&model, options);
-        let mut plan = Self {
+        let plan = Self {
             model,
             options: options.clone(),
             order,
@@ -63,17 +46,9 @@ impl Plan {
             differing,
             kinds: Vec::new(),
             outline: None,
+            in_place: InPlace::default(),
         };
-        plan.kinds = plan.find_kinds();
-        if options.runs(Pass::Outline) {
-            let found = outline::find(&plan, &options.outlining);
-            plan.outline = Some(found.map_err(|cause| Error::invalid("outlining", cause.to_string()))?);
-        }
-        if options.runs(Pass::InPlace) {
-            let matches = plan.outline.as_ref().map_or(&[][..], Outline::matches);
-            passes::choose_in_place(&mut plan.model, &plan.order, &plan.readbacks, matches);
-        }
-        Ok(plan)
+        Self { kinds: plan.find_kinds(), ..plan }
     }
 
     /// The rewritten model. The original's handles keep their meaning in it.
@@ -86,22 +61,15 @@ impl Plan {
         self.order.iter().map(|op| &self.model.ops[op.index()])
     }
 
-    /// The stretches that become functions, unless [`Pass::Outline`] is off.
+    /// The stretches that become functions, unless [`Pass::Outline`](super::Pass::Outline) is off.
     pub fn outline(&self) -> Option<&Outline> {
         self.outline.as_ref()
     }
 
     /// Whether a source, an anchor or the output of a scheduled op is sure to have the same bits on all replicas.
     pub fn is_replica_equal(&self, tensor: TensorId) -> Result<bool> {
-        let removed =
-            self.model.tensor(tensor)?.producer().is_some_and(|op| self.model.ops[op.index()].removed);
+        let removed = self.model.tensor(tensor)?.producer().is_some_and(|op| !self.model.lists(op));
         Ok(!removed && !self.differing[tensor.index()])
-    }
-
-    /// Compiles the plan, and gives the memory and the estimated cycles of one step without running it. It also
-    /// does so for a model that does not fit.
-    pub fn profile(&self) -> Result<Profile> {
-        Profile::estimate(&lower::compile(self, true)?.executable, 0)
     }
 
     pub(super) fn op_at(&self, position: usize) -> &Op {
@@ -161,6 +129,6 @@ impl Schedule for Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.model.write_text(f, &self.ops().collect::<Vec<_>>())
+        self.model.write_text(f, &self.ops().collect::<Vec<_>>(), &self.in_place)
     }
 }

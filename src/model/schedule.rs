@@ -206,7 +206,7 @@ impl<'a> Scheduler<'a> {
         (self.ran[index], self.taken[index]) = (true, true);
         let mut changed = self.edges.after[index].clone();
         changed.iter().for_each(|&next| self.waiting[next] -= 1);
-        if !op.removed {
+        if self.model.lists(op.id) {
             self.order.push(op.id);
             let mut inputs: SmallVec<[_; 4]> = op.inputs.iter().copied().collect();
             inputs.sort_unstable();

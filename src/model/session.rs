@@ -6,7 +6,7 @@ use std::fmt;
 use super::lower::{self, Compiled, anchor_stream, host_name, state_name};
 use super::passes::Readback;
 use super::replicas::Class;
-use super::{Model, Options, Origin, Plan, TensorId, TensorInfo};
+use super::{Origin, Plan, TensorId, TensorInfo};
 use crate::error::{Error, Result};
 use crate::graph::check_array;
 use crate::numeric::{Array, Generator};
@@ -37,13 +37,13 @@ fn squeezed(leading: &[usize], shape: &[usize]) -> Vec<usize> {
 }
 
 impl Session {
-    /// Compiles a model and loads it.
-    pub fn new(model: &Model, options: &Options) -> Result<Self> {
-        let plan = Plan::new(model, options)?;
+    /// Compiles a plan and loads it.
+    pub(super) fn load(plan: Plan) -> Result<Self> {
+        let engine_options = plan.options.engine;
         let compiled = lower::compile(&plan, false)?;
-        let engine = Engine::with_options(&compiled.executable, options.engine)?;
+        let engine = Engine::with_options(&compiled.executable, engine_options)?;
         let mut session = Self { plan, compiled, engine };
-        session.set_seed(options.engine.seed)?;
+        session.set_seed(engine_options.seed)?;
         Ok(session)
     }
 
@@ -120,7 +120,7 @@ impl Session {
     }
 
     /// A replica's generator states, as u32 `[states, tiles, 6, 4]`: the identical state and then the differing
-    /// one. Without [management](Options::manage_generators) there is one, and if no op can draw there is none.
+    /// one. Without [management](super::Options::manage_generators) there is one, and if no op can draw there is none.
     pub fn generator_states(&mut self, replica: usize) -> Result<Array> {
         let (target, mut words) = (self.plan.options.target, Vec::<u32>::new());
         for &class in self.compiled.classes {

@@ -1,30 +1,10 @@
-//! The tensors of a model: handles, types, and where values come from.
+//! The tensors of a model: their types, and where values come from.
 
 use std::fmt;
 
-use super::OpId;
+use super::{OpId, TensorId};
 use crate::error::Result;
 use crate::numeric::{Array, DType, element_count};
-
-/// A tensor of a [`Model`](super::Model). It stays valid in the model's clones and plans.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TensorId {
-    pub(super) model: u32,
-    pub(super) index: u32,
-}
-
-impl TensorId {
-    /// Its place in [`Model::tensors`](super::Model::tensors).
-    pub fn index(self) -> usize {
-        self.index as usize
-    }
-}
-
-impl fmt::Debug for TensorId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "t{}", self.index)
-    }
-}
 
 /// An element type and a shape.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -104,8 +84,7 @@ pub struct TensorInfo {
     pub(super) origin: Origin,
     /// Whether it follows from constants through pure ops alone.
     pub(super) fixed: bool,
-    /// The values of a fixed tensor that an op makes, once they have been worked out.
-    pub(super) evaluated: Option<Array>,
+
     /// For state, the tensor whose layout it should share.
     pub(super) like: Option<TensorId>,
     pub(super) lifetime: Lifetime,
@@ -167,10 +146,6 @@ impl TensorInfo {
     /// Whether it lasts from step to step, and may change.
     pub(super) fn is_stored(&self) -> bool {
         matches!(self.origin, Origin::Weight(_) | Origin::State)
-    }
-
-    pub(super) fn known_values(&self) -> Option<&Array> {
-        if let Origin::Constant(values) = &self.origin { Some(values) } else { self.evaluated.as_ref() }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::passes::InPlace;
 use super::{Model, Op, Origin, TensorId};
 
 /// Constants of up to this many elements are written out.
@@ -18,7 +19,12 @@ impl Model {
     }
 
     /// Writes the sources that are used, then the ops in the given order, then the anchors.
-    pub(super) fn write_text(&self, f: &mut fmt::Formatter<'_>, ops: &[&Op]) -> fmt::Result {
+    pub(super) fn write_text(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        ops: &[&Op],
+        in_place: &InPlace,
+    ) -> fmt::Result {
         let mut used = vec![false; self.tensors.len()];
         let anchored = self.anchors.iter().map(|(tensor, _)| tensor);
         ops.iter().flat_map(|op| &op.inputs).chain(anchored).for_each(|tensor| used[tensor.index()] = true);
@@ -39,14 +45,14 @@ impl Model {
             }
             writeln!(f)?;
         }
-        ops.iter().try_for_each(|op| self.write_op(f, op))?;
+        ops.iter().try_for_each(|op| self.write_op(f, op, in_place.slot(op.id)))?;
         for &(tensor, anchor) in &self.anchors {
             writeln!(f, "anchor {}: {anchor:?}", self.info(tensor).label())?;
         }
         Ok(())
     }
 
-    fn write_op(&self, f: &mut fmt::Formatter<'_>, op: &Op) -> fmt::Result {
+    fn write_op(&self, f: &mut fmt::Formatter<'_>, op: &Op, overwritten: Option<usize>) -> fmt::Result {
         let typed = |&tensor: &TensorId| format!("{}: {:?}", self.info(tensor).label(), self.info(tensor).ty);
         let outputs: Vec<_> = op.outputs.iter().map(typed).collect();
         write!(f, "{} = {}({})", outputs.join(", "), op.operator().name(), self.labels(&op.inputs))?;
@@ -54,7 +60,7 @@ impl Model {
         if !attributes.is_empty() {
             write!(f, " {{{attributes}}}")?;
         }
-        if let Some(slot) = op.in_place {
+        if let Some(slot) = overwritten {
             write!(f, " over {}", self.info(op.inputs[slot]).label())?;
         }
         if let Some(name) = &op.name {
@@ -67,7 +73,7 @@ impl Model {
 /// One line for each source, op and anchor.
 impl fmt::Display for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write_text(f, &self.ops().collect::<Vec<_>>())
+        self.write_text(f, &self.ops().collect::<Vec<_>>(), &InPlace::default())
     }
 }
 

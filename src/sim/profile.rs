@@ -85,7 +85,9 @@ impl Profile {
     /// The cycles of all tiles together in one run of a program, which the host's time follows.
     pub(crate) fn estimate_work(executable: &Executable, program: usize) -> Result<u64> {
         let code = &executable.0.code;
-        let work = code.steps.iter().zip(runs_of(code, program)?).map(|(step, runs)| match step.action {
+        let work = code.steps.values().zip(Vec::from(runs_of(code, program)?)).map(|(step, runs)| match step
+            .action
+        {
             Action::Tasks { work, .. } => work.saturating_mul(runs),
             _ => 0,
         });

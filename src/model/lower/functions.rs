@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::generators::class_used;
-use super::{Block, Lowerer};
+use super::{BasicBlock, Lowerer};
 use crate::error::Result;
 use crate::graph::{Function, Tensor};
 use crate::model::replicas::Class;
@@ -63,7 +63,7 @@ fn result(plan: &Plan, start: usize, slot: Slot) -> TensorId {
 
 impl Lowerer<'_> {
     /// Lowers the occurrence of a match at `start`.
-    pub(super) fn call(&mut self, block: &mut Block, callee: usize, start: usize) -> Result<()> {
+    pub(super) fn call(&mut self, block: &mut BasicBlock, callee: usize, start: usize) -> Result<()> {
         let plan = self.plan;
         let matched = &plan.outline().expect("calls come from the outline").matches()[callee];
         let body = match self.callees[callee].clone() {
@@ -105,7 +105,7 @@ impl Lowerer<'_> {
     }
 
     /// Makes the copies of each element type in one step, since every step costs all tiles code and a sync.
-    fn copy_together(&self, block: &mut Block, copies: &[(Tensor, Tensor)]) -> Result<()> {
+    fn copy_together(&self, block: &mut BasicBlock, copies: &[(Tensor, Tensor)]) -> Result<()> {
         let mut sides: Vec<_> = copies.iter().map(|(from, to)| self.graph.flatten_alike(from, to)).collect();
         sides.sort_by_key(|[from, _]| from.dtype());
         for alike in sides.chunk_by(|a, b| a[0].dtype() == b[0].dtype()) {
@@ -121,7 +121,7 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    fn build(&mut self, caller: &mut Block, matched: &Match, start: usize) -> Result<Body> {
+    fn build(&mut self, caller: &mut BasicBlock, matched: &Match, start: usize) -> Result<Body> {
         let (plan, positions) = (self.plan, start..start + matched.length());
         let ops = || positions.clone().map(|position| plan.op_at(position));
         let modified: HashSet<_> = ops().flat_map(|op| op.modified()).collect();
@@ -140,7 +140,7 @@ impl Lowerer<'_> {
             }
         }
         let entry = ops().find_map(|op| class_used(plan, op));
-        let mut block = Block { live: entry, is_body: true, ..Block::default() };
+        let mut block = BasicBlock { live: entry, is_body: true, ..BasicBlock::default() };
         self.stretch(&mut block, positions.clone(), start, matched.children())?;
         let results =
             matched.results().iter().map(|&slot| self.value(&mut block, result(plan, start, slot), None));

@@ -3,7 +3,7 @@
 //! A block loads a state before its first op that may draw, swaps only where the class changes, and saves at its
 //! end. Between steps the states are therefore in memory, where the host seeds, saves and restores them.
 
-use super::Block;
+use super::BasicBlock;
 use crate::error::Result;
 use crate::graph::{Function, Graph, Program};
 use crate::kernels;
@@ -50,7 +50,7 @@ impl Generators {
     }
 
     /// Makes the state of a class live.
-    pub fn switch(&self, block: &mut Block, class: Option<Class>) {
+    pub fn switch(&self, block: &mut BasicBlock, class: Option<Class>) {
         if let Some(class) = class.filter(|&class| block.live != Some(class)) {
             self.save(block);
             block.program.call(self.functions[class as usize][0]);
@@ -58,12 +58,12 @@ impl Generators {
         }
     }
 
-    pub fn finish(&self, mut block: Block) -> Program {
+    pub fn finish(&self, mut block: BasicBlock) -> Program {
         self.save(&mut block);
         block.program
     }
 
-    fn save(&self, block: &mut Block) {
+    fn save(&self, block: &mut BasicBlock) {
         if let Some(live) = block.live {
             block.program.call(self.functions[live as usize][1]);
         }

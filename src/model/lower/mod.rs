@@ -87,7 +87,7 @@ struct Lowerer<'a> {
 
 /// A stretch of program without branches.
 #[derive(Default)]
-struct Block {
+struct BasicBlock {
     program: Program,
     /// The generator state that is in the workers at its end.
     live: Option<Class>,
@@ -102,7 +102,7 @@ impl Lowerer<'_> {
         let calls = plan.outline().map_or(&[][..], |outline| outline.top_level());
         let (early_calls, late_calls) = calls.split_at(calls.partition_point(|call| call.offset < split));
 
-        let mut micro_batch = Block::default();
+        let mut micro_batch = BasicBlock::default();
         self.stretch(&mut micro_batch, 0..split, 0, early_calls)?;
         // Whatever else the host sends or wants back goes once per micro-batch too.
         for info in model.tensors.iter().filter(|info| info.producer().is_none()) {
@@ -112,7 +112,7 @@ impl Lowerer<'_> {
                 self.anchors.send(&mut micro_batch.program, info.id, &value)?;
             }
         }
-        let mut update = Block::default();
+        let mut update = BasicBlock::default();
         self.stretch(&mut update, split..plan.order.len(), 0, late_calls)?;
 
         let mut batch = self.clear(Lifetime::Batch)?;
@@ -130,7 +130,7 @@ impl Lowerer<'_> {
     /// Lowers the ops at these positions. The offsets of `calls` count from `origin`.
     fn stretch(
         &mut self,
-        block: &mut Block,
+        block: &mut BasicBlock,
         positions: Range<usize>,
         origin: usize,
         calls: &[Call],
@@ -157,7 +157,7 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    fn op(&mut self, block: &mut Block, op: &Op) -> Result<()> {
+    fn op(&mut self, block: &mut BasicBlock, op: &Op) -> Result<()> {
         self.graph.budget.grant(self.plan.budget_of(op));
         let inputs =
             op.inputs.iter().map(|&input| self.value(block, input, None)).collect::<Result<Vec<_>>>()?;
@@ -166,7 +166,11 @@ impl Lowerer<'_> {
         let (types, half_partials) = (self.plan.model.types(&op.outputs), self.plan.options.partials);
         let outputs = self.graph.scoped(&scope, |graph| {
             // A custom op may have returned a constant or a broadcast, which cannot be overwritten.
-            let in_place = op.in_place.filter(|&slot| graph.check_writable("", &inputs[slot]).is_ok());
+            let in_place = self
+                .plan
+                .in_place
+                .slot(op.id)
+                .filter(|&slot| graph.check_writable("", &inputs[slot]).is_ok());
             lower_op(
                 &mut Lowering { graph, program: &mut block.program, half_partials, in_place },
                 op,

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Block, Lowerer};
+use super::{BasicBlock, Lowerer};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Program, Tensor};
 use crate::kernels;
@@ -21,7 +21,12 @@ pub(in crate::model) fn host_name(tensor: TensorId) -> String {
 impl Lowerer<'_> {
     /// A tensor on the device. A source that is not there yet is created, like `like` if that is given, and an
     /// input is then streamed in.
-    pub(super) fn value(&mut self, block: &mut Block, id: TensorId, like: Option<&Tensor>) -> Result<Tensor> {
+    pub(super) fn value(
+        &mut self,
+        block: &mut BasicBlock,
+        id: TensorId,
+        like: Option<&Tensor>,
+    ) -> Result<Tensor> {
         if let Some(value) = &self.values[id.index()] {
             return Ok(value.clone());
         }
@@ -44,7 +49,12 @@ impl Lowerer<'_> {
         Ok(program)
     }
 
-    fn add_source(&mut self, block: &mut Block, info: &TensorInfo, like: Option<&Tensor>) -> Result<Tensor> {
+    fn add_source(
+        &mut self,
+        block: &mut BasicBlock,
+        info: &TensorInfo,
+        like: Option<&Tensor>,
+    ) -> Result<Tensor> {
         let (name, dtype) = (info.label(), info.dtype());
         let like = match (like, info.like) {
             (None, Some(weight)) if self.plan.model.info(weight).is_stored() => {
@@ -92,7 +102,12 @@ impl Lowerer<'_> {
     }
 
     /// Lets the nearest reader that has a preference create the tensor, looking through rearranging views.
-    fn ask_readers(&mut self, block: &mut Block, source: &TensorInfo, name: &str) -> Result<Option<Tensor>> {
+    fn ask_readers(
+        &mut self,
+        block: &mut BasicBlock,
+        source: &TensorInfo,
+        name: &str,
+    ) -> Result<Option<Tensor>> {
         let model = &self.plan.model;
         // Each entry is a view of the source, and the ops that lead to it.
         let mut views: VecDeque<(TensorId, Vec<&Op>)> = VecDeque::from([(source.id, Vec::new())]);

@@ -2,41 +2,21 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::error::{Error, Result, check_limit};
-use crate::model::{Anchor, Model, OpKind, Options, Origin, Pass, Session, TensorId};
+use crate::error::{Error, Result};
+use crate::model::{Anchor, Model, OpId, OpKind, Options, Origin, TensorId};
 use crate::numeric::{Array, Rounding};
-use crate::sim::Profile;
-use crate::target::Target;
 
 /// How many bytes more than its inputs a folded op's outputs may take. A constant holds its memory for good,
 /// where a result gives it back.
 const ALLOWED_GROWTH: usize = 64 << 10;
 
-/// The memory of the one tile that [`Model::evaluate`] uses. The host provides only what is touched.
-const EVALUATION_BYTES: usize = 1 << 30;
-const MAX_EVALUATED_BYTES: usize = 128 << 20;
-
-impl Model {
-    /// The values of a tensor that follows from constants alone, and otherwise `None`. They are worked out once,
-    /// by the device's own kernels, and may take up to 128 MiB. `docs/models.md` gives the limits on all of them
-    /// together.
-    pub fn evaluate(&mut self, tensor: TensorId) -> Result<Option<Array>> {
-        let info = self.tensor(tensor)?;
-        if info.fixed && info.known_values().is_none() {
-            let bytes = info.ty.len() as u128 * info.dtype().size() as u128;
-            check_limit(bytes, MAX_EVALUATED_BYTES, || {
-                format!("the size in bytes of constant '{}'", info.label())
-            })?;
-            self.spend_bytes(bytes as usize)?;
-            let target = Target::mk2().with_tiles(1)?.with_tile_bytes(EVALUATION_BYTES)?;
-            self.tensors[tensor.index()].evaluated = run(self, &[tensor], Options::new(target))?.pop();
-        }
-        Ok(self.info(tensor).known_values().cloned())
-    }
-}
-
-/// Replaces ops on constants by their results. Views stay, since they cost nothing and their results may be large.
-pub(in crate::model) fn fold(model: &mut Model, options: &Options) -> Result<()> {
+/// Makes constants of the results of ops on constants, and gives those ops. Views stay, since they cost nothing and
+/// their results may be large. `run` works out fixed tensors on a device with the options given.
+pub(in crate::model) fn fold(
+    model: &mut Model,
+    options: &Options,
+    run: impl Fn(&mut Model, &[TensorId], Options) -> Result<Vec<Array>>,
+) -> Result<Vec<OpId>> {
     let foldable = foldable_ops(model);
     let mut needed = model.anchor_flags();
     let mut folded = Vec::new();
@@ -50,26 +30,27 @@ pub(in crate::model) fn fold(model: &mut Model, options: &Options) -> Result<()>
     }
     let tensors: Vec<_> = folded.iter().flat_map(|op| &model.ops[op.index()].outputs).copied().collect();
     if tensors.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     // The same machine splits sums in the same way, so folding changes no bit.
     let engine = options.engine.rounding(Rounding::Nearest);
     let device = Options::new(options.target).partials(options.partials).engine(engine);
     let bytes = tensors.iter().map(|&tensor| model.info(tensor).ty.bytes()).sum();
     if bytes > model.computable_bytes() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let values = match run(model, &tensors, device.compile_limit(options.compile_limit)) {
         // The ops then stay, and the model itself gets to say what does not fit.
-        Err(Error::OutOfMemory { .. } | Error::TooLarge { .. } | Error::CompileLimit { .. }) => return Ok(()),
+        Err(Error::OutOfMemory { .. } | Error::TooLarge { .. } | Error::CompileLimit { .. }) => {
+            return Ok(Vec::new());
+        }
         outcome => outcome?,
     };
     model.spend_on_constant(bytes)?;
     for (tensor, values) in tensors.into_iter().zip(values) {
         model.tensors[tensor.index()].origin = Origin::Constant(values);
     }
-    folded.into_iter().for_each(|op| model.ops[op.index()].removed = true);
-    Ok(())
+    Ok(folded)
 }
 
 fn foldable_ops(model: &Model) -> Vec<bool> {
@@ -97,13 +78,12 @@ fn foldable_ops(model: &Model) -> Vec<bool> {
     foldable
 }
 
-/// Runs a model of just the ops that these fixed tensors need.
-fn run(model: &mut Model, tensors: &[TensorId], options: Options) -> Result<Vec<Array>> {
+/// A model of just the ops that these fixed tensors need, and its anchored copy of each.
+pub(in crate::model) fn part_making(model: &Model, tensors: &[TensorId]) -> Result<(Model, Vec<TensorId>)> {
     let (mut part, mut copies) = (model.empty_part(), HashMap::new());
     let (mut ops, mut open) = (BTreeSet::new(), tensors.to_vec());
     while let Some(tensor) = open.pop() {
-        let info = model.info(tensor);
-        match (info.known_values(), info.producer()) {
+        match (model.known_values(tensor), model.info(tensor).producer()) {
             (Some(values), _) if !copies.contains_key(&tensor) => {
                 copies.insert(tensor, part.constant(values)?);
             }
@@ -118,8 +98,5 @@ fn run(model: &mut Model, tensors: &[TensorId], options: Options) -> Result<Vec<
         copies.extend(op.outputs.iter().copied().zip(outputs));
     }
     tensors.iter().try_for_each(|tensor| part.anchor(copies[tensor], Anchor::Final))?;
-    let mut session = Session::new(&part, &options.pass(Pass::Fold, false).pass(Pass::Outline, false))?;
-    model.spend_cycles(Profile::estimate_work(&session.compiled.executable, 0)?)?;
-    let outputs = session.run(&[])?;
-    tensors.iter().map(|tensor| outputs.get(copies[tensor]).cloned()).collect()
+    Ok((part, tensors.iter().map(|tensor| copies[tensor]).collect()))
 }

@@ -6,6 +6,8 @@
 //! It also follows the outliner, so that it breaks no match: an op of a body overwrites an input only if that is safe
 //! in every occurrence.
 
+use std::collections::HashMap;
+
 use smallvec::SmallVec;
 
 use super::Readback;
@@ -14,12 +16,22 @@ use crate::outline::Match;
 
 type Slots = SmallVec<[usize; 2]>;
 
+/// For each op that works in place, the input whose memory its output takes over.
+#[derive(Clone, Debug, Default)]
+pub(in crate::model) struct InPlace(pub HashMap<OpId, usize>);
+
+impl InPlace {
+    pub fn slot(&self, op: OpId) -> Option<usize> {
+        self.0.get(&op).copied()
+    }
+}
+
 pub(in crate::model) fn choose_in_place(
-    model: &mut Model,
+    model: &Model,
     order: &[OpId],
     readbacks: &[Readback],
     matches: &[Match],
-) {
+) -> InPlace {
     // For each position, the first that shares its code. Inner matches come later, and have the last word.
     let mut originals: Vec<_> = (0..order.len()).collect();
     for matched in matches {
@@ -32,9 +44,9 @@ pub(in crate::model) fn choose_in_place(
         let own = safe[position].clone();
         safe[original].retain(|slot| own.contains(slot));
     }
-    for (op, original) in order.iter().zip(originals) {
-        model.ops[op.index()].in_place = safe[original].first().copied();
-    }
+    let chosen =
+        order.iter().zip(originals).filter_map(|(&op, original)| Some((op, *safe[original].first()?)));
+    InPlace(chosen.collect())
 }
 
 /// For each position, the inputs that its op may overwrite.

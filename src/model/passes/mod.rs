@@ -1,29 +1,29 @@
-//! The passes that rewrite a model. None changes the values of a tensor that is anchored or updated.
+//! The passes over a model. None changes the values of a tensor that is anchored or updated. What a pass finds,
+//! such as the ops that may go, is the value that it returns.
 
 mod fold;
 mod in_place;
 mod readback;
 mod simplify;
-mod verify;
 
-pub(super) use fold::fold;
-pub(super) use in_place::choose_in_place;
+pub(super) use fold::{fold, part_making};
+pub(super) use in_place::{InPlace, choose_in_place};
 pub(super) use readback::{Readback, Timing, add_readbacks};
 pub(super) use simplify::simplify;
-pub(super) use verify::{verify, verify_order};
 
 use super::{Model, OpId, TensorId};
 
-/// Removes the ops that feed neither an anchor nor an update.
-pub(super) fn prune(model: &mut Model) {
-    let mut needed = model.anchor_flags();
-    for op in model.ops.iter_mut().rev().filter(|op| !op.removed) {
-        op.removed =
-            op.traits().modifies.is_empty() && !op.outputs.iter().any(|output| needed[output.index()]);
-        if !op.removed {
+/// The ops that feed neither an anchor nor an update.
+pub(super) fn prune(model: &Model) -> Vec<OpId> {
+    let (mut needed, mut needless) = (model.anchor_flags(), Vec::new());
+    for op in model.ops().rev() {
+        if op.traits().modifies.is_empty() && !op.outputs.iter().any(|output| needed[output.index()]) {
+            needless.push(op.id);
+        } else {
             op.inputs.iter().for_each(|input| needed[input.index()] = true);
         }
     }
+    needless
 }
 
 /// For each tensor, the ops that read it, each once, in the order of the model's list.

@@ -3,21 +3,20 @@
 use std::collections::HashMap;
 
 use crate::model::ops::{Identity, Reshape, Transpose};
-use crate::model::{Model, Op, OpKind, Options, Origin, TensorId};
+use crate::model::{Model, Op, OpId, OpKind, Options, Origin, TensorId};
 use crate::numeric::Overflow;
 
 /// Equal constants of up to this many elements are merged. A function then uses the one copy, and does not
 /// take it as an argument.
 const MERGED_ELEMENTS: usize = 8;
 
+/// Rewires the ops, and gives those that nothing reads any more.
+///
 /// One sweep is enough, since each op's inputs are simplified before it.
-pub(in crate::model) fn simplify(model: &mut Model, options: &Options) {
+pub(in crate::model) fn simplify(model: &mut Model, options: &Options) -> Vec<OpId> {
     let (anchored, pinned) = (model.anchor_flags(), model.pinned_flags());
-    let mut replacements = merged_constants(model);
-    for index in 0..model.ops.len() {
-        if model.ops[index].removed {
-            continue;
-        }
+    let (mut replacements, mut bypassed) = (merged_constants(model), Vec::new());
+    for index in model.ops().map(|op| op.id.index()).collect::<Vec<_>>() {
         model.ops[index].inputs.iter_mut().for_each(|input| *input = replacements[input.index()]);
         if let Some((kind, input)) = joined(model, &model.ops[index], &pinned) {
             (model.ops[index].kind, model.ops[index].inputs) = (kind, vec![input]);
@@ -26,11 +25,12 @@ pub(in crate::model) fn simplify(model: &mut Model, options: &Options) {
             let op = &mut model.ops[index];
             op.kind = Identity.into();
             if !pinned[index] && !anchored[op.outputs[0].index()] {
-                op.removed = true;
+                bypassed.push(op.id);
                 replacements[op.outputs[0].index()] = op.inputs[0];
             }
         }
     }
+    bypassed
 }
 
 fn merged_constants(model: &Model) -> Vec<TensorId> {

@@ -7,12 +7,9 @@
 
 use std::collections::HashSet;
 
-use crate::error::{Error, Result};
+use super::broken;
+use crate::error::Result;
 use crate::model::{Model, OpId, Origin};
-
-fn broken(pass: &str, cause: String) -> Result<()> {
-    Err(Error::BadPlan { step: pass.into(), cause })
-}
 
 pub(in crate::model) fn verify(model: &Model, pass: &str) -> Result<()> {
     verify_flow(model, &model.ops().map(|op| op.id).collect::<Vec<_>>(), pass)?;
@@ -91,10 +88,12 @@ mod tests {
             verify(&model, "a pass").unwrap_err().to_string()
         };
         assert!(
-            message(|model| model.ops[0].removed = true)
+            message(|model| model.remove(vec![model.ops[0].id]))
                 .ends_with("'a pass': Relu (op1) reads 't1' before it is made")
         );
-        assert!(message(|model| model.ops[1].removed = true).contains("nothing makes the anchor 't2'"));
+        assert!(
+            message(|model| model.remove(vec![model.ops[1].id])).contains("nothing makes the anchor 't2'")
+        );
         assert!(message(|model| model.tensors[2].ty.shape = vec![3]).contains("break its shape rule"));
         assert!(verify_order(&model, &[model.ops[1].id, model.ops[0].id]).is_err());
         Ok(())
