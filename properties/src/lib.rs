@@ -14,6 +14,7 @@ mod harness;
 pub mod kernels;
 mod model;
 mod onnx;
+mod ops;
 mod outline;
 mod program;
 mod random_model;
@@ -31,7 +32,8 @@ macro_rules! register {
     ($($name:ident => $property:expr,)*) => {
         /// Every property that guards tilewright.
         pub fn all() -> Vec<AnyProperty> {
-            vec![$(AnyProperty::built_in($property)),*]
+            let of_ops = ops::Form::all().iter().map(|form| AnyProperty::built_in(random_model::SingleOp::of(form)));
+            [$(AnyProperty::built_in($property)),*].into_iter().chain(of_ops).collect()
         }
     };
 }

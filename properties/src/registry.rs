@@ -1,4 +1,4 @@
-// Every property that guards tilewright. `lib.rs` makes `all` of this list, and `tests/holds.rs` a test of each name.
+// The properties other than the ops' own. `lib.rs` makes `all` of this list, and `tests/holds.rs` a test of each name.
 register! {
     bounds => bound::soundness::Soundness,
     views_and_copies => kernels::views::Views,

@@ -20,3 +20,11 @@ macro_rules! register {
 }
 
 include!("../src/registry.rs");
+
+/// They come from the ops' descriptions, so no list has their names.
+#[test]
+fn op_properties() {
+    let of_ops = Vec::from_iter(all().into_iter().filter(|property| property.name().starts_with("op_")));
+    assert!(!of_ops.is_empty());
+    of_ops.into_iter().for_each(assert_holds);
+}

@@ -1,11 +1,11 @@
 //! Inputs for a model whose user gives none.
 
-use tilewright::kernels::Binary;
-use tilewright::model::{Model, OpKind, Origin, TensorId, TensorInfo};
+use tilewright::model::{Model, Origin, TensorId, TensorInfo};
 use tilewright::{Array, DType, Error, Result};
 
 use crate::data::{Data, Kind};
 use crate::device::values;
+use crate::ops::{Indexing, describe};
 
 /// All made-up inputs together.
 const MAX_ELEMENTS: usize = 1 << 25;
@@ -41,28 +41,15 @@ fn seeded(model: &Model, input: &TensorInfo, data: Data) -> Array {
 
 /// The greatest value that all ops take that read `input` as indices, directly or through views, casts and clamps.
 fn greatest_index(model: &Model, input: TensorId) -> Option<i64> {
-    use OpKind::*;
     let mut carries = vec![false; model.tensors().len()];
     carries[input.index()] = true;
     let counts = model.ops().filter_map(|op| {
         let slot = op.inputs().iter().rposition(|input| carries[input.index()])?;
         let first = model.tensors()[op.inputs()[0].index()].shape();
-        match op.kind() {
-            Gather(gather) if slot == 1 => return Some(first[gather.axis]),
-            OneHot(one_hot) => return Some(one_hot.classes),
-            Lstm(_) if slot > 5 => return Some(first[0] + 1),
-            Identity(_)
-            | Reshape(_)
-            | Transpose(_)
-            | Expand(_)
-            | Slice(_)
-            | Concat(_)
-            | Cast(_)
-            | Gather(_)
-            | Binary(self::Binary::Min | self::Binary::Max) => {
-                carries[op.outputs()[0].index()] = true;
-            }
-            _ => {}
+        match describe(op.kind()).1.indexing(slot, first) {
+            Indexing::Below(count) => return Some(count),
+            Indexing::HandsOn => carries[op.outputs()[0].index()] = true,
+            Indexing::No => {}
         }
         None
     });

@@ -19,7 +19,7 @@ pub(crate) struct Bench {
     /// Set this if a vertex must stop the run. There are then no outputs.
     pub(crate) must_fault: bool,
     tile_bytes: usize,
-    layouts: Vec<Layout>,
+    pub(super) layouts: Vec<Layout>,
     law: Option<Law>,
     inputs: Vec<(String, Array)>,
     outputs: Vec<(String, Tensor)>,

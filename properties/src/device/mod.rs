@@ -2,6 +2,7 @@
 
 mod bench;
 mod layout;
+mod session;
 pub(crate) mod values;
 
 pub(crate) use bench::{Bench, Outputs};
@@ -138,6 +139,14 @@ impl Device {
         Rounding::new(float, false, self.overflow)
     }
 
+    fn keeps(&self, law: Law, no_sum_is_rounded: bool) -> bool {
+        match law {
+            Law::Threads | Law::Simd => true,
+            Law::Layout => !self.stochastic_rounding,
+            Law::Tiles => !self.stochastic_rounding && no_sum_is_rounded,
+        }
+    }
+
     /// Runs the program that `build` puts on the bench, with poison and the plan checker, and gives its outputs.
     ///
     /// It fails if an input that is not also an output has changed. If the case has a law, `build` is called again
@@ -152,12 +161,7 @@ impl Device {
         bench.describe(check);
         let outputs = bench.run(check)?;
 
-        let applies = |law: &Law| match law {
-            Law::Threads | Law::Simd => true,
-            Law::Layout => !self.stochastic_rounding,
-            Law::Tiles => !self.stochastic_rounding && bench.no_sum_is_rounded,
-        };
-        if let Some(law) = self.law.filter(applies) {
+        if let Some(law) = self.law.filter(|&law| self.keeps(law, bench.no_sum_is_rounded)) {
             let mut other = Bench::new(self, Some(law))?;
             build(&mut other)?;
             check.note(|| format!("The second run has {}.", other.describe_change()));

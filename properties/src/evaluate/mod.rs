@@ -1,27 +1,25 @@
-//! A model in f64, op by op, on the oracles, and the bound that each op's output must keep on the device.
+//! A model in f64, op by op, and the bound that each op's output must keep on the device, both from the ops'
+//! [descriptions](crate::ops).
 //!
 //! [`Step::values`] rounds nothing, so a cast between floats is the identity. [`Step::expected`] takes the inputs as
 //! exact, which they are when they are the device's own: a bound is then as tight in the last layer as in the first.
 
-mod bounds;
-mod composite;
-mod layers;
-mod layout;
-mod oracle;
-mod products;
-mod updates;
+pub(crate) mod products;
 mod value;
 
+use ndarray::{ArrayD, ArrayRefD};
 use tilewright::DType;
-use tilewright::model::{Model, Op, OpKind, Options, Origin, TensorId, TensorInfo};
+use tilewright::model::{Model, Op, Options, Origin, TensorId, TensorInfo};
 use tilewright_oracles::OutOfRange;
-pub(crate) use value::Value;
+pub(crate) use value::{Value, reshaped};
 
-use crate::bound::{Bounded, Overflow, Rounding};
+use crate::Float;
+use crate::bound::{Accuracy, Bounded, Overflow, Rounding};
 use crate::device::values;
+use crate::ops::{self, Bound, Description, Ideal};
 
 /// An output's ideal values and, for floats, their bounds. Integers must match.
-pub(crate) type Expected = (Value, Option<ndarray::ArrayD<Bounded>>);
+pub(crate) type Expected = (Value, Option<ArrayD<Bounded>>);
 
 /// The options of a session that bear on its errors.
 #[derive(Clone, Copy, Debug)]
@@ -30,19 +28,23 @@ pub(crate) struct Arithmetic {
     pub(crate) overflow: Overflow,
     /// The partial sums of products in f16.
     pub(crate) half_partials: DType,
+    /// If the op runs on another runtime rather than the device, what that claims for its library functions.
+    pub(crate) runtime: Option<Accuracy>,
 }
 
 impl Arithmetic {
-    const IEEE: Self = Self { stochastic: false, overflow: Overflow::Infinity, half_partials: DType::F32 };
+    /// Rounding to nearest, with sums in f32.
+    pub(crate) const IEEE: Self =
+        Self { stochastic: false, overflow: Overflow::Infinity, half_partials: DType::F32, runtime: None };
 
     pub(crate) fn of(options: &Options) -> Self {
         let (rounding, overflow, half_partials) = options.half_arithmetic();
         let same = [Overflow::Saturate, Overflow::Nan].into_iter().find(|&ours| overflow == ours.into());
         let stochastic = rounding == tilewright::Rounding::Stochastic;
-        Self { stochastic, overflow: same.unwrap_or(Overflow::Infinity), half_partials }
+        Self { stochastic, overflow: same.unwrap_or(Overflow::Infinity), half_partials, runtime: None }
     }
 
-    fn partials(self, operands: DType) -> DType {
+    pub(crate) fn partials(self, operands: DType) -> DType {
         if operands == DType::F16 { self.half_partials } else { DType::F32 }
     }
 
@@ -69,37 +71,85 @@ pub(crate) struct Step<'a> {
     model: &'a Model,
     op: &'a Op,
     inputs: Vec<Value>,
+    on_replicas: Option<Value>,
 }
 
 impl<'a> Step<'a> {
     pub(crate) fn new(model: &'a Model, op: &'a Op, value_of: impl FnMut(TensorId) -> Value) -> Self {
-        Self { model, op, inputs: op.inputs().iter().copied().map(value_of).collect() }
+        Self { model, op, inputs: op.inputs().iter().copied().map(value_of).collect(), on_replicas: None }
+    }
+
+    /// Gives a collective op its first input on every replica, along a new first axis.
+    pub(crate) fn among_replicas(self, on_replicas: Option<Value>) -> Self {
+        Self { on_replicas, ..self }
+    }
+
+    pub(crate) fn description(&self) -> &'a dyn Description {
+        ops::describe(self.op.kind()).1
+    }
+
+    /// The op's outputs in f64.
+    pub(crate) fn values(&self) -> Result<Vec<Value>, Unevaluated> {
+        self.description().oracle(self)
+    }
+
+    /// [`values`](Self::values), where a dropout drops what the device dropped in the outputs that it `got`.
+    pub(crate) fn values_like(&self, got: &[Value]) -> Result<Vec<Value>, Unevaluated> {
+        self.description().oracle_given(self, got)
+    }
+
+    /// Whether its elements are copies, on which no overflow mode bears.
+    pub(crate) fn only_moves(&self) -> bool {
+        matches!(self.description().bound(self), Bound::Copies)
     }
 
     /// What the device must give, if it `got` these outputs. They settle only what no oracle can know: which elements
-    /// a dropout drops, and the state from which each step of an LSTM starts.
+    /// a dropout drops, and the state from which each step of an LSTM starts. Without them, errors are carried along.
     pub(crate) fn expected(
         &self,
         got: &[Value],
         arithmetic: Arithmetic,
     ) -> Result<Vec<Expected>, Unevaluated> {
-        if let Some(expected) = self.composite(Some(got), arithmetic)? {
-            return Ok(expected);
-        }
-        let ideal = self.values_like(got)?;
-        let bounds = self.bounds(&ideal, arithmetic);
-        Ok(ideal.into_iter().zip(bounds).collect())
+        let description = self.description();
+        let formula = match description.bound(self) {
+            Bound::Chain(links) => return links(got, arithmetic),
+            Bound::Formula(formula) => Some(formula),
+            Bound::Copies => None,
+        };
+        let storing = Arithmetic { stochastic: arithmetic.stochastic && !description.draws(), ..arithmetic };
+        let bounds = |slot: usize, values: &ArrayRefD<f64>| {
+            let Some(formula) = &formula else { return values.mapv(Bounded::exact) };
+            let tensor =
+                description.updates().get(slot).map_or_else(|| self.output(slot), |&at| self.input(at));
+            let rounding = storing.rounding(tensor.dtype());
+            formula(&Ideal { slot, values, arithmetic }).mapv_into(|bound| bound.stored(rounding))
+        };
+        let expected = |(slot, ideal): (usize, Value)| match &ideal {
+            Value::Floats(values) => (ideal.clone(), Some(bounds(slot, values))),
+            Value::Integers(_) => (ideal, None),
+        };
+        let ideal = if got.is_empty() { self.values() } else { self.values_like(got) }?;
+        Ok(ideal.into_iter().enumerate().map(expected).collect())
     }
+}
 
+/// What descriptions read.
+impl Step<'_> {
     pub(crate) fn inputs(&self) -> &[Value] {
         &self.inputs
     }
 
-    fn kind(&self) -> &OpKind {
-        self.op.kind()
+    /// The first `N` inputs, which must be floats.
+    pub(crate) fn floats<const N: usize>(&self) -> [&ArrayRefD<f64>; N] {
+        std::array::from_fn(|slot| self.inputs[slot].floats())
     }
 
-    fn input(&self, slot: usize) -> &TensorInfo {
+    /// The first input on every replica, along a new first axis. There is none if the model runs on one alone.
+    pub(crate) fn on_replicas(&self) -> Option<&Value> {
+        self.on_replicas.as_ref()
+    }
+
+    pub(crate) fn input(&self, slot: usize) -> &TensorInfo {
         &self.model.tensors()[self.op.inputs()[slot].index()]
     }
 
@@ -107,8 +157,19 @@ impl<'a> Step<'a> {
         &self.model.tensors()[self.op.outputs()[slot].index()]
     }
 
-    fn floats<const N: usize>(&self) -> [&ndarray::ArrayRefD<f64>; N] {
-        std::array::from_fn(|slot| self.inputs[slot].floats())
+    /// The first output's shape.
+    pub(crate) fn shape(&self) -> &[usize] {
+        self.output(0).shape()
+    }
+
+    /// The first input's format.
+    pub(crate) fn float(&self) -> Float {
+        values::float(self.input(0).dtype()).expect("the op's shape rule asks for floats")
+    }
+
+    /// Values for the first output, which were worked out as floats and may be truths or positions.
+    pub(crate) fn typed(&self, values: ArrayD<f64>) -> Value {
+        Value::typed(values, self.output(0).dtype())
     }
 }
 
@@ -143,6 +204,6 @@ impl<'a> Evaluation<'a> {
     /// `op` on the present values, if all its inputs have some.
     pub(crate) fn step(&self, op: &'a Op) -> Option<Step<'a>> {
         let inputs = op.inputs().iter().map(|&input| self.get(input)).collect::<Option<_>>()?;
-        Some(Step { model: self.model, op, inputs })
+        Some(Step { model: self.model, op, inputs, on_replicas: None })
     }
 }

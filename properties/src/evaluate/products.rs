@@ -7,14 +7,16 @@ use ndarray::linalg::general_mat_mul;
 use ndarray::{Array2, Array3, ArrayD, ArrayRefD, Dimension, Zip, indices, s};
 use tilewright::model::Window;
 
-use super::value::reshaped;
+use super::{Step, reshaped};
 use crate::bound::{Accumulator, Bounded};
+use crate::kernels::gemm::TERMS_PER_ROUNDING;
+use crate::ops::Ideal;
 
 /// A convolution lays out the inputs of this many windows at a time.
 const WINDOWS_AT_ONCE: usize = 256;
 
 /// `[..., m, k]` times `[..., k, n]`, which gives `shape`.
-pub(super) fn matmul(a: &ArrayRefD<f64>, b: &ArrayRefD<f64>, shape: &[usize]) -> ArrayD<f64> {
+pub(crate) fn matmul(a: &ArrayRefD<f64>, b: &ArrayRefD<f64>, shape: &[usize]) -> ArrayD<f64> {
     let (leading, k) = (&shape[..shape.len() - 2], a.shape()[a.ndim() - 1]);
     let (groups, m, n) = (leading.iter().product(), shape[leading.len()], shape[leading.len() + 1]);
     let [a, b] = [(a, (groups, m, k)), (b, (groups, k, n))]
@@ -27,7 +29,7 @@ pub(super) fn matmul(a: &ArrayRefD<f64>, b: &ArrayRefD<f64>, shape: &[usize]) ->
 }
 
 /// The convolution, which gives `shape`: each group's filters times a column of inputs for each window.
-pub(super) fn conv(
+pub(crate) fn conv(
     windows: &[Window],
     groups: usize,
     [x, w]: [&ArrayRefD<f64>; 2],
@@ -68,18 +70,46 @@ pub(super) fn conv(
     reshaped(&y.into_dyn(), shape)
 }
 
-/// A result in which each element sums at most so many `terms`: products of one element of each operand.
-pub(super) struct Sums<'a> {
-    pub(super) value: &'a ArrayRefD<f64>,
-    pub(super) terms: usize,
-    pub(super) accumulator: Accumulator,
-    /// Whether each sum, or each term, is also divided by a count of at most `terms`.
-    pub(super) divided: bool,
+pub(crate) fn oracle_windows(windows: &[Window]) -> Vec<tilewright_oracles::Window> {
+    let namesake = |&Window { size, stride, dilation, pad_before, pad_after, .. }: &Window| {
+        tilewright_oracles::Window { size, stride, dilation, pad_before, pad_after }
+    };
+    windows.iter().map(namesake).collect()
 }
 
-impl Sums<'_> {
+pub(crate) fn taps(windows: &[Window]) -> usize {
+    windows.iter().map(|window| window.size).product()
+}
+
+/// A result in which each element sums at most so many `terms`: products of one element of each operand.
+pub(crate) struct Sums<'a> {
+    value: &'a ArrayRefD<f64>,
+    terms: usize,
+    accumulator: Accumulator,
+    divided: bool,
+}
+
+impl<'a> Sums<'a> {
+    pub(crate) fn in_f32(y: &Ideal<'a>, terms: usize) -> Self {
+        Self { value: y.values, terms, accumulator: Accumulator::F32, divided: false }
+    }
+
+    /// In the partial sums that the session gives products of the step's first input.
+    pub(crate) fn of_products(y: &Ideal<'a>, step: &Step, terms: usize) -> Self {
+        let partials = y.arithmetic.rounding(y.arithmetic.partials(step.input(0).dtype()));
+        Self {
+            accumulator: Accumulator::rounding_every(TERMS_PER_ROUNDING, partials),
+            ..Self::in_f32(y, terms)
+        }
+    }
+
+    /// Each sum, or each term, is also divided by a count of at most `terms`.
+    pub(crate) fn divided(self) -> Self {
+        Self { divided: true, ..self }
+    }
+
     /// The `oracle` that gave the value, given the operands' magnitudes, sums the magnitudes of the terms.
-    pub(super) fn bounds<const N: usize>(
+    pub(crate) fn bounds<const N: usize>(
         &self,
         operands: [&ArrayRefD<f64>; N],
         oracle: impl Fn([&ArrayD<f64>; N]) -> ArrayD<f64>,
@@ -113,7 +143,6 @@ mod tests {
     use super::*;
     use crate::Float;
     use crate::data::{Data, Kind};
-    use crate::evaluate::layers;
 
     #[test]
     fn products_and_convolutions_of_whole_numbers_equal_the_oracles() {
@@ -128,7 +157,7 @@ mod tests {
         for (groups, channels) in [(1, 4), (3, 2), (2, 0)] {
             let x = data.floats("x", vec![2, groups * channels, 41, 30], Float::F32);
             let w = data.floats("w", vec![6, channels, 3, 2], Float::F32);
-            let expected = Conv { windows: layers::windows(&windows), groups }.apply(&x, &w);
+            let expected = Conv { windows: oracle_windows(&windows), groups }.apply(&x, &w);
             assert!(expected.len() > 2 * 6 * 2 * WINDOWS_AT_ONCE);
             assert_eq!(conv(&windows, groups, [&x, &w], expected.shape()), expected);
         }

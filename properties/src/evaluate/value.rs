@@ -47,6 +47,10 @@ impl Value {
         }
     }
 
+    pub(crate) fn has_nan(&self) -> bool {
+        matches!(self, Self::Floats(values) if values.iter().any(|x| x.is_nan()))
+    }
+
     /// One index of the first axis.
     pub(crate) fn index(&self, index: usize) -> Self {
         match self {
@@ -56,7 +60,7 @@ impl Value {
     }
 
     /// The same elements in row-major order.
-    pub(super) fn reshaped(&self, shape: &[usize]) -> Self {
+    pub(crate) fn reshaped(&self, shape: &[usize]) -> Self {
         match self {
             Self::Floats(values) => reshaped(values, shape).into(),
             Self::Integers(values) => reshaped(values, shape).into(),
@@ -64,7 +68,7 @@ impl Value {
     }
 }
 
-pub(super) fn reshaped<T: Clone>(values: &ArrayRefD<T>, shape: &[usize]) -> ArrayD<T> {
+pub(crate) fn reshaped<T: Clone>(values: &ArrayRefD<T>, shape: &[usize]) -> ArrayD<T> {
     values.to_shape(shape).expect("the op's shape rule keeps the size").into_owned()
 }
 

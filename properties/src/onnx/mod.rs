@@ -12,8 +12,14 @@ use tilewright::onnx::File;
 use tilewright::{Array, Error, Result};
 
 use crate::bound::Accuracy;
-use crate::kernels::{self, conv, elementwise, gather, nonlinearity, norm, pool, reduce, softmax};
-use crate::{Check, Failure, Property};
+use crate::ops::Form;
+use crate::random_model::SingleOp;
+use crate::{AnyProperty, Check, Failure, Property};
+
+/// ONNX does not say what becomes of it.
+pub(crate) const NAN_IN_AN_EXTREME: &str = "NaN is in a maximum or a minimum";
+/// Past this, a runtime that takes integers through f64 is off.
+pub(crate) const EXACT_IN_F64: f64 = (1u64 << 53) as f64;
 
 /// A case as an ONNX model, with its inputs and the oracle's outputs.
 #[derive(Clone, Debug)]
@@ -66,48 +72,45 @@ pub(crate) trait Expressible: Property {
     }
 }
 
-trait Visitor {
-    fn visit(&mut self, property: impl Expressible);
+/// An [`Expressible`] property, whatever its case type.
+pub(crate) trait Exporter {
+    fn title(&self) -> &str;
+    fn export(&self, case: &Value) -> Result<OnnxCase>;
+    fn on_runtime(self: Box<Self>, runtime: runtime::Runtime) -> AnyProperty;
 }
 
-fn visit_all(visitor: &mut impl Visitor) {
-    use elementwise::Elementwise::{Binary, Cast, ScaledAdd, Select, Unary};
-    visitor.visit(kernels::Gemm::default());
-    [Unary, Binary, Select, Cast, ScaledAdd].into_iter().for_each(|property| visitor.visit(property));
-    [reduce::Reduce::Values, reduce::Reduce::Argmax].into_iter().for_each(|property| visitor.visit(property));
-    visitor.visit(nonlinearity::Nonlinearities::Forward);
-    visitor.visit(softmax::Softmax::Forward);
-    visitor.visit(kernels::Loss::default());
-    visitor.visit(kernels::Normalise::default());
-    visitor.visit(conv::Conv::Forward);
-    [pool::Pool::Max, pool::Pool::Average].into_iter().for_each(|property| visitor.visit(property));
-    visitor.visit(gather::Gather::Forward);
-    visitor.visit(kernels::Lstm::forward(kernels::lstm::Ours));
-    [norm::Norm::Layer, norm::Norm::Batch].into_iter().for_each(|property| visitor.visit(property));
+impl<P: Expressible> Exporter for P {
+    fn title(&self) -> &str {
+        self.name()
+    }
+
+    fn export(&self, case: &Value) -> Result<OnnxCase> {
+        let case = crate::harness::parse_case(self, case)
+            .map_err(|reason| Error::invalid(format!("not a valid `{}` case", self.name()), reason))?;
+        self.to_onnx(&case, Accuracy::default())
+    }
+
+    fn on_runtime(self: Box<Self>, runtime: runtime::Runtime) -> AnyProperty {
+        runtime::OnRuntime { property: *self, runtime }.into()
+    }
+}
+
+fn own_property(form: &'static Form) -> Box<dyn Exporter> {
+    Box::new(SingleOp::of(form))
+}
+
+/// The properties that take the ops to other runtimes.
+fn exporters() -> impl Iterator<Item = Box<dyn Exporter>> {
+    Form::all().iter().flat_map(|form| form.exporters.map_or_else(|| vec![own_property(form)], |list| list()))
 }
 
 /// The serialised case of the property of this name.
 pub(crate) fn export(name: &str, case: &Value) -> Result<OnnxCase> {
-    struct Export<'a> {
-        name: &'a str,
-        case: &'a Value,
-        outcome: Option<Result<OnnxCase>>,
-        others: Vec<String>,
-    }
-    impl Visitor for Export<'_> {
-        fn visit(&mut self, property: impl Expressible) {
-            if property.name() != self.name {
-                return self.others.push(property.name().into());
-            }
-            let case = crate::harness::parse_case(&property, self.case)
-                .map_err(|reason| Error::invalid(format!("not a valid `{}` case", self.name), reason));
-            self.outcome = Some(case.and_then(|case| property.to_onnx(&case, Accuracy::default())));
-        }
-    }
-    let mut export = Export { name, case, outcome: None, others: Vec::new() };
-    visit_all(&mut export);
-    export.outcome.unwrap_or_else(|| {
-        let cause = format!("a case of {name:?}; it can those of {}", export.others.join(", "));
+    let of_kernels = || Form::all().iter().filter_map(|form| form.exporters).flat_map(|list| list());
+    let found = of_kernels().chain(Form::all().iter().map(own_property)).find(|found| found.title() == name);
+    found.map(|exporter| exporter.export(case)).unwrap_or_else(|| {
+        let others = Vec::from_iter(of_kernels().map(|other| other.title().to_owned())).join(", ");
+        let cause = format!("a case of {name:?}; it can those of {others} and the `op_` properties");
         Err(Error::unsupported("ONNX cannot express", cause))
     })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use proptest::prelude::Strategy;
 use tilewright::{Array, Error};
 
-use super::{Expressible, OnnxCase, Visitor};
+use super::{Expressible, OnnxCase};
 use crate::bound::Accuracy;
 use crate::device::values::numbers;
 use crate::{AnyProperty, Check, Failure, Property};
@@ -16,7 +16,7 @@ pub type Answer = Result<Option<Vec<Array>>, Failure>;
 
 type Run = dyn Fn(&OnnxCase) -> Answer + Send + Sync;
 
-/// The forward kernels' properties, each with its cases handed to `run` as ONNX models.
+/// The properties of the forward kernels, and of the ops that have no kernel of their own, each with its cases handed to `run` as ONNX models.
 ///
 /// Sums may be in any order, and are in f32. `accuracy` covers each transcendental function, activation and softmax,
 /// and each division, which may be a product with the reciprocal. The norms' bounds follow ONNX's formula, which
@@ -42,28 +42,20 @@ pub fn on_runtime(
     accuracy: Accuracy,
     run: impl Fn(&OnnxCase) -> Answer + Send + Sync + 'static,
 ) -> Vec<AnyProperty> {
-    let mut collector = Collector { accuracy, run: Arc::new(run), properties: Vec::new() };
-    super::visit_all(&mut collector);
-    collector.properties
+    let runtime = Runtime { accuracy, run: Arc::new(run) };
+    super::exporters().map(|exporter| exporter.on_runtime(runtime.clone())).collect()
 }
 
-struct Collector {
+#[derive(Clone)]
+pub(crate) struct Runtime {
     accuracy: Accuracy,
     run: Arc<Run>,
-    properties: Vec<AnyProperty>,
-}
-
-impl Visitor for Collector {
-    fn visit(&mut self, property: impl Expressible) {
-        self.properties.push(OnRuntime { property, accuracy: self.accuracy, run: self.run.clone() }.into());
-    }
 }
 
 /// It has the name and the cases of the property within, so the command line can export what it reports.
-struct OnRuntime<P> {
-    property: P,
-    accuracy: Accuracy,
-    run: Arc<Run>,
+pub(super) struct OnRuntime<P> {
+    pub(super) property: P,
+    pub(super) runtime: Runtime,
 }
 
 impl<P: Expressible> Property for OnRuntime<P> {
@@ -90,7 +82,7 @@ impl<P: Expressible> Property for OnRuntime<P> {
     }
 
     fn check(&self, case: &P::Case, check: &mut Check) -> Result<(), Failure> {
-        let case = match self.property.to_onnx(case, self.accuracy) {
+        let case = match self.property.to_onnx(case, self.runtime.accuracy) {
             Err(Error::Unsupported { .. }) => {
                 check.count("cases that ONNX cannot express", 1);
                 return Ok(());
@@ -102,7 +94,7 @@ impl<P: Expressible> Property for OnRuntime<P> {
                 check.input(&format!("{}: {}", port.name(), values.dtype()), &numbers(values));
             }
         }
-        let results = (self.run)(&case)?;
+        let results = (self.runtime.run)(&case)?;
         check.count(if results.is_some() { "cases run" } else { "cases that the runtime declines" }, 1);
         results.map_or(Ok(()), |results| case.judge(&results, check))
     }

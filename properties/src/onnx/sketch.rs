@@ -8,6 +8,8 @@ use tilewright::{Array, Error, Result};
 use super::OnnxCase;
 use crate::bound::{Accuracy, Bounded, Rounding};
 use crate::device::values;
+use crate::evaluate::{Arithmetic, Evaluation, Expected, Unevaluated, Value};
+use crate::ops::describe;
 use crate::{Check, Failure, Float};
 
 #[derive(Clone, Debug)]
@@ -42,7 +44,7 @@ pub(crate) struct Sketch {
     pub(crate) model: Model,
     /// That of the runtime's library functions.
     pub(crate) accuracy: Accuracy,
-    inputs: Vec<(String, Array)>,
+    inputs: Vec<(TensorId, Array)>,
     outputs: Vec<(TensorId, Output)>,
 }
 
@@ -52,8 +54,69 @@ impl Sketch {
     }
 
     pub(crate) fn input(&mut self, name: &str, values: &Array) -> Result<TensorId> {
-        self.inputs.push((name.into(), values.clone()));
-        self.model.input(name, values.dtype(), values.shape())
+        let input = self.model.input(name, values.dtype(), values.shape())?;
+        self.inputs.push((input, values.clone()));
+        Ok(input)
+    }
+
+    /// Starts from a model that is built already.
+    pub(crate) fn adopt(&mut self, model: Model, inputs: Vec<(TensorId, Array)>) {
+        (self.model, self.inputs) = (model, inputs);
+    }
+
+    /// Makes an output of `tensor`, with the values and bounds that its op's description gives. If that op reads
+    /// rounded results, whose errors no bound follows, then those are the outputs instead.
+    pub(crate) fn expect_described(&mut self, name: &str, tensor: TensorId) -> Result<()> {
+        let mut reached = self.evaluate()?;
+        if let Some(at) = reached.iter().position(|&(reached, _)| reached == tensor) {
+            self.push(name.into(), tensor, reached.swap_remove(at).1);
+            return Ok(());
+        }
+        for (tensor, expected) in reached.into_iter().filter(|(_, expected)| !is_exact(expected)) {
+            self.push(format!("{name} {tensor:?}"), tensor, expected);
+        }
+        Ok(())
+    }
+
+    /// Refuses the case if ONNX leaves open the result of an op so far.
+    pub(crate) fn require_settled(&self) -> Result<()> {
+        self.evaluate().map(drop)
+    }
+
+    /// What is expected of each op whose inputs are known exactly. Refuses the case if ONNX leaves any of that open.
+    fn evaluate(&self) -> Result<Vec<(TensorId, Expected)>> {
+        let (mut evaluation, mut reached) = (Evaluation::new(&self.model), Vec::new());
+        self.inputs.iter().for_each(|(input, values)| evaluation.set(*input, values.into()));
+        for op in self.model.ops() {
+            let refuse = |cause: Unevaluated| {
+                Error::unsupported("ONNX cannot express", format!("{}: {cause}", op.kind().operator().name()))
+            };
+            if describe(op.kind()).1.draws() {
+                return Err(Error::unsupported("ONNX cannot express", "the device's random draws"));
+            }
+            let Some(step) = evaluation.step(op) else { continue };
+            step.description().left_open(&step).map_or(Ok(()), |what| left_open(true, what))?;
+            let all = step
+                .expected(&[], Arithmetic { runtime: Some(self.accuracy), ..Arithmetic::IEEE })
+                .map_err(refuse)?;
+            for (&output, expected) in op.outputs().iter().zip(all) {
+                if is_exact(&expected) {
+                    evaluation.set(output, expected.0.clone());
+                }
+                reached.push((output, expected));
+            }
+        }
+        Ok(reached)
+    }
+
+    fn push(&mut self, name: String, tensor: TensorId, (ideal, bounds): Expected) {
+        let dtype = self.model.tensors()[tensor.index()].dtype();
+        let rounded = match values::float(dtype) {
+            Some(float) => values::from_floats(&ideal.floats().mapv(|value| float.round(value)), float),
+            None => values::from_integers(&ideal.integers().to_owned(), dtype),
+        };
+        let ideal = bounds.map(|bounds| (ideal.floats().to_owned(), bounds));
+        self.outputs.push((tensor, Output { name, rounded, ideal }));
     }
 
     /// [`input`](Self::input) for values that are already rounded to `float`.
@@ -87,20 +150,7 @@ impl Sketch {
         let stored = bounds.into_iter().map(|bound| bound.stored(Rounding::nearest(float)));
         let bounds = ArrayD::from_shape_vec(shape, stored.collect());
         let (values, bounds) = values.ok().zip(bounds.ok()).expect("the oracle agrees on the size");
-        let rounded = values::from_floats(&values.mapv(|value| float.round(value)), float);
-        self.outputs.push((tensor, Output { name: name.into(), rounded, ideal: Some((values, bounds)) }));
-        Ok(())
-    }
-
-    /// Likewise for a tensor of integers or bools.
-    pub(crate) fn expect_integers(
-        &mut self,
-        name: &str,
-        tensor: TensorId,
-        values: &ArrayD<i64>,
-    ) -> Result<()> {
-        let rounded = values::from_integers(values, self.model.dtype(tensor)?);
-        self.outputs.push((tensor, Output { name: name.into(), rounded, ideal: None }));
+        self.push(name.into(), tensor, (Value::from(values), Some(bounds)));
         Ok(())
     }
 
@@ -111,8 +161,13 @@ impl Sketch {
         if read.is_empty() {
             return Err(Error::unsupported("ONNX cannot express", "this operator on an empty tensor"));
         }
-        self.inputs.retain(|(name, _)| read.iter().any(|port| port.name() == name));
+        let name = |input: &TensorId| self.model.tensors()[input.index()].name();
+        self.inputs.retain(|(input, _)| read.iter().any(|port| Some(port.name()) == name(input)));
         let inputs = self.inputs.into_iter().map(|(_, values)| values).collect();
         Ok(OnnxCase { file, inputs, outputs: self.outputs.into_iter().map(|(_, output)| output).collect() })
     }
+}
+
+fn is_exact((_, bounds): &Expected) -> bool {
+    bounds.iter().flatten().all(|bound| bound.error() == 0.0)
 }

@@ -1,14 +1,16 @@
-//! From a recipe to a model: the sources, the wiring, and the adapters that make any operand fit.
+//! From a recipe to a model: the wiring of its steps, and the choices and operands that their forms take.
 
 use std::collections::VecDeque;
 
-use tilewright::kernels::{Binary, Reduction, Unary};
-use tilewright::model::{Model, Padding, TensorId};
+use tilewright::kernels::Reduction;
+use tilewright::model::{Model, TensorId};
 use tilewright::{Array, DType, Result};
 
-use super::recipe::{MAX_ELEMENTS, Op, Operand, Recipe, Step};
+use super::recipe::{Op, Operand, Recipe, Step, Wiring};
+use crate::Float;
 use crate::data::{Data, Kind};
-use crate::device::values;
+use crate::device::{Layout, values};
+use crate::ops::Placement;
 
 /// A model without anchors, and what a property needs to run it.
 pub(super) struct Built {
@@ -22,11 +24,20 @@ pub(super) struct Built {
     pub(super) loss: Option<TensorId>,
 }
 
-pub(super) struct Builder<'a> {
-    pub(super) model: Model,
-    pub(super) has_gradients: bool,
-    recipe: &'a Recipe,
-    leading: &'a [usize],
+/// What a [form](crate::ops::Form) adds its op with. All that its methods add to a model is frozen, as forms are.
+pub(crate) struct Builder {
+    pub(crate) model: Model,
+    /// Whether the model will be differentiated, so that a form must keep floats from an op that has no gradient.
+    pub(crate) has_gradients: bool,
+    /// As a [recipe's](Recipe::wild).
+    pub(super) wild: bool,
+    /// What integers become where floats are needed.
+    pub(super) float: Float,
+    pub(super) data: Data,
+    /// For a model of one op, the layouts of its operands in turn, if they are to have any.
+    layouts: Option<Vec<Layout>>,
+    /// The axes of a step, which the inputs' values have first.
+    leading: Vec<usize>,
     inputs: Vec<(TensorId, Array)>,
     weights: Vec<TensorId>,
     /// The first input, then one for each step.
@@ -40,18 +51,8 @@ pub(super) struct Builder<'a> {
 impl Recipe {
     /// The inputs' values have the `leading` axes of a step.
     pub(super) fn build(&self, has_gradients: bool, leading: &[usize]) -> Result<Built> {
-        let mut builder = Builder {
-            model: Model::new(),
-            has_gradients,
-            recipe: self,
-            leading,
-            inputs: Vec::new(),
-            weights: Vec::new(),
-            results: Vec::new(),
-            read: Vec::new(),
-            others: Operand::Input,
-            choices: VecDeque::new(),
-        };
+        let mut builder = Builder::new(self.dtype, self.data);
+        (builder.has_gradients, builder.wild, builder.leading) = (has_gradients, self.wild, leading.to_vec());
         let mut first = builder.source(Operand::Input, values::dtype(self.dtype), &self.shape)?;
         if has_gradients {
             // With a weight ahead of them, all steps lie on the way of some gradient.
@@ -61,8 +62,8 @@ impl Recipe {
         builder.results.push(first);
         for (index, step) in self.steps.iter().enumerate() {
             let result = match step.op {
-                Op::Repeat { steps, times, shared } => {
-                    builder.repeat(index.saturating_sub(steps)..index, times, shared)
+                Op::Wiring(Wiring::Repeat { steps, times, shared }) => {
+                    builder.repeat(&self.steps, index.saturating_sub(steps)..index, times, shared)
                 }
                 _ => builder.step(step, step.others),
             }?;
@@ -78,32 +79,78 @@ impl Recipe {
         outputs.sort();
         outputs.dedup();
         let loss = has_gradients.then(|| builder.loss(first, &outputs)).transpose()?;
-        let Builder { model, inputs, mut weights, .. } = builder;
-        weights.retain(|weight| model.tensors()[weight.index()].dtype().is_float());
-        Ok(Built { model, inputs, outputs, weights, loss })
+        Ok(builder.finish(outputs, loss))
     }
 }
 
 /// Wiring.
-impl Builder<'_> {
+impl Builder {
+    fn new(float: Float, data: Data) -> Self {
+        Self {
+            model: Model::new(),
+            has_gradients: false,
+            wild: false,
+            float,
+            data,
+            layouts: None,
+            leading: Vec::new(),
+            inputs: Vec::new(),
+            weights: Vec::new(),
+            results: Vec::new(),
+            read: Vec::new(),
+            others: Operand::Input,
+            choices: VecDeque::new(),
+        }
+    }
+
+    /// A builder whose operands are all inputs, and whose adapters make a new one rather than add ops.
+    pub(super) fn for_one_op(dtype: DType, data: Data, choices: &[usize], layouts: Vec<Layout>) -> Self {
+        let (float, choices) = (values::float(dtype).unwrap_or_default(), choices.iter().copied().collect());
+        Self { choices, layouts: Some(layouts), ..Self::new(float, data) }
+    }
+
+    pub(super) fn is_for_one_op(&self) -> bool {
+        self.layouts.is_some()
+    }
+
+    pub(super) fn float_operands(&self) -> Vec<TensorId> {
+        self.inputs.iter().map(|&(input, _)| input).filter(|&input| self.dtype(input).is_float()).collect()
+    }
+
+    pub(super) fn finish(self, outputs: Vec<TensorId>, loss: Option<TensorId>) -> Built {
+        let Self { model, inputs, mut weights, .. } = self;
+        weights.retain(|weight| model.tensors()[weight.index()].dtype().is_float());
+        Built { model, inputs, outputs, weights, loss }
+    }
+
     fn step(&mut self, step: &Step, others: Operand) -> Result<TensorId> {
         (self.others, self.choices) = (others, step.choices.iter().copied().collect());
         let x = self.result(step.back);
         let x = self.small(x)?;
-        self.add(step.op, x)
+        match &step.op {
+            Op::Form(form) => form.add(self, x),
+            Op::Wiring(Wiring::Source) => self.other(self.dtype(x), &self.shape(x)),
+            Op::Wiring(Wiring::Repeat { .. }) => unreachable!("a repeat is taken apart into its steps"),
+        }
     }
 
     /// Each round sees the same results before the block, but for the latest, which is the last round's.
-    fn repeat(&mut self, block: std::ops::Range<usize>, times: usize, shared: bool) -> Result<TensorId> {
+    fn repeat(
+        &mut self,
+        steps: &[Step],
+        block: std::ops::Range<usize>,
+        times: usize,
+        shared: bool,
+    ) -> Result<TensorId> {
         let (all, like) = (self.results.clone(), self.results[block.start]);
         let mut latest = self.result(0);
         for _ in 0..times {
             self.results.truncate(block.start);
             latest = self.fitted(latest, self.dtype(like), &self.shape(like))?;
             self.results.push(latest);
-            for step in &self.recipe.steps[block.clone()] {
-                latest = match (step.op, step.others) {
-                    (Op::Repeat { .. }, _) => latest,
+            for step in &steps[block.clone()] {
+                latest = match (&step.op, step.others) {
+                    (Op::Wiring(Wiring::Repeat { .. }), _) => latest,
                     (_, Operand::Weight) if shared => self.step(step, Operand::SharedWeight)?,
                     _ => self.step(step, step.others)?,
                 };
@@ -119,16 +166,21 @@ impl Builder<'_> {
         let first = self.model.cast(first, DType::F32)?;
         let mut total = self.model.reduce(Reduction::Sum, first, None, false)?;
         for &output in outputs {
-            let (output, shape) = (self.floats(output)?, self.shape(output));
-            let name = format!("factors {}", output.index());
-            let factors = values::generate(Data::new(Kind::Unit, 0), &name, &shape, self.dtype(output));
-            let factors = self.model.constant(&factors)?;
-            let terms = self.model.mul(output, factors)?;
-            let terms = self.typed(terms, DType::F32)?;
-            let sum = self.model.reduce(Reduction::Sum, terms, None, false)?;
+            let output = self.floats(output)?;
+            let sum = self.weighed_sum(output)?;
             total = self.model.add(total, sum)?;
         }
         Ok(total)
+    }
+
+    /// A scalar in f32 that weighs each of these floats differently.
+    pub(super) fn weighed_sum(&mut self, x: TensorId) -> Result<TensorId> {
+        let name = format!("factors {}", x.index());
+        let factors = values::generate(Data::new(Kind::Unit, 0), &name, &self.shape(x), self.dtype(x));
+        let factors = self.model.constant(&factors)?;
+        let terms = self.model.mul(x, factors)?;
+        let terms = self.cast_if_needed(terms, DType::F32)?;
+        self.model.reduce(Reduction::Sum, terms, None, false)
     }
 
     fn result(&mut self, back: usize) -> TensorId {
@@ -136,22 +188,39 @@ impl Builder<'_> {
         self.read.push(result);
         result
     }
+}
 
+/// Choices and further operands.
+impl Builder {
     /// The step's next choice, which is below `count` unless that is 0.
-    pub(super) fn choose(&mut self, count: usize) -> usize {
+    pub(crate) fn choose(&mut self, count: usize) -> usize {
         self.choices.pop_front().unwrap_or(0) % count.max(1)
     }
 
-    pub(super) fn flag(&mut self) -> bool {
+    pub(crate) fn flag(&mut self) -> bool {
         self.choose(2) == 1
     }
 
-    pub(super) fn pick<T: Copy>(&mut self, options: &[T]) -> T {
+    pub(crate) fn pick<T: Copy>(&mut self, options: &[T]) -> T {
         options[self.choose(options.len())]
     }
 
+    pub(crate) fn shuffled<T>(&mut self, mut items: Vec<T>) -> Vec<T> {
+        std::iter::from_fn(|| (!items.is_empty()).then(|| items.remove(self.choose(items.len())))).collect()
+    }
+
+    /// A further operand that broadcasts to the shape of `x`.
+    pub(crate) fn stretching(&mut self, x: TensorId, dtype: DType) -> Result<TensorId> {
+        let mut shape = self.shape(x);
+        if self.choose(3) == 2 {
+            shape.drain(..self.choose(shape.len() + 1));
+            shape.iter_mut().for_each(|len| *len = self.pick(&[*len, *len, 1]));
+        }
+        self.other(dtype, &shape)
+    }
+
     /// A further operand of the step.
-    pub(super) fn other(&mut self, dtype: DType, shape: &[usize]) -> Result<TensorId> {
+    pub(crate) fn other(&mut self, dtype: DType, shape: &[usize]) -> Result<TensorId> {
         let existing = match self.others {
             Operand::Result(back) => Some(self.result(back)),
             Operand::SharedWeight => {
@@ -168,26 +237,26 @@ impl Builder<'_> {
     }
 
     /// Integers from `low` to `high`, which are a constant if the step's other operands are, and else an input.
-    pub(super) fn indices(&mut self, shape: &[usize], low: i64, high: i64) -> Result<TensorId> {
+    pub(crate) fn indices(&mut self, shape: &[usize], low: i64, high: i64) -> Result<TensorId> {
         let (name, dtype) = (self.source_name("indices"), self.pick(&[DType::I64, DType::I32]));
         let kind = if matches!(self.others, Operand::Constant) { Operand::Constant } else { Operand::Input };
-        let data = self.recipe.data;
+        let data = self.data;
         self.source_of(kind, &name, shape, |shape| {
             values::from_integers(&data.integers(&name, shape, low, high), dtype)
         })
     }
 
-    fn source(&mut self, kind: Operand, dtype: DType, shape: &[usize]) -> Result<TensorId> {
+    pub(super) fn source(&mut self, kind: Operand, dtype: DType, shape: &[usize]) -> Result<TensorId> {
         let (name, data) =
-            (self.source_name(if matches!(kind, Operand::Input) { "x" } else { "w" }), self.recipe.data);
+            (self.source_name(if matches!(kind, Operand::Input) { "x" } else { "w" }), self.data);
         self.source_of(kind, &name, shape, |shape| values::generate(data, &name, shape, dtype))
     }
 
-    fn source_name(&self, stem: &str) -> String {
+    pub(super) fn source_name(&self, stem: &str) -> String {
         format!("{stem}{}", self.model.tensors().len())
     }
 
-    fn source_of(
+    pub(super) fn source_of(
         &mut self,
         kind: Operand,
         name: &str,
@@ -197,73 +266,21 @@ impl Builder<'_> {
         match kind {
             Operand::Constant => self.model.constant(&values(shape)),
             Operand::Input => {
-                let values = values(&[self.leading, shape].concat());
+                let values = values(&[&self.leading, shape].concat());
                 let input = self.model.input(name, values.dtype(), shape)?;
                 self.inputs.push((input, values));
-                Ok(input)
+                self.placed(input)
             }
             _ => self.model.weight(name, &values(shape)).inspect(|&weight| self.weights.push(weight)),
         }
     }
-}
 
-/// Adapters. Each gives the tensor itself if it fits already.
-impl Builder<'_> {
-    pub(super) fn shape(&self, x: TensorId) -> Vec<usize> {
-        self.model.tensors()[x.index()].shape().to_vec()
-    }
-
-    pub(super) fn dtype(&self, x: TensorId) -> DType {
-        self.model.tensors()[x.index()].dtype()
-    }
-
-    pub(super) fn typed(&mut self, x: TensorId, dtype: DType) -> Result<TensorId> {
-        if self.dtype(x) == dtype { Ok(x) } else { self.model.cast(x, dtype) }
-    }
-
-    pub(super) fn floats(&mut self, x: TensorId) -> Result<TensorId> {
-        if self.dtype(x).is_float() { Ok(x) } else { self.model.cast(x, values::dtype(self.recipe.dtype)) }
-    }
-
-    /// With at least one axis.
-    pub(super) fn ranked(&mut self, x: TensorId) -> Result<TensorId> {
-        if self.shape(x).is_empty() { self.model.reshape(x, &[1]) } else { Ok(x) }
-    }
-
-    /// Floats from a half upwards, unless the recipe is wild.
-    pub(super) fn positive(&mut self, x: TensorId) -> Result<TensorId> {
-        if self.recipe.wild || !self.dtype(x).is_float() {
-            return Ok(x);
+    fn placed(&mut self, input: TensorId) -> Result<TensorId> {
+        match self.layouts.iter().flatten().cycle().nth(self.inputs.len() - 1) {
+            None => Ok(input),
+            // Through a view, the op creates the input as it likes.
+            Some(Layout::Preferred) => self.model.identity(input),
+            Some(&layout) => Ok(self.model.custom(Placement { layout }, &[input])?[0]),
         }
-        let (size, half) = (self.model.unary(Unary::Abs, x)?, self.model.scalar(self.dtype(x), 0.5)?);
-        self.model.binary(Binary::Add, size, half)
-    }
-
-    /// The elements in row-major order, cut short or repeated to fill `shape`.
-    pub(super) fn fitted(&mut self, x: TensorId, dtype: DType, shape: &[usize]) -> Result<TensorId> {
-        let mut x = self.typed(x, dtype)?;
-        let [has, needs] = [&self.shape(x)[..], shape].map(|shape| shape.iter().product::<usize>());
-        if has == 0 && needs > 0 {
-            return self.source(Operand::Weight, dtype, shape);
-        }
-        if has != needs {
-            x = self.model.reshape(x, &[has])?;
-            x = match needs.checked_sub(has) {
-                Some(more) => self.model.pad(x, &[(0, more)], Padding::Wrap)?,
-                None => self.model.slice(x, 0, 0..needs)?,
-            };
-        }
-        if self.shape(x) == shape { Ok(x) } else { self.model.reshape(x, shape) }
-    }
-
-    fn small(&mut self, mut x: TensorId) -> Result<TensorId> {
-        let mut shape = self.shape(x);
-        crate::strategy::fit(&mut shape, MAX_ELEMENTS);
-        for (axis, len) in shape.into_iter().enumerate() {
-            if len < self.shape(x)[axis] {
-                x = self.model.slice(x, axis, 0..len)?;
-            }
-        }
-        Ok(x)
     }
 }

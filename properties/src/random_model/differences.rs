@@ -4,8 +4,7 @@
 
 use ndarray::{ArrayD, arr0};
 use tilewright::Array;
-use tilewright::kernels::Unary;
-use tilewright::model::{Op, OpKind, Origin, TensorId};
+use tilewright::model::{Op, Origin, TensorId};
 use tilewright_oracles::finite_difference;
 
 use super::build::Built;
@@ -13,6 +12,7 @@ use crate::bound::Bounded;
 use crate::data::Data;
 use crate::device::values;
 use crate::evaluate::{Evaluation, Unevaluated, Value};
+use crate::ops::describe;
 use crate::{Check, Failure, Float};
 
 const STEP: f64 = 1e-5;
@@ -27,7 +27,8 @@ pub(super) fn check(built: Built, data: Data, check: &mut Check) -> Result<(), F
     let Built { mut model, inputs, weights, loss, .. } = built;
     let loss = loss.expect("the model was built for gradients");
     let float_inputs = inputs.iter().filter(|(_, values)| values.dtype().is_float());
-    let sources: Vec<TensorId> = float_inputs.map(|&(input, _)| input).chain(weights).collect();
+    let mut sources: Vec<TensorId> = float_inputs.map(|&(input, _)| input).chain(weights).collect();
+    sources.retain(|source| model.ops().any(|op| op.inputs().contains(source)));
     let (forward_ops, forward_tensors) = (model.ops().count(), model.tensors().len());
     let gradients = model.gradients(loss, &sources)?;
     check.note(|| model.to_string());
@@ -108,7 +109,7 @@ pub(super) fn check(built: Built, data: Data, check: &mut Check) -> Result<(), F
 fn levels(evaluation: &Evaluation, ops: &[&Op]) -> Vec<f64> {
     let mut levels = Vec::new();
     for op in ops {
-        let jumps = matches!(op.kind(), OpKind::Unary(Unary::Floor | Unary::Ceil | Unary::Sign));
+        let jumps = describe(op.kind()).1.jumps();
         let values = op.outputs().iter().filter_map(|&output| evaluation.get(output));
         levels.extend(
             values
@@ -123,14 +124,13 @@ fn levels(evaluation: &Evaluation, ops: &[&Op]) -> Vec<f64> {
 fn run<'a>(evaluation: &mut Evaluation<'a>, ops: &[&'a Op], data: Data) -> Result<(), Unevaluated> {
     for op in ops {
         let step = evaluation.step(op).expect("the model's sources are set");
-        let drawn = |seed: &Value| -> Vec<Value> {
-            let bits = data.integers(&seed.integers().to_string(), step.output(0).shape(), 0, 1);
-            vec![bits.mapv(|bit| bit as f64).into()]
-        };
-        let values = match (op.kind(), step.inputs()) {
-            (OpKind::Random(_), [seed]) => drawn(seed),
-            (OpKind::Dropout(_), [_, seed]) => step.values_like(&drawn(seed))?,
-            _ => step.values()?,
+        let values = match step.inputs().last().filter(|_| step.description().draws()) {
+            Some(seed) => {
+                let bits = data.integers(&seed.integers().to_string(), step.shape(), 0, 1);
+                let drawn = vec![step.typed(bits.mapv(|bit| bit as f64))];
+                step.values_like(&drawn).unwrap_or(drawn)
+            }
+            None => step.values()?,
         };
         op.outputs().iter().zip(values).for_each(|(&output, value)| evaluation.set(output, value));
     }

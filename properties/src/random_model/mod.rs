@@ -3,17 +3,22 @@
 //! A model is built twice. The plain build runs no pass and anchors every tensor, so each op is checked from the
 //! device's own inputs. The optimised build runs all passes, anchors a few, and must give the same bits.
 
+mod adapters;
 mod build;
 mod differences;
-mod ops;
+#[cfg(test)]
+mod frozen;
 mod recipe;
+mod single;
 mod trace;
 
+pub(crate) use build::Builder;
 use build::Built;
 use proptest::prelude::{Just, Strategy, any, prop_oneof};
 use proptest::sample::select;
 use recipe::Recipe;
 use serde::{Deserialize, Serialize};
+pub(crate) use single::SingleOp;
 use tilewright::model::{Adam, Anchor, Combine, Options, Pass, Session, Sgd, TensorId, TieBreak, Training};
 use tilewright::{DType, EngineOptions, Target};
 use trace::Trace;
@@ -25,6 +30,8 @@ use crate::evaluate::Arithmetic;
 use crate::{Check, Failure, Float, Property, strategy};
 
 const MAX_COPIES: usize = 4;
+/// No form makes a tensor of more axes.
+pub(crate) const MAX_RANK: usize = 5;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -1,60 +1,51 @@
 //! A model as a list of steps. Every list is valid, since each step adapts whatever it is given.
 
+use std::sync::LazyLock;
+
 use proptest::collection::vec;
 use proptest::prelude::{Just, Strategy, prop_oneof};
-use proptest::sample::select;
-use serde::{Deserialize, Serialize};
-use tilewright::DType;
-use tilewright::kernels::{Activation, Binary, Unary};
+use proptest::strategy::Union;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
+use super::MAX_RANK;
 use crate::data::{Data, Kind};
-use crate::kernels::elementwise::{BINARY, UNARY};
-use crate::kernels::nonlinearity::any_activation;
+use crate::ops::{Chosen, Form};
 use crate::{Float, strategy};
 
 const MAX_STEPS: usize = 64;
 /// A step cuts its operand down to this many elements, so that sizes cannot compound.
 pub(super) const MAX_ELEMENTS: usize = 96;
 
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub(super) enum Op {
+    Form(Chosen),
+    Wiring(Wiring),
+}
+
+/// The steps that are no op's form.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub(super) enum Op {
-    Identity,
-    Reshape,
-    Transpose,
-    Expand,
-    Slice,
-    Concat,
-    Pad,
-    Cast(DType),
-    Unary(Unary),
-    Binary(Binary),
-    Select,
-    Activation(Activation),
-    Softmax,
-    Reduce,
-    ArgMax,
-    MatMul,
-    Gather,
-    L1,
-    CrossEntropy,
-    RowLoss,
-    NormaliseImage,
-    Dropout,
-    LayerNorm,
-    BatchNorm,
-    MaxPool,
-    AveragePool,
-    Conv,
-    Lstm,
+pub(super) enum Wiring {
     /// Starts a branch from a new source, which may be a constant for the compiler to fold.
     Source,
     /// The `steps` before this one, `times` more, on operands of the same types. Their weights may be `shared`.
-    Repeat {
-        steps: usize,
-        times: usize,
-        shared: bool,
-    },
+    Repeat { steps: usize, times: usize, shared: bool },
+}
+
+/// As one enum, with the forms' variants first.
+impl<'de> Deserialize<'de> for Op {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        const WIRING: [&str; 2] = ["source", "repeat"];
+        static NAMES: LazyLock<Vec<&str>> =
+            LazyLock::new(|| Form::all().iter().map(|form| form.name).chain(WIRING).collect());
+        let saved = serde_json::Value::deserialize(deserializer)?;
+        if WIRING.contains(&Chosen::parts::<D::Error>(&saved)?.0) {
+            return Wiring::deserialize(saved).map(Self::Wiring).map_err(D::Error::custom);
+        }
+        Chosen::read(&saved, &NAMES).map(Self::Form)
+    }
 }
 
 /// Where a step's further operands come from.
@@ -106,7 +97,7 @@ impl Recipe {
 
     pub(super) fn validate(&self) -> Result<(), String> {
         let repeats = |step: &Step| match step.op {
-            Op::Repeat { steps, times, .. } => steps.saturating_mul(times).max(times),
+            Op::Wiring(Wiring::Repeat { steps, times, .. }) => steps.saturating_mul(times).max(times),
             _ => 1,
         };
         if self.steps.iter().map(repeats).fold(0, usize::saturating_add) > 2 * MAX_STEPS
@@ -114,8 +105,8 @@ impl Recipe {
         {
             return Err(format!("a model may have {MAX_STEPS} steps, and twice that with their repeats"));
         }
-        if self.shape.len() > 5 || strategy::volume(&self.shape) > 1 << 12 {
-            return Err(format!("{:?} has more than 5 axes or 4096 elements", self.shape));
+        if self.shape.len() > MAX_RANK || strategy::volume(&self.shape) > 1 << 12 {
+            return Err(format!("{:?} has more than {MAX_RANK} axes or 4096 elements", self.shape));
         }
         Ok(())
     }
@@ -135,7 +126,7 @@ impl Recipe {
                 if let Operand::Result(back) = &mut step.others {
                     rewire(back);
                 }
-                if let Op::Repeat { steps, .. } = &mut step.op {
+                if let Op::Wiring(Wiring::Repeat { steps, .. }) = &mut step.op {
                     *steps -= usize::from(*steps > between);
                 }
             }
@@ -158,22 +149,10 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 fn op() -> impl Strategy<Value = Op> {
-    use DType::*;
-    use Op::*;
-    let layout = [Identity, Reshape, Transpose, Transpose, Expand, Slice, Slice, Concat, Pad, Source];
-    let rows =
-        [Select, Softmax, Reduce, Reduce, ArgMax, Gather, L1, CrossEntropy, Dropout, LayerNorm, BatchNorm];
-    let arithmetic = [self::Binary::Add, self::Binary::Sub, self::Binary::Mul];
-    prop_oneof![
-        6 => select(layout.to_vec()),
-        2 => select(&[F32, F16, F32, F16, F32, F16, I32, I64, U8, U32, Bool][..]).prop_map(Cast),
-        3 => select(UNARY).prop_map(Unary),
-        3 => select(BINARY).prop_map(Binary),
-        2 => select(arithmetic.to_vec()).prop_map(Binary),
-        3 => any_activation().prop_map(Activation),
-        7 => select(rows.to_vec()),
-        1 => select(vec![RowLoss, NormaliseImage]),
-        6 => select(vec![MatMul, MatMul, MatMul, Conv, Conv, MaxPool, AveragePool, Lstm]),
-        3 => (1..5usize, 1..4usize, proptest::bool::ANY).prop_map(|(steps, times, shared)| Repeat { steps, times, shared }),
-    ]
+    let repeat = (1..5usize, 1..4usize, proptest::bool::ANY)
+        .prop_map(|(steps, times, shared)| Op::Wiring(Wiring::Repeat { steps, times, shared }));
+    let forms = Form::all().iter().map(|form| (form.weight, form.any_setting().prop_map(Op::Form).boxed()));
+    // A repeat stays one step in twelve, however many forms there are.
+    let plain = Union::new_weighted(forms.chain([(1, Just(Op::Wiring(Wiring::Source)).boxed())]).collect());
+    prop_oneof![11 => plain, 1 => repeat]
 }

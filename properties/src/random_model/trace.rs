@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 
 use ndarray::ArrayD;
-use tilewright::Array;
 use tilewright::model::{Anchor, Model, Op, OpKind, Options, Origin, Outputs, Session, TensorId, TensorInfo};
+use tilewright::{Array, DType};
 use tilewright_oracles::elementwise::zip;
 
 use super::build::Built;
 use crate::bound::{Bounded, Rounding};
 use crate::device::values;
-use crate::evaluate::{Arithmetic, Step, Unevaluated, Value};
+use crate::evaluate::{Arithmetic, Expected, Step, Unevaluated, Value};
 use crate::kernels::reduce;
+use crate::ops::describe;
 use crate::{Check, Failure};
 
 pub(super) struct Trace<'a> {
@@ -125,33 +126,50 @@ impl<'a> Trace<'a> {
         let mut got: Vec<Value> =
             op.outputs().iter().map(|&output| self.at(output, batch, replica)).collect();
         check.classify(output.dtype(), false);
-        if let OpKind::AllReduce(all_reduce) = op.kind() {
-            let terms = self.values[op.inputs()[0].index()].index(batch);
-            let reduction = if all_reduce.mean { reduce::Op::Mean } else { reduce::Op::Sum };
-            return check_reduced(
-                check,
-                &name,
-                &got[0],
-                reduction,
-                &terms,
-                output,
-                arithmetic.rounding(output.dtype()),
-            );
+        let (kind, description) = describe(op.kind());
+        let mut updated = (description.updates().iter())
+            .filter_map(|&slot| op.inputs().get(slot))
+            .map(|&tensor| self.at(tensor, batch + 1, replica));
+        if let Some(kept) = updated.next() {
+            same(check, &name, "its way to the next batch", &got[0], &kept)?;
         }
-        if matches!(op.kind(), OpKind::Accumulate(_) | OpKind::SgdUpdate(_) | OpKind::AdamUpdate(_)) {
-            let kept = |&tensor: &TensorId| self.at(tensor, batch + 1, replica);
-            same(check, &name, "its way to the next batch", &got[0], &kept(&op.inputs()[0]))?;
-            got.extend(op.inputs().iter().skip(2).take(2).map(kept));
-        }
-        let step = Step::new(self.model, op, |input| self.at(input, batch, replica));
+        got.extend(updated);
+        let on_replicas =
+            description.is_collective().then(|| self.values[op.inputs()[0].index()].index(batch));
+        let step =
+            Step::new(self.model, op, |input| self.at(input, batch, replica)).among_replicas(on_replicas);
         let expected = match step.expected(&got, arithmetic) {
-            Err(Unevaluated::NoOracle) if matches!(op.kind(), OpKind::Random(_)) => return Ok(()),
+            Err(Unevaluated::NoOracle) if description.draws() => {
+                check.count(&format!("{kind} ops left to the comparison of two builds"), 1);
+                return Ok(());
+            }
             expected => expected?,
         };
-        for (got, (ideal, bounds)) in got.iter().zip(expected) {
-            within(check, &name, got, &ideal, bounds)?;
-        }
-        Ok(())
+        assert_eq!(expected.len(), got.len(), "the oracle of {kind} must give each of its results");
+        let says_something = |(ideal, bounds): &Expected| match bounds {
+            Some(bounds) => bounds.iter().any(|bound| bound.error().is_finite()),
+            None => !ideal.shape().contains(&0),
+        };
+        check.count(&format!("{kind} ops checked"), expected.iter().any(says_something).into());
+        got.iter()
+            .zip(expected)
+            .try_for_each(|(got, (ideal, bounds))| within(check, &name, got, &ideal, bounds))
+    }
+
+    /// Requires a run of the same ops, which differs by this `change`, to give every tensor the same bits.
+    pub(super) fn check_all_same(
+        &self,
+        other: &Self,
+        change: &str,
+        check: &mut Check,
+    ) -> Result<(), Failure> {
+        check.classify("", false);
+        check.count(&format!("second runs that vary {change}"), 1);
+        self.model.ops().try_for_each(|op| {
+            op.outputs().iter().map(|output| output.index()).try_for_each(|at| {
+                same(check, &op.kind().operator().name(), change, &self.values[at], &other.values[at])
+            })
+        })
     }
 
     /// Requires another build of the model to give these anchors, and to leave the same weights.
@@ -164,6 +182,11 @@ impl<'a> Trace<'a> {
     ) -> Result<(), Failure> {
         const CHANGE: &str = "the passes";
         check.classify("", false);
+        for (kind, _) in session.plan().model().ops().map(|op| describe(op.kind())) {
+            if !self.model.ops().any(|op| describe(op.kind()).0 == kind) {
+                check.count(&format!("{kind} ops left to the comparison of two builds"), 1);
+            }
+        }
         for &(tensor, anchor) in anchors {
             let (info, all) = (self.model.tensor(tensor)?, &self.values[tensor.index()]);
             let got = self.unsqueezed(
@@ -173,18 +196,7 @@ impl<'a> Trace<'a> {
             )?;
             match anchor {
                 Anchor::All => same(check, "an anchor", CHANGE, all, &got)?,
-                Anchor::Sum => {
-                    let rounding = Rounding::nearest(values::float(info.dtype()).unwrap_or_default());
-                    check_reduced(
-                        check,
-                        "a summed anchor",
-                        &got.index(0),
-                        reduce::Op::Sum,
-                        all,
-                        info,
-                        rounding,
-                    )?;
-                }
+                Anchor::Sum => check_sum(check, &got.index(0), all, info.dtype())?,
                 // It is read after the last update, as the weights below are.
                 Anchor::Final if self.left.contains_key(&tensor) => {
                     same(check, "an anchor", CHANGE, &self.left[&tensor][0], &got.index(0).index(0))?;
@@ -203,25 +215,14 @@ impl<'a> Trace<'a> {
     }
 }
 
-/// Holds `got` to a reduction of `terms`, which have the type of `tensor`, over their first axis.
-fn check_reduced(
-    check: &mut Check,
-    name: &str,
-    got: &Value,
-    op: reduce::Op,
-    terms: &Value,
-    tensor: &TensorInfo,
-    rounding: Rounding,
-) -> Result<(), Failure> {
-    match terms {
-        Value::Integers(terms) => {
-            check.equal(name, got.integers(), &op.of_integers(terms, tensor.dtype(), &[0]))
-        }
-        Value::Floats(terms) => {
-            let bounds = op.bounds(terms, &[0]).mapv_into(|bound| bound.stored(rounding));
-            check.within(name, got.floats(), &op.of_floats(terms, &[0]), &bounds)
-        }
-    }
+/// Holds an anchor to the sum of `terms` over their first axis.
+fn check_sum(check: &mut Check, got: &Value, terms: &Value, dtype: DType) -> Result<(), Failure> {
+    let (name, sum) = ("a summed anchor", reduce::Op::Sum);
+    let Some(float) = values::float(dtype) else {
+        return check.equal(name, got.integers(), &sum.of_integers(terms.integers(), dtype, &[0]));
+    };
+    let bounds = sum.bounds(terms.floats(), &[0]).mapv_into(|bound| bound.stored(Rounding::nearest(float)));
+    check.within(name, got.floats(), &sum.of_floats(terms.floats(), &[0]), &bounds)
 }
 
 fn within(

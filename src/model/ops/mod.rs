@@ -50,7 +50,7 @@ const PLANNED_KERNEL_VALUE: f32 = 1000.0;
 const ROW_KERNEL_VALUE: f32 = 0.5;
 
 macro_rules! op_kinds {
-    ($($operator:ident),* $(,)?) => {
+    ($($operator:ident),*) => {
         /// What an [`Op`](crate::model::Op) does, with its attributes.
         #[derive(Clone, Debug)]
         #[non_exhaustive]
@@ -78,18 +78,28 @@ macro_rules! op_kinds {
     };
 }
 
-op_kinds! {
-    Identity, Reshape, Transpose, Expand, Slice, SliceGrad, Concat,
-    Unary, Binary, Select, Cast, Duplicate,
-    Activation, ActivationGrad, Softmax, SoftmaxGrad,
-    Reduce, ArgMax, MatMul,
-    Conv, FlipWeights, ConvDataGrad, ConvWeightGrad,
-    MaxPool, MaxPoolGrad, AveragePool, AveragePoolGrad,
-    LayerNorm, LayerNormGrad, BatchNorm,
-    Gather, GatherGrad, Lstm, LstmGrad, NormaliseImage,
-    L1, L1Grad, OneHot, RowLoss, Dropout, Random,
-    Accumulate, AllReduce, SgdUpdate, AdamUpdate,
+/// Hands the one list of primitive ops to a macro. `tilewright-properties` makes its dispatch of it, so that an op
+/// without a description there does not compile. It is no part of the stable interface.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_primitive_ops {
+    ($reader:ident) => {
+        $reader! {
+            Identity, Reshape, Transpose, Expand, Slice, SliceGrad, Concat,
+            Unary, Binary, Select, Cast, Duplicate,
+            Activation, ActivationGrad, Softmax, SoftmaxGrad,
+            Reduce, ArgMax, MatMul,
+            Conv, FlipWeights, ConvDataGrad, ConvWeightGrad,
+            MaxPool, MaxPoolGrad, AveragePool, AveragePoolGrad,
+            LayerNorm, LayerNormGrad, BatchNorm,
+            Gather, GatherGrad, Lstm, LstmGrad, NormaliseImage,
+            L1, L1Grad, OneHot, RowLoss, Dropout, Random,
+            Accumulate, AllReduce, SgdUpdate, AdamUpdate
+        }
+    };
 }
+
+with_primitive_ops!(op_kinds);
 
 impl OpKind {
     /// Whether it is a view that holds each element of its one input exactly once.

@@ -16,15 +16,12 @@ impl Expressible for Loss {
         let (losses, correct) = sketch.model.row_loss(case.kind(), x, classes)?;
         let deltas = sketch.model.producer(losses)?.outputs()[1];
 
-        let expected =
-            case.loss.oracle(case.dtype).apply(&outputs, &labels).expect("every label is a class, or masked");
-        let (loss_bounds, delta_bounds) = case.loss.bounds(case.dtype, &outputs, &labels, sketch.accuracy);
-        sketch.expect("losses", losses, &expected.losses, loss_bounds)?;
-        sketch.expect("deltas", deltas, &expected.deltas, delta_bounds)?;
+        sketch.expect_described("losses", losses)?;
+        sketch.expect_described("deltas", deltas)?;
         // ONNX does not say where the maximum of a row with NaN is.
         if outputs.iter().any(|p| p.is_nan()) {
             return Ok(());
         }
-        sketch.expect_integers("correct", correct, &ndarray::arr0(expected.correct.into()).into_dyn())
+        sketch.expect_described("correct", correct)
     }
 }

@@ -2,8 +2,7 @@
 
 use tilewright::{Error, Result};
 
-use super::{Case, Nonlinearities, Pass, oracle, value};
-use crate::bound::Bounded;
+use super::{Case, Nonlinearities, Pass};
 use crate::onnx::{Expressible, Sketch};
 
 impl Expressible for Nonlinearities {
@@ -15,7 +14,6 @@ impl Expressible for Nonlinearities {
         let values = data.floats("x", &*case.shape, dtype);
         let x = sketch.floats("x", &values, dtype)?;
         let y = sketch.model.activation(activation, x)?;
-        let bounds = values.mapv(|x| sketch.accuracy.of(value(activation, Bounded::exact(x))));
-        sketch.expect(&case.name(), y, &values.mapv(|x| oracle(activation).apply(x)), bounds)
+        sketch.expect_described(&case.name(), y)
     }
 }

@@ -3,7 +3,7 @@
 use ndarray::arr1;
 use tilewright::Result;
 
-use super::{Case, Normalise, expected, output_type};
+use super::{Case, Normalise, output_type};
 use crate::onnx::{Expressible, Sketch};
 
 impl Expressible for Normalise {
@@ -13,8 +13,6 @@ impl Expressible for Normalise {
         let offsets = sketch.floats("offsets", &arr1(&operands.offsets), float)?;
         let scales = sketch.floats("scales", &arr1(&operands.scales), float)?;
         let out = sketch.model.normalise_image(image, case.in_scale, offsets, scales)?;
-        let (expected, bounds) =
-            expected(&operands.image.to_f64(), case.in_scale, operands.offsets, operands.scales);
-        sketch.expect("out", out, &expected, bounds)
+        sketch.expect_described("out", out)
     }
 }

@@ -5,18 +5,17 @@ use tilewright::Result;
 use super::{Case, Pool, Spatial};
 use crate::bound::Bounded;
 use crate::device::values;
-use crate::onnx::{Expressible, Sketch, left_open};
+use crate::onnx::{Expressible, Sketch};
 
 impl Expressible for Pool {
     fn express(&self, case: &Case, sketch: &mut Sketch) -> Result<()> {
         let data = values::generate(case.data, "x", &case.shape(), case.dtype);
         let (x, values) = (sketch.input("x", &data)?, data.to_f64());
         let windows = Vec::from_iter(case.axes.iter().map(Spatial::on_device));
-        let nothing = "a window holds nothing but padding";
         if *self == Self::Average {
             let expected = case.oracle().average(&values, case.count_include_pad);
-            left_open(case.windows(expected.shape()).iter().any(|&(_, count)| count == 0.0), nothing)?;
             let y = sketch.model.average_pool(x, &windows, case.ceil_mode, case.count_include_pad)?;
+            sketch.require_settled()?;
             let (mut bounds, accuracy) = (case.means(&values, expected.shape()), sketch.accuracy);
             if windows.iter().any(|window| window.pad_before.max(window.pad_after) >= window.size) {
                 // Such a pooling is exported as the mean of all taps, over the share of them that count.
@@ -28,14 +27,8 @@ impl Expressible for Pool {
             }
             return sketch.expect("y", y, &expected, bounds.into_iter().map(|bound| accuracy.of(bound)));
         }
-        let (expected, places) = (case.oracle().max(&values), case.oracle().max_indices(&values));
-        left_open(places.iter().any(Option::is_none), nothing)?;
-        left_open(values.iter().any(|x| x.is_nan()), "NaN is in a maximum or a minimum")?;
         // Without indices, which many runtimes lack, and whose choice at a tie ONNX leaves open.
         let y = sketch.model.max_pool(x, &windows, case.ceil_mode)?;
-        match case.dtype.is_float() {
-            true => sketch.expect("y", y, &expected, expected.mapv(Bounded::exact)),
-            false => sketch.expect_integers("y", y, &expected.mapv(|max| max as i64)),
-        }
+        sketch.expect_described("y", y)
     }
 }
