@@ -100,6 +100,11 @@ pub enum Error {
     #[non_exhaustive]
     Aborted { message: String },
 
+    /// A run reached [`EngineOptions::round_limit`](crate::EngineOptions::round_limit).
+    #[error("the program does not end: its loops have gone round {rounds} times")]
+    #[non_exhaustive]
+    Runaway { rounds: u64 },
+
     /// A file cannot be read or written, or is not what it should be.
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]

@@ -8,6 +8,7 @@ use tilewright_properties::SavedCase;
 
 use crate::outputs::{check_folder, clean_up_on_signal, is_same_file};
 use crate::terminal::{one_line, say};
+use crate::verify::Hangs;
 use crate::{Outcome, Status};
 
 #[derive(clap::Args)]
@@ -21,17 +22,19 @@ pub struct Args {
     /// Also write the case as an ONNX test folder, with the oracle's outputs as the expected ones
     #[arg(long, value_name = "DIR")]
     onnx: Option<PathBuf>,
+    #[command(flatten)]
+    hangs: Hangs,
 }
 
 /// A file that is refused does not keep the others from running.
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    let Some(folder) = &args.onnx else { return Ok(replay(&args.cases)) };
+    let Some(folder) = &args.onnx else { return Ok(replay(&args)) };
     anyhow::ensure!(args.cases.len() == 1, "--onnx takes one case, not {}", args.cases.len());
     check_export(&args.cases[0], folder).with_context(|| format!("--onnx {}", folder.display()))?;
     let case = SavedCase::load(&args.cases[0])?.to_onnx()?;
     clean_up_on_signal()?;
     case.save(folder)?;
-    let (mut outcome, folder) = (replay(&args.cases), folder.display().to_string());
+    let (mut outcome, folder) = (replay(&args), folder.display().to_string());
     outcome.text += &format!("Wrote the ONNX test folder {}\n", one_line(&folder));
     outcome.json["onnx"] = folder.into();
     Ok(outcome)
@@ -46,12 +49,16 @@ fn check_export(case: &Path, folder: &Path) -> anyhow::Result<()> {
     check_folder(folder)
 }
 
-fn replay(cases: &[PathBuf]) -> Outcome {
+fn replay(args: &Args) -> Outcome {
     let properties = tilewright_properties::all();
     let (mut status, mut text, mut rows) = (Status::Success, String::new(), Vec::new());
-    for path in cases {
+    for path in &args.cases {
         let file = path.display().to_string();
-        match SavedCase::load(path).and_then(|case| Ok((case.replay(&properties)?, case))) {
+        let case = SavedCase::load(path).map(|case| match args.hangs.patience() {
+            Some(patience) => case.patience(patience),
+            None => case,
+        });
+        match case.and_then(|case| Ok((case.replay(&properties)?, case))) {
             Ok((None, case)) => {
                 text += &format!("{}: passed\n", one_line(&file));
                 rows.push(json!({ "file": file, "property": case.property(), "passed": true }));

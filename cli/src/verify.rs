@@ -40,12 +40,27 @@ pub struct Args {
     /// Cases to run at once [default: one per core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    hangs: Hangs,
     /// Add a row to the table for each output and precision
     #[arg(long)]
     outputs: bool,
     /// Name the properties and run nothing
     #[arg(long)]
     list: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Hangs {
+    /// The seconds after which a case counts as hung [default: 60]
+    #[arg(long, value_name = "SECONDS", env = "TILEWRIGHT_PATIENCE")]
+    patience: Option<NonZeroU64>,
+}
+
+impl Hangs {
+    pub fn patience(&self) -> Option<Duration> {
+        self.patience.map(|seconds| Duration::from_secs(seconds.get()))
+    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
@@ -86,6 +101,9 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     if let Some(threads) = args.threads {
         campaign = campaign.threads(threads);
     }
+    if let Some(patience) = args.hangs.patience() {
+        campaign = campaign.patience(patience);
+    }
     let stats = campaign.run(&properties);
     bar.finish_and_clear();
     Ok(summarise(seed, &stats?, stop.load(Ordering::Relaxed), args.outputs))
@@ -119,7 +137,7 @@ fn summarise(seed: u64, stats: &[PropertyStats], interrupted: bool, by_output: b
             text += &format!(
                 "{}: {}\n",
                 one_line(&path.with_extension("md").to_string_lossy()),
-                report.summary()
+                report.heading()
             );
         }
     }

@@ -22,7 +22,7 @@ const SWITCH: &[Edit] = &[(
 
 /// Prints a failure in place of shrinking it, unless the [mode](crate::trial::Mode) is to shrink.
 const LISTING: &[Edit] = &[(
-    "if (self.fail_fast && !entry.reported.is_empty())",
+    "let signature = failure.signature();",
     r#"if std::env::var("TILEWRIGHT_MODE").is_ok_and(|mode| mode != "Shrink") {
         println!("{}", serde_json::json!({ "cases": index + 1, "summary": failure.summary, "case": null }));
         return Ok(());

@@ -15,9 +15,9 @@ use tilewright_properties::{
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Case {
-    tiles: usize,
-    rows: usize,
+pub struct Case {
+    pub tiles: usize,
+    pub rows: usize,
     columns: usize,
     list: Vec<u8>,
     limit: Option<u8>,
@@ -27,7 +27,7 @@ struct Case {
 }
 
 /// Fails where its function says so.
-struct Toy(fn(&Case) -> Option<&'static str>);
+pub struct Toy(pub fn(&Case) -> Option<&'static str>);
 
 impl Property for Toy {
     type Case = Case;
@@ -63,7 +63,7 @@ impl Property for Toy {
     }
 }
 
-fn run(campaign: Campaign, toy: Toy) -> PropertyStats {
+pub fn run(campaign: Campaign, toy: Toy) -> PropertyStats {
     campaign.run(&[toy.into()]).unwrap().remove(0)
 }
 

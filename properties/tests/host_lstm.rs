@@ -88,7 +88,9 @@ fn a_feature_is_checked_only_if_it_is_stated() {
     for quirk in [Quirk::IgnoresLengths, Quirk::OutputPeepsAtTheOldCell] {
         assert_holds(kernel(Float::F32, quirk));
         let report = caught(kernel(Float::F32, quirk).lengths().peepholes());
-        assert_eq!(sizes(&report), json!([1, 1, 0, 1]), "{report}");
+        // A masked step's input is NaN, and a report keeps that severity, which takes one input.
+        let inputs = u64::from(quirk == Quirk::IgnoresLengths);
+        assert_eq!(sizes(&report), json!([1, 1, inputs, 1]), "{report}");
         assert_eq!(report.case()["peepholes"], quirk == Quirk::OutputPeepsAtTheOldCell, "{report}");
     }
     assert_eq!(sizes(&caught(kernel(Float::F32, Quirk::None).any_cell())), json!([1, 1, 0, 1]));

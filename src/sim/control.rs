@@ -19,6 +19,8 @@ enum Pending {
 #[derive(Default)]
 pub(super) struct Cursor {
     pending: Vec<Pending>,
+    rounds: u64,
+    round_limit: u64,
 }
 
 /// What a step tells the control flow.
@@ -30,7 +32,8 @@ pub(super) enum Outcome {
 }
 
 impl Cursor {
-    pub fn start(&mut self, entry: Span<ControlId>) {
+    pub fn start(&mut self, entry: Span<ControlId>, round_limit: Option<u64>) {
+        (self.rounds, self.round_limit) = (0, round_limit.unwrap_or(u64::MAX));
         self.pending.clear();
         self.pending.push(Pending::Sequence(entry));
     }
@@ -51,6 +54,7 @@ impl Cursor {
                 Pending::Rounds { left: left @ 1.., body } => {
                     *left -= 1;
                     let body = Pending::Sequence(*body);
+                    self.count_round()?;
                     self.pending.push(body);
                     continue;
                 }
@@ -58,6 +62,7 @@ impl Cursor {
                     if let Op::While { condition, test, body } = code.ops[op]
                         && matches!(run(test)?, Outcome::Predicate(true))
                     {
+                        self.count_round()?;
                         self.pending.extend([condition, body].map(Pending::Sequence));
                     } else {
                         self.pending.pop();
@@ -88,5 +93,13 @@ impl Cursor {
             }
         }
         Ok(None)
+    }
+
+    fn count_round(&mut self) -> Result<()> {
+        if self.rounds == self.round_limit {
+            return Err(Error::Runaway { rounds: self.rounds });
+        }
+        self.rounds += 1;
+        Ok(())
     }
 }

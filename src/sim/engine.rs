@@ -127,7 +127,7 @@ impl Engine {
         if self.machine.options.poison {
             super::replica::poison_scratch();
         }
-        self.cursors.iter_mut().for_each(|cursor| cursor.start(entry));
+        self.cursors.iter_mut().for_each(|cursor| cursor.start(entry, self.machine.options.round_limit));
         self.waiting.fill(None);
         loop {
             for replica in 0..self.replicas.len() {

@@ -13,6 +13,7 @@ pub struct EngineOptions {
     pub(crate) threads: usize,
     pub(crate) always_parallel: bool,
     pub(crate) portable: bool,
+    pub(crate) round_limit: Option<u64>,
 }
 
 impl EngineOptions {
@@ -40,6 +41,12 @@ impl EngineOptions {
     /// live, so that reading something never written shows. Otherwise memory starts as zeros.
     pub fn poison(self, poison: bool) -> Self {
         Self { poison, ..self }
+    }
+
+    /// Stops a run with [`Error::Runaway`](crate::Error::Runaway) rather than let the loops of one replica, all
+    /// together, go round more often than this. By default there is no limit.
+    pub fn round_limit(self, rounds: u64) -> Self {
+        Self { round_limit: Some(rounds), ..self }
     }
 
     /// The host threads to use, at most 1024. The default, 0, is rayon's global pool.

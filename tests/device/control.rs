@@ -31,3 +31,18 @@ fn an_abort_keeps_what_was_done_and_leaves_the_engine_usable() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_round_limit_counts_all_loops_of_one_run() -> Result<()> {
+    let mut graph = Graph::new(target());
+    let x = visible(&mut graph, "x", I32, 1, 0);
+    let mut program = repeat(3, vertex(&mut graph, 0, decrement(), &[&x]));
+    program.repeat_while(Program::new(), &x, vertex(&mut graph, 1, decrement(), &[&x]))?;
+    let executable = tilewright::compile(&graph, &[program])?;
+    let mut engine = Engine::with_options(&executable, EngineOptions::default().round_limit(10))?;
+    engine.write("x", &ints(&[11]))?;
+    assert_refused!(engine.run(0), Runaway, "does not end", "10 times");
+    assert_eq!(values(engine.read("x")), [1]);
+    engine.write("x", &ints(&[10]))?;
+    engine.run(0)
+}

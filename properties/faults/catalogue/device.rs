@@ -81,6 +81,17 @@ pub const FAULTS: &[Fault] = &[
         file: "src/sim/control.rs",
         edits: &[("left: count", "left: count.max(u64::from($on))")],
     },
+    // Two loads, the second of which gets the wrong chunk. Most cases that show it then loop for ever.
+    Fault {
+        name: "stream_chunks_out_of_order",
+        properties: &["program"],
+        minimal: &[("programs", 2)],
+        file: "src/sim/streams.rs",
+        edits: &[(
+            "(self.made[replica] + 1)",
+            "(if $on { self.made[replica] + transfers - 1 } else { $found })",
+        )],
+    },
     Fault {
         name: "replicas_share_a_stream_chunk",
         properties: &["program"],

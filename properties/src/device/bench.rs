@@ -9,6 +9,9 @@ use super::values::{self, numbers};
 use super::{Chip, Device, Law, Layout};
 use crate::{Check, Failure, Float};
 
+/// A kernel whose loops go round more often than this is taken never to end.
+const MAX_ROUNDS: u64 = 1 << 20;
+
 /// What a property builds its program on. See [`Device::run`].
 pub(crate) struct Bench {
     pub(crate) graph: Graph,
@@ -37,6 +40,7 @@ impl Bench {
         let mut options = EngineOptions::default()
             .poison(true)
             .threads(1)
+            .round_limit(MAX_ROUNDS)
             .rounding(rounding)
             .overflow(device.overflow.into());
         let mut tiles = device.tiles;
@@ -177,6 +181,7 @@ impl Bench {
         match (engine.run(0), self.must_fault) {
             (Err(Error::Fault { .. }), true) => return Ok(Outputs(Vec::new())),
             (Ok(()), true) => return Err(Failure::new("bad data did not stop the run", "")),
+            (Err(error @ Error::Runaway { .. }), _) => return Err(Failure::runaway(&error)),
             (result, _) => result?,
         }
         for (name, before) in &untouched {

@@ -5,13 +5,17 @@ use std::fmt::{Debug, Display};
 
 use ndarray::{ArrayRef, Dimension, IntoDimension};
 
+use super::failure::Kind;
 use super::report::{number, table};
+use super::severity::Miss;
 use super::{Failure, OutputStats};
 use crate::bound::{Bounded, Judgement, Range};
 
 /// Inputs of more elements than this are left out of a report.
 const PRINTED_INPUT: usize = 64;
 const PRINTED_MISMATCHES: usize = 8;
+/// Elements of any type are graded by their text, which is slow, so only the first are.
+const GRADED_MISMATCHES: usize = 256;
 
 /// Compares the outputs of one case, and gathers what statistics and reports need.
 #[derive(Debug, Default)]
@@ -28,7 +32,9 @@ pub struct Check {
 
 struct Mismatch {
     position: usize,
-    severity: f64,
+    /// The error as a share of the bound.
+    share: f64,
+    miss: Option<Miss>,
     cells: Vec<String>,
 }
 
@@ -124,7 +130,8 @@ impl Check {
                 };
                 vec![number(got), number(want), number((got - want).abs() as f32 as f64), limit]
             });
-            mismatches.push(Mismatch { position, severity: share.abs(), cells });
+            let miss = Some(Miss::new(got, want, limit));
+            mismatches.push(Mismatch { position, share: share.abs(), miss, cells });
         }
         self.outputs.push(stats);
         let columns = ["device", "oracle", "error", "bound"];
@@ -167,10 +174,11 @@ impl Check {
         same_shape(output, left.shape(), right.shape())?;
         self.outputs.push(OutputStats::new(output, &self.precision, left.len()));
         let differing = left.iter().zip(right.iter()).enumerate().filter(|(_, (a, b))| !agree(a, b));
-        let mismatches = differing.map(|(position, (a, b))| Mismatch {
-            position,
-            severity: 0.0,
-            cells: self.cells(|| vec![format!("{a:?}"), format!("{b:?}")]),
+        let mismatches = differing.enumerate().map(|(count, (position, (a, b)))| {
+            let printed = self.explaining || count < GRADED_MISMATCHES;
+            let cells = if printed { vec![format!("{a:?}"), format!("{b:?}")] } else { Vec::new() };
+            let miss = (count < GRADED_MISMATCHES).then(|| Miss::of_printed(&cells[0], &cells[1])).flatten();
+            Mismatch { position, share: 0.0, miss, cells }
         });
         self.verdict(output, complaint, left.shape(), &columns, mismatches.collect())
     }
@@ -190,10 +198,12 @@ impl Check {
         if mismatches.is_empty() {
             return Ok(());
         }
+        let worst = mismatches.iter().filter_map(|mismatch| mismatch.miss).max();
+        let kind = worst.map_or(Kind::Other, |miss| Kind::Wrong(miss.severity));
         let total: usize = shape.iter().product();
         let mut detail = format!("Wrong in {} of {total} elements.", mismatches.len());
         if self.explaining {
-            mismatches.sort_by(|a, b| b.severity.total_cmp(&a.severity));
+            mismatches.sort_by(|a, b| b.miss.cmp(&a.miss).then(b.share.total_cmp(&a.share)));
             let tiles = self.tiles.get(output);
             let header = ["element"].iter().chain(columns).chain(tiles.map(|_| &"tile"));
             let mut rows = vec![header.map(|&title| title.to_owned()).collect()];
@@ -205,7 +215,7 @@ impl Check {
             }
             detail += &format!(" The worst:\n{}", table(&rows));
         }
-        Err(Failure::new(format!("`{output}` {complaint}"), detail))
+        Err(Failure { kind, ..Failure::new(format!("`{output}` {complaint}"), detail) })
     }
 }
 

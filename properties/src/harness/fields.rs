@@ -1,8 +1,9 @@
 //! A case as a tree of fields, which is how shrinking and statistics see cases of any type.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use serde_json::Value;
+
+use crate::data::Data;
 
 pub(super) struct Field<'a> {
     /// Where it is, as a JSON pointer: `/shape/2`.
@@ -19,12 +20,24 @@ impl Field<'_> {
 
     /// The variant's name, if this has the form that serde gives an enum.
     pub(super) fn variant(&self) -> Option<&str> {
-        match self.value {
-            Value::String(name) => Some(name),
-            Value::Object(map) if map.len() == 1 => map.keys().next().map(String::as_str),
-            _ => None,
-        }
+        variant_at(self.value, "")
     }
+
+    pub(super) fn data(&self) -> Option<Data> {
+        self.value.get("kind").and_then(|_| Data::deserialize(self.value).ok())
+    }
+}
+
+pub(super) fn variant_at<'a>(case: &'a Value, pointer: &str) -> Option<&'a str> {
+    match case.pointer(pointer)? {
+        Value::String(name) => Some(name),
+        Value::Object(map) if map.len() == 1 => map.keys().next().map(String::as_str),
+        _ => None,
+    }
+}
+
+pub(super) fn integer(value: &Value) -> Option<i128> {
+    value.as_number()?.as_i128()
 }
 
 /// The case and everything in it, parents first.
@@ -53,14 +66,6 @@ pub(super) fn walk(case: &Value) -> Vec<Field<'_>> {
         next += 1;
     }
     fields
-}
-
-pub(super) fn to_value(case: &impl Serialize) -> Value {
-    serde_json::to_value(case).expect("a case serialises to JSON")
-}
-
-pub(super) fn from_value<C: DeserializeOwned>(case: &Value) -> serde_json::Result<C> {
-    C::deserialize(case)
 }
 
 /// A copy of `case` with the field at `pointer`, if there is one, replaced.

@@ -2,21 +2,27 @@
 
 mod campaign;
 mod check;
+mod diagnosis;
+mod distinct;
+mod erased;
 mod error;
 mod failure;
 mod fields;
 mod property;
+mod ranges;
 mod report;
 mod saved;
+mod severity;
 mod shrink;
 mod stats;
 mod testing;
+mod watchdog;
 
 pub use campaign::Campaign;
 pub use check::Check;
+pub(crate) use erased::parse_case;
 pub use error::Error;
 pub use failure::Failure;
-pub(crate) use property::parse_case;
 pub use property::{AnyProperty, Property};
 pub use report::Report;
 pub(crate) use report::table;

@@ -4,8 +4,8 @@ use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::failure::catching;
-use super::{Error, Failure};
+use super::failure::{Kind, catching};
+use super::{Error, Failure, saved};
 use crate::data::hash;
 
 /// A failing case with all that is needed to understand and repeat it. `Display` gives the whole report.
@@ -13,7 +13,7 @@ use crate::data::hash;
 pub struct Report {
     property: String,
     case_file: String,
-    failure: Failure,
+    pub(super) failure: Failure,
     inputs: Vec<String>,
     fits_onnx: bool,
     /// The seed and the index of the case that this one was shrunk from.
@@ -25,6 +25,8 @@ pub struct Report {
 impl Report {
     pub(super) fn new(property: &str, case_file: String, failure: Failure, inputs: Vec<String>) -> Self {
         let property = property.to_owned();
+        let case_file =
+            if failure.is_for_lack_of_room() { saved::that_must_fit(&case_file) } else { case_file };
         let mut report = Self {
             property,
             case_file,
@@ -36,8 +38,9 @@ impl Report {
             built_in: false,
         };
         // The export may panic as the oracle did. That cannot be caught later, while an assertion prints the report.
-        report.fits_onnx =
-            catching(|| Ok(crate::onnx::export(&report.property, &report.case()).map(drop)?)).is_ok();
+        report.fits_onnx = !matches!(report.failure.kind, Kind::Hang | Kind::Invalid)
+            && !report.failure.is_for_lack_of_room()
+            && catching(&mut || Ok(crate::onnx::export(&report.property, &report.case()).map(drop)?)).is_ok();
         report
     }
 
@@ -46,9 +49,18 @@ impl Report {
         &self.failure.summary
     }
 
+    /// The summary, and for a wrong output of floats its severity: `near the bound`, `small`, `gross`, or
+    /// `NaN or infinity`.
+    pub fn heading(&self) -> String {
+        match self.failure.kind {
+            Kind::Wrong(severity) => format!("{} ({severity})", self.summary()),
+            _ => self.summary().to_owned(),
+        }
+    }
+
     /// The failing case.
     pub fn case(&self) -> serde_json::Value {
-        serde_json::from_str::<serde_json::Value>(&self.case_file).unwrap_or_default()["case"].take()
+        saved::case_in(&self.case_file)
     }
 
     /// How many cases had run, this one included, when the failure first showed. A replay has no count.
@@ -110,7 +122,7 @@ impl fmt::Display for Report {
         let block = |f: &mut fmt::Formatter<'_>, text: &str| {
             text.lines().try_for_each(|line| writeln!(f, "    {line}"))
         };
-        writeln!(f, "## {}: {}", self.property, self.failure.summary)?;
+        writeln!(f, "## {}: {}", self.property, self.heading())?;
         if !self.failure.detail.is_empty() {
             writeln!(f)?;
             block(f, &self.failure.detail)?;

@@ -3,11 +3,15 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::ser::{Formatter, Serializer};
 
+use super::diagnosis::Diagnosis;
+use super::erased::naming_the_field;
+use super::watchdog::Watchdog;
 use super::{AnyProperty, Error, Report};
 use crate::OnnxCase;
 
@@ -16,6 +20,9 @@ const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Contents<C> {
+    /// Set in a generated case that failed for lack of room. Any other case that does is too large.
+    #[serde(default, skip_serializing)]
+    must_fit: bool,
     version: u64,
     property: String,
     case: C,
@@ -27,6 +34,8 @@ pub struct SavedCase {
     path: PathBuf,
     property: String,
     case: Value,
+    must_fit: bool,
+    watchdog: Watchdog,
 }
 
 impl SavedCase {
@@ -47,8 +56,16 @@ impl SavedCase {
                 "the file has version {version}, and this release reads version {VERSION}"
             )));
         }
-        let Contents { property, case, .. } = serde_json::from_value(json).map_err(not_a_case)?;
-        Ok(Self { path: path.to_owned(), property, case })
+        let Contents { property, case, must_fit, .. } = serde_path_to_error::deserialize(&json)
+            .map_err(|error| bad(format!("not a case file: {}", naming_the_field(error))))?;
+        Ok(Self { path: path.to_owned(), property, case, must_fit, watchdog: Watchdog::default() })
+    }
+
+    /// Sets the [patience](crate::Campaign::patience) of [`replay`](Self::replay).
+    #[must_use]
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.watchdog.patience = patience;
+        self
     }
 
     /// The name of the property that the case belongs to.
@@ -62,15 +79,22 @@ impl SavedCase {
             .map_err(|error| Error::BadCase { path: self.path.clone(), reason: error.to_string() })
     }
 
-    /// Runs the case under the one of `properties` that it names. There is a report if it fails.
+    /// Runs the case under the one of `properties` that it names. There is a report if it fails, and an error if
+    /// it is not valid or is too large to run.
     pub fn replay(&self, properties: &[AnyProperty]) -> Result<Option<Report>, Error> {
         let name = &self.property;
         let bad = |reason: String| Error::BadCase { path: self.path.clone(), reason };
         let property = properties.iter().find(|property| property.name() == name);
         let property = property.ok_or_else(|| bad(format!("there is no property named {name:?}")))?;
-        let outcome = property.inner.replay(&self.case);
-        let mut report = outcome.map_err(|reason| bad(format!("not a valid `{name}` case: {reason}")))?;
+        let valid = property.inner.parse(&self.case).and_then(|case| case.validate());
+        valid.map_err(|reason| bad(format!("not a valid `{name}` case: {reason}")))?;
+        let diagnosis = Diagnosis { property: &property.inner, watchdog: &self.watchdog };
+        let mut report = diagnosis.explain(self.case.clone());
         if let Some(report) = &mut report {
+            if report.failure.is_for_lack_of_room() && !self.must_fit {
+                let cause = report.summary().trim_start_matches("error: ");
+                return Err(bad(format!("the `{name}` case is too large for its device: {cause}")));
+            }
             report.path = Some(self.path.clone());
             report.built_in = property.built_in;
         }
@@ -79,11 +103,19 @@ impl SavedCase {
 }
 
 pub(super) fn to_text(property: &str, case: &impl Serialize) -> String {
-    let contents = Contents { version: VERSION, property: property.to_owned(), case };
+    let contents = Contents { must_fit: false, version: VERSION, property: property.to_owned(), case };
     let mut bytes = Vec::new();
     let mut serializer = Serializer::with_formatter(&mut bytes, LinePerField { depth: 0 });
     contents.serialize(&mut serializer).expect("a case serialises to JSON");
     String::from_utf8_lossy(&bytes).into_owned() + "\n"
+}
+
+pub(super) fn that_must_fit(case_file: &str) -> String {
+    case_file.replacen("\n  \"case\":", "\n  \"must_fit\": true,\n  \"case\":", 1)
+}
+
+pub(super) fn case_in(case_file: &str) -> Value {
+    serde_json::from_str::<Value>(case_file).unwrap_or_default()["case"].take()
 }
 
 /// Gives each of the case's own fields one line, however much is in it.

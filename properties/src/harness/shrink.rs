@@ -8,19 +8,23 @@
 //! fault, or a long sum, because only a forced plan splits a short one. So last come random edits that lower a size,
 //! redraw the data, and may give one option any other value. No case is tried twice, and all runs are counted, so this
 //! ends.
+//!
+//! Before all that, unusual data is swapped for ordinary data if the case still fails. Once the sizes have fallen it
+//! may be too late, and the report would blame a NaN for what is wrong with every number.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::HashSet;
 
-use proptest::strategy::ValueTree;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::failure::catching;
-use super::fields::{self, Field};
-use super::property::generate;
-use super::{Check, Failure, Property};
+use super::erased::{AnyCase, Erased, Tree};
+use super::failure::{Kind, Signature};
+use super::fields::{self, Field, integer};
+use super::ranges::{Ranges, SEEDS};
+use super::severity::Severity;
+use super::{Failure, saved};
+use crate::data;
 
 /// Runs allowed to each of the two stages. Counts rather than times, so that every host gives the same report.
 const PROPTEST_RUNS: usize = 500;
@@ -28,38 +32,49 @@ const EDIT_RUNS: usize = 7000;
 /// Random edits, whose runs count among the second stage's, and the data seeds that they draw from.
 const RANDOM_EDITS: usize = 2000;
 const RANDOM_SEEDS: usize = 1000;
-/// Cases drawn to learn the range of each field, and how many of them are taken down to their simplest.
-const SAMPLES: u64 = 512;
-const SIMPLIFIED_SAMPLES: u64 = 8;
-/// Values kept of each field, for random edits.
-const EXAMPLES: usize = 32;
-/// Data seeds tried on a smaller case that passes with the present one.
-const SEEDS: u64 = 8;
-/// Failures are not monotone in a size, so within this distance of its least value every smaller one is tried.
-const EXHAUSTIVE: i128 = 64;
+/// The most cases tried on the way from the simplest case to one that does not end.
+const ASCENT: usize = 200;
+/// The data that a reader expects, the easiest first.
+const ORDINARY: [data::Kind; 4] =
+    [data::Kind::Exact, data::Kind::Unit, data::Kind::Positive, data::Kind::Moderate];
 
-pub(super) fn minimise<P: Property>(
-    property: &P,
-    mut tree: impl ValueTree<Value = P::Case>,
+/// What a shrink must keep, besides the failure's signature.
+#[derive(Clone)]
+pub(super) struct Aim {
+    /// The pointers of options that keep their variant.
+    pub(super) options: Vec<String>,
+    /// No other failure will be reported, so this one may give way to a plainer one in the same output.
+    pub(super) is_only_report: bool,
+}
+
+pub(super) trait Runner {
+    /// Checks a case whose file is `text`, unless no more runs can be afforded.
+    fn run(&self, case: &dyn AnyCase, text: &str) -> Option<Result<(), Failure>>;
+}
+
+pub(super) fn minimise(
+    property: &dyn Erased,
+    tree: Tree,
     failure: &Failure,
-    stop: &AtomicBool,
-) -> P::Case {
-    let first = fields::to_value(&tree.current());
+    aim: &Aim,
+    runner: &dyn Runner,
+) -> Value {
     let mut shrinker = Shrinker {
         property,
+        runner,
+        aim,
         signature: failure.signature(),
-        tried: HashSet::from([first.to_string()]),
-        best: first,
+        tried: HashSet::from([tree.current().text()]),
+        best: tree.current().value(),
         random: ChaCha8Rng::seed_from_u64(0),
         random_edits_left: RANDOM_EDITS,
         runs_left: PROPTEST_RUNS,
-        stop,
+        halted: false,
     };
-    let mut moved = tree.simplify();
-    while moved && !shrinker.exhausted() {
-        let case = fields::to_value(&tree.current());
-        moved =
-            if case == shrinker.best || shrinker.adopt(case) { tree.simplify() } else { tree.complicate() };
+    if failure.is_endless() {
+        shrinker.ascend(tree);
+    } else {
+        shrinker.descend(tree);
     }
 
     shrinker.runs_left = EDIT_RUNS;
@@ -69,50 +84,106 @@ pub(super) fn minimise<P: Property>(
         || shrinker.together(&ranges)
         || shrinker.at_random(&ranges)
     {}
-    shrinker.case()
+    shrinker.best
 }
 
-struct Shrinker<'a, P> {
-    property: &'a P,
-    signature: String,
+struct Shrinker<'a> {
+    property: &'a dyn Erased,
+    runner: &'a dyn Runner,
+    aim: &'a Aim,
+    signature: Signature,
     best: Value,
     tried: HashSet<String>,
     random: ChaCha8Rng,
     random_edits_left: usize,
     runs_left: usize,
-    stop: &'a AtomicBool,
+    halted: bool,
 }
 
-impl<P: Property> Shrinker<'_, P> {
-    fn case(&self) -> P::Case {
-        fields::from_value(&self.best).expect("a case survives a round trip through JSON")
-    }
-
+impl Shrinker<'_> {
     fn exhausted(&self) -> bool {
-        self.runs_left == 0 || self.stop.load(Ordering::Relaxed)
+        self.runs_left == 0 || self.halted
     }
 
-    /// Takes `candidate` as the best case if it is valid and fails in the same way.
+    /// Takes `candidate` as the best case if it is valid, is no less ordinary, and fails in the same way.
     fn adopt(&mut self, candidate: Value) -> bool {
-        let Ok(case) = fields::from_value(&candidate) else { return false };
-        let candidate = fields::to_value(&case);
+        let Ok(case) = self.property.parse(&candidate) else { return false };
+        let text = case.text();
+        let candidate = saved::case_in(&text);
+        let keeps = |option: &String| {
+            fields::variant_at(&candidate, option) == fields::variant_at(&self.best, option)
+        };
         if self.exhausted()
-            || !self.tried.insert(candidate.to_string())
-            || self.property.validate(&case).is_err()
+            || !self.aim.options.iter().all(keeps)
+            || (!is_ordinary(&candidate) && is_ordinary(&self.best))
+            || !self.tried.insert(text.clone())
+            || case.validate().is_err()
         {
             return false;
         }
         self.runs_left -= 1;
-        let result = catching(|| self.property.check(&case, &mut Check::default()));
-        let fails = result.is_err_and(|failure| failure.signature() == self.signature);
-        if fails {
-            self.best = candidate;
+        let result = self.runner.run(&*case, &text);
+        self.halted = result.is_none();
+        let Some(Err(failure)) = result else { return false };
+        let signature = failure.signature();
+        let fits = signature == self.signature || self.gives_way_to(&signature, &candidate);
+        if fits {
+            (self.best, self.signature) = (candidate, signature);
         }
-        fails
+        fits
+    }
+
+    /// An error may grow but never fade, and a NaN that needs unusual data yields to a gross error that does not.
+    fn gives_way_to(&self, other: &Signature, candidate: &Value) -> bool {
+        let (Kind::Wrong(from), Kind::Wrong(to)) = (self.signature.kind, other.kind) else { return false };
+        let plainer = match from {
+            Severity::NotFinite => {
+                to == Severity::Gross && is_ordinary(candidate) && !is_ordinary(&self.best)
+            }
+            _ => from < to && to <= Severity::Gross,
+        };
+        plainer && self.aim.is_only_report && other.words == self.signature.words
+    }
+
+    /// Gives the case ordinary data if it still fails then, and says which: a pointer and its new value.
+    fn make_ordinary(&mut self) -> Vec<(String, Value)> {
+        let base = self.best.clone();
+        let unusual: Vec<Field> = fields::walk(&base).into_iter().filter(is_unusual_data).collect();
+        let choices =
+            (0..SEEDS).flat_map(|seed| ORDINARY.map(|kind| json!(data::Data::new(kind, seed as u32))));
+        let mut edits = choices.map(|data| {
+            unusual.iter().map(|field| (field.pointer.clone(), data.clone())).collect::<Vec<_>>()
+        });
+        edits.find(|edits| self.adopt(edited(&base, edits))).unwrap_or_default()
+    }
+
+    /// proptest's own search, on ordinary data if that will do.
+    fn descend(&mut self, mut tree: Tree) {
+        let ordinary = self.make_ordinary();
+        let mut moved = tree.simplify();
+        while moved && !self.exhausted() {
+            let case = edited(&tree.current().value(), &ordinary);
+            moved = if case == self.best || self.adopt(case) { tree.simplify() } else { tree.complicate() };
+        }
+    }
+
+    /// For a failure that is slow to show. It comes up from the simplest case, so that only one run fails.
+    fn ascend(&mut self, mut tree: Tree) {
+        let mut path = Vec::new();
+        while tree.simplify() {
+            path.push(tree.current().value());
+        }
+        path.dedup();
+        let stride = path.len().div_ceil(ASCENT).max(1);
+        path.into_iter().rev().step_by(stride).any(|case| self.adopt(case));
     }
 
     fn by_property(&mut self) -> bool {
-        self.property.simpler(&self.case()).iter().any(|case| self.adopt(fields::to_value(case)))
+        let mut cases = Vec::new();
+        if let Ok(best) = self.property.parse(&self.best) {
+            best.simpler(&mut |case| cases.push(case.value()));
+        }
+        cases.into_iter().any(|case| self.adopt(case))
     }
 
     /// One sweep over the fields, taking each as far as it will go.
@@ -122,7 +193,7 @@ impl<P: Property> Shrinker<'_, P> {
             let base = self.best.clone();
             let all = fields::walk(&base);
             let Some(field) = all.get(next) else { break };
-            let mut edits = ranges.simpler::<P>(&base, field).into_iter();
+            let mut edits = ranges.simpler(&base, field).into_iter();
             if edits.any(|value| self.adopt(fields::with(&base, &field.pointer, value))) {
                 improved = true;
             } else {
@@ -139,7 +210,7 @@ impl<P: Property> Shrinker<'_, P> {
         let (seeds, others): (Vec<_>, Vec<_>) = fields::walk(&base).into_iter().partition(Field::is_seed);
         let mut edits = Vec::new();
         for field in &others {
-            let values = ranges.simpler::<P>(&base, field);
+            let values = ranges.simpler(&base, field);
             let boldest_and_mildest =
                 values.iter().enumerate().filter(|(i, _)| *i < 3 || i + 1 == values.len());
             edits.extend(boldest_and_mildest.map(|(_, value)| (field.pointer.as_str(), value.clone())));
@@ -164,7 +235,7 @@ impl<P: Property> Shrinker<'_, P> {
         for field in &others {
             let edit = |value| (&field.pointer, value);
             if field.value.is_array() || integer(field.value).is_some() {
-                lowerings.extend(ranges.simpler::<P>(&base, field).into_iter().map(edit));
+                lowerings.extend(ranges.simpler(&base, field).into_iter().map(edit));
             } else if field.variant().is_some() || !field.value.is_object() {
                 options.extend(ranges.others(field).map(edit));
             }
@@ -190,6 +261,18 @@ impl<P: Property> Shrinker<'_, P> {
     }
 }
 
+fn is_unusual_data(field: &Field) -> bool {
+    field.data().is_some_and(|data| !ORDINARY.contains(&data.kind()))
+}
+
+fn is_ordinary(case: &Value) -> bool {
+    !fields::walk(case).iter().any(is_unusual_data)
+}
+
+fn edited(case: &Value, edits: &[(String, Value)]) -> Value {
+    edits.iter().fold(case.clone(), |case, (pointer, value)| fields::with(&case, pointer, value.clone()))
+}
+
 /// A case's integers, seeds aside, and its lists' lengths. The largest is first, so it counts most in a comparison.
 fn sizes(case: &Value) -> Vec<u128> {
     let of_field = |field: &Field| match field.value {
@@ -200,129 +283,4 @@ fn sizes(case: &Value) -> Vec<u128> {
     let mut sizes: Vec<_> = fields::walk(case).iter().filter_map(of_field).collect();
     sizes.sort_unstable_by(|a, b| b.cmp(a));
     sizes
-}
-
-/// What the strategy gives each field, so that shrinking does not make up a case of 0 tiles.
-struct Ranges(HashMap<String, FieldRange>);
-
-#[derive(Default)]
-struct FieldRange {
-    /// The integer nearest to 0.
-    integer: Option<i128>,
-    /// The first float seen, which is that of the simplest case.
-    float: Option<f64>,
-    shortest: Option<usize>,
-    /// The briefest example of each variant.
-    variants: BTreeMap<String, Value>,
-    /// Which of `null`, `false` and 1.0 occur.
-    plain: Vec<Value>,
-    /// The first few distinct values.
-    examples: Vec<Value>,
-}
-
-fn integer(value: &Value) -> Option<i128> {
-    value.as_number()?.as_i128()
-}
-
-impl Ranges {
-    fn learn<P: Property>(property: &P) -> Self {
-        let strategy = property.strategy();
-        let mut ranges = HashMap::<String, FieldRange>::new();
-        for index in 0..SAMPLES {
-            let mut tree = generate(&strategy, property.name(), 0, index);
-            while index < SIMPLIFIED_SAMPLES && tree.simplify() {}
-            for field in fields::walk(&fields::to_value(&tree.current())) {
-                ranges.entry(field.name.clone()).or_default().include(&field);
-            }
-        }
-        Self(ranges)
-    }
-
-    /// Some other values that the strategy gives `field`.
-    fn others(&self, field: &Field) -> impl Iterator<Item = Value> {
-        let examples = self.0.get(&field.name).into_iter().flat_map(|range| &range.examples);
-        examples.filter(|&example| example != field.value).cloned()
-    }
-
-    /// Simpler values for `field`, the simplest first.
-    fn simpler<P: Property>(&self, case: &Value, field: &Field) -> Vec<Value> {
-        let Some(range) = self.0.get(&field.name) else { return Vec::new() };
-        let mut ladder: Vec<Value> = range.plain.iter().filter(|plain| plain.is_null()).cloned().collect();
-        match field.value {
-            Value::Number(seed) if field.is_seed() => {
-                ladder.extend((0..SEEDS.min(seed.as_u64().unwrap_or(0))).map(Value::from));
-            }
-            Value::Number(number) if !number.is_f64() => {
-                let smaller = integer(field.value).zip(range.integer).map(|(from, to)| towards(from, to));
-                let numbers = smaller.into_iter().flatten().filter_map(serde_json::Number::from_i128);
-                ladder.extend(numbers.map(Value::Number));
-            }
-            Value::Null | Value::Bool(_) | Value::Number(_) => {
-                ladder.extend(range.float.map(Value::from));
-                ladder.extend(range.plain.iter().cloned());
-            }
-            Value::Array(items) => ladder.extend(shortened(items, range.shortest.unwrap_or(0))),
-            Value::String(_) | Value::Object(_) => {
-                if let Some(variant) = field.variant() {
-                    let earlier = variants::<P>(case, field).into_iter().take_while(|name| name != variant);
-                    ladder.extend(earlier.filter_map(|name| range.variants.get(&name).cloned()));
-                }
-            }
-        }
-        ladder.into_iter().take_while(|value| value != field.value).collect()
-    }
-}
-
-impl FieldRange {
-    fn include(&mut self, field: &Field) {
-        let value = field.value;
-        if self.examples.len() < EXAMPLES && !self.examples.contains(value) {
-            self.examples.push(value.clone());
-        }
-        if let Some(integer) = integer(value) {
-            self.integer = self.integer.into_iter().chain([integer]).min_by_key(|integer| integer.abs());
-        } else if let Some(items) = value.as_array() {
-            self.shortest = self.shortest.into_iter().chain([items.len()]).min();
-        } else if let Some(variant) = field.variant() {
-            let example = self.variants.entry(variant.to_owned()).or_insert_with(|| value.clone());
-            if value.to_string().len() < example.to_string().len() {
-                *example = value.clone();
-            }
-        } else {
-            self.float = self.float.or(value.as_f64());
-            if (value.is_null() || *value == false || *value == 1.0) && !self.plain.contains(value) {
-                self.plain.push(value.clone());
-            }
-        }
-    }
-}
-
-/// Integers from `to` up to but not including `from`: all of them if they are few, else ever shorter leaps.
-fn towards(from: i128, to: i128) -> Vec<i128> {
-    if from.abs() <= to.abs() {
-        return Vec::new();
-    }
-    let distance = (from - to).abs();
-    let near = 0..if distance <= EXHAUSTIVE { distance } else { 4 };
-    let leaps =
-        (0..distance.ilog2()).rev().map(|bit| distance - (1 << bit)).filter(|_| distance > EXHAUSTIVE);
-    near.chain(leaps).map(|offset| to + offset * (from - to).signum()).collect()
-}
-
-/// `items` without a run of them, long runs first.
-fn shortened(items: &[Value], shortest: usize) -> Vec<Value> {
-    let spare = items.len().saturating_sub(shortest);
-    let runs = std::iter::successors(Some(spare), |run| Some(run / 2)).take_while(|&run| run > 0);
-    let cuts =
-        runs.flat_map(|run| (0..=items.len() - run).step_by(run).map(move |start| (start, start + run)));
-    cuts.map(|(start, end)| [&items[..start], &items[end..]].concat().into()).collect()
-}
-
-/// The variants of the enum at `field` in the order declared, which serde lists when it meets an unknown one.
-fn variants<P: Property>(case: &Value, field: &Field) -> Vec<String> {
-    let probe = fields::with(case, &field.pointer, "?".into());
-    let message =
-        fields::from_value::<P::Case>(&probe).err().map(|error| error.to_string()).unwrap_or_default();
-    let listed = message.strip_prefix("unknown variant `?`").unwrap_or_default();
-    listed.split('`').skip(1).step_by(2).map(str::to_owned).collect()
 }

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::property::Trial;
 use super::report::table;
-use super::{Report, fields};
+use super::{Check, Report, fields};
 
 /// How one output of a property fared at one precision.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -75,7 +74,7 @@ pub struct PropertyStats {
 fn summaries<S: Serializer>(reports: &[Report], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(reports.iter().map(|report| {
         let path = report.path().map(|path| path.to_string_lossy());
-        serde_json::json!({ "summary": report.summary(), "path": path, "case": report.case() })
+        serde_json::json!({ "summary": report.summary(), "heading": report.heading(), "path": path, "case": report.case() })
     }))
 }
 
@@ -83,10 +82,10 @@ fn summaries<S: Serializer>(reports: &[Report], serializer: S) -> Result<S::Ok, 
 const MAX_GROUPS: usize = 64;
 
 impl PropertyStats {
-    pub(super) fn record(&mut self, trial: &Trial) {
+    pub(super) fn record(&mut self, case: &Value, check: &Check, failed: bool) {
         self.cases += 1;
-        self.failures += u64::from(trial.result.is_err());
-        for new in &trial.check.outputs {
+        self.failures += u64::from(failed);
+        for new in &check.outputs {
             self.worst_error_over_bound = self.worst_error_over_bound.max(new.worst_error_over_bound);
             let key = (&new.output, &new.precision);
             match self.outputs.binary_search_by(|old| (&old.output, &old.precision).cmp(&key)) {
@@ -94,10 +93,10 @@ impl PropertyStats {
                 Err(index) => self.outputs.insert(index, new.clone()),
             }
         }
-        for (what, times) in &trial.check.counts {
+        for (what, times) in &check.counts {
             *self.counts.entry(what.clone()).or_default() += times;
         }
-        for field in fields::walk(&trial.case) {
+        for field in fields::walk(case) {
             let group = match (field.variant(), field.value) {
                 (Some(variant), _) => variant.to_owned(),
                 (_, Value::Object(_)) => continue,

@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::env;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use super::watchdog::Watchdog;
 use super::{AnyProperty, Campaign, PropertyStats, SavedCase};
 
 /// Runs a property from a test, and panics with the report of its first failure.
@@ -14,14 +16,21 @@ use super::{AnyProperty, Campaign, PropertyStats, SavedCase};
 /// | `TILEWRIGHT_SEED` | The seed | 0, so that a test does not come and go |
 /// | `TILEWRIGHT_CASES` | How many cases to run | The property's own count |
 /// | `TILEWRIGHT_REPORTS` | Where to save the report and its case | `tilewright-reports` |
+/// | `TILEWRIGHT_PATIENCE` | The seconds after which a case counts as hung | 60 |
 /// | `TILEWRIGHT_REPLAY` | A case file to run instead, if it is this property's | |
 #[track_caller]
 pub fn assert_holds(property: impl Into<AnyProperty>) {
-    let properties = [property.into()];
+    assert_any_holds(property.into());
+}
+
+#[track_caller]
+fn assert_any_holds(property: AnyProperty) {
+    let properties = [property];
+    let patience = number("TILEWRIGHT_PATIENCE").map_or(Watchdog::default().patience, Duration::from_secs);
     if let Some(path) = env::var_os("TILEWRIGHT_REPLAY") {
         let ours = |case: &SavedCase| case.property() == properties[0].name();
         match SavedCase::load(path)
-            .and_then(|case| if ours(&case) { case.replay(&properties) } else { Ok(None) })
+            .and_then(|case| if ours(&case) { case.patience(patience).replay(&properties) } else { Ok(None) })
         {
             Ok(None) => return,
             Ok(Some(report)) => panic!("\n{report}"),
@@ -36,6 +45,7 @@ pub fn assert_holds(property: impl Into<AnyProperty>) {
     let mut campaign = Campaign::new(number("TILEWRIGHT_SEED").unwrap_or(0))
         .threads(NonZeroUsize::MIN)
         .fail_fast()
+        .patience(patience)
         .save_in(folder)
         .on_report(|report| *text.borrow_mut() = report.to_string());
     if let Some(cases) = number("TILEWRIGHT_CASES") {

@@ -118,7 +118,9 @@ fn count_sharing(builder: &mut Builder, executable: &Executable) {
 fn connected_engine(builder: &Builder, executable: &Executable) -> Result<Engine, Error> {
     let threaded = builder.case.threaded;
     let options = EngineOptions::default().poison(true).threads(if threaded { 3 } else { 1 });
-    let mut engine = Engine::with_options(executable, options.always_parallel(threaded))?;
+    // Each round costs the model fuel, and the engine runs only what the model has finished.
+    let options = options.always_parallel(threaded).round_limit(model::FUEL as u64);
+    let mut engine = Engine::with_options(executable, options)?;
     for (stream, input) in builder.inputs.iter().enumerate() {
         let words = input.transfers.concat().concat();
         let data = to_array(input.dtype, &[words.len()], &words)?;

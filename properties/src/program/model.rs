@@ -9,7 +9,7 @@ use super::case::Access;
 use super::words::{Digest, on_host};
 
 /// The model gives up on a case that runs more steps than this.
-const FUEL: usize = 20_000;
+pub const FUEL: usize = 20_000;
 
 #[derive(Clone)]
 pub(super) struct Vertex {
