@@ -3,6 +3,7 @@
 //! A [`Property`] says how to generate a small serialisable case and how to check it. The harness does the rest:
 //! seeding, threads, panics, shrinking, statistics, reports and replay. Run one property from a test with
 //! [`assert_holds`], or many with a [`Campaign`]. [`all`] lists those that guard tilewright itself.
+//! A property of a kernel on the graph API runs it through a [`Device`], for the layouts, rounding modes and laws.
 
 pub mod bound;
 pub mod compare;
@@ -21,6 +22,7 @@ mod random_model;
 pub mod strategy;
 
 pub use bound::Accuracy;
+pub use device::{Bench, Device, Outputs};
 pub use float::Float;
 pub use harness::{
     AnyProperty, Campaign, Check, Error, Failure, OutputStats, Property, PropertyStats, Report, SavedCase,

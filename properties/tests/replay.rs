@@ -1,4 +1,4 @@
-//! A case file that cannot be run is refused, and is not taken for a failure.
+//! Case files: an old one still runs, and one that cannot be run is refused rather than taken for a failure.
 
 use serde_json::{Value, json};
 use tilewright::DType;
@@ -83,5 +83,15 @@ fn a_wrong_type_is_refused_with_its_field_s_name() {
         *file.pointer_mut(pointer).unwrap() = value;
         let error = replay(&file, &properties).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
+    }
+}
+
+/// Release 0.1.0 passes these, one for each property that it has. Those in `regressions/` are of a few properties only.
+#[test]
+fn a_case_of_the_first_release_still_opens_and_passes() {
+    let properties = all();
+    for line in include_str!("cases-of-0.1.0.jsonl").lines() {
+        let report = replay(&serde_json::from_str(line).unwrap(), &properties).unwrap();
+        assert_eq!(report.map(|report| report.to_string()), None);
     }
 }

@@ -22,6 +22,7 @@ mod operands;
 mod pool;
 mod random;
 mod reduce;
+mod sharing;
 mod signature;
 mod softmax;
 mod window;
@@ -57,5 +58,13 @@ pub use random::{
     seed_generators,
 };
 pub use reduce::{Reduction, argmax, reduce};
+pub use sharing::{RowShares, add_elementwise_vertices};
 pub use softmax::{log_softmax, log_softmax_gradient, softmax, softmax_gradient};
 pub use window::Window;
+
+/// Elementary functions for codelets. Unlike the standard library's, they give the same bits on every host.
+///
+/// Each states its error in u, which is 2^-24 of the result; a subnormal result may be off by 2^-149 more.
+pub mod math {
+    pub use crate::numeric::math::{erf, exp, ln, sigmoid, tanh};
+}

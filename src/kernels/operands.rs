@@ -74,6 +74,7 @@ pub(super) fn apart_from(
 }
 
 /// Whole rows for each tile that takes part in a row-wise kernel.
+#[derive(Debug)]
 pub(super) struct RowSplit(pub Vec<(TileId, Range<usize>)>);
 
 impl RowSplit {

@@ -41,7 +41,7 @@ fn power_of_two(n: i32) -> f32 {
 
 /// Within 2u.
 #[inline(always)]
-pub(crate) fn exp(x: f32) -> f32 {
+pub fn exp(x: f32) -> f32 {
     let (n, p) = exp_parts(clamp(x, -104.0, 89.0));
     // Two factors, as 2^n itself may be out of range.
     (1.0 + p) * power_of_two(n >> 1) * power_of_two(n.wrapping_sub(n >> 1))
@@ -49,7 +49,7 @@ pub(crate) fn exp(x: f32) -> f32 {
 
 /// Within 4u.
 #[inline(always)]
-pub(crate) fn tanh(x: f32) -> f32 {
+pub fn tanh(x: f32) -> f32 {
     let (n, p) = exp_parts(2.0 * clamp(x.abs(), 0.0, 10.0));
     let exp_minus_one = p.mul_add(power_of_two(n), power_of_two(n) - 1.0);
     (exp_minus_one / (exp_minus_one + 2.0)).copysign(x)
@@ -57,14 +57,14 @@ pub(crate) fn tanh(x: f32) -> f32 {
 
 /// Within 4u.
 #[inline(always)]
-pub(crate) fn sigmoid(x: f32) -> f32 {
+pub fn sigmoid(x: f32) -> f32 {
     let small = exp(-x.abs());
     (if x >= 0.0 { 1.0 } else { small }) / (1.0 + small)
 }
 
 /// Within 3u. Both polynomials are Chebyshev-like fits: of erf(x) / x - 1 below 1, and of ln erfc(x) above.
 #[inline(always)]
-pub(crate) fn erf(x: f32) -> f32 {
+pub fn erf(x: f32) -> f32 {
     const NEAR: [f32; 7] =
         [7.875875e-5, -8.0168643e-4, 5.189087e-3, -2.6854211e-2, 0.11283594, -0.37612626, 0.12837917];
     const FAR: [f32; 8] = [
@@ -84,7 +84,7 @@ pub(crate) fn erf(x: f32) -> f32 {
 
 /// Within 2u.
 #[inline(always)]
-pub(crate) fn ln(x: f32) -> f32 {
+pub fn ln(x: f32) -> f32 {
     libm::logf(x)
 }
 

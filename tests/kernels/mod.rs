@@ -3,6 +3,7 @@
 mod collectives;
 mod misuse;
 mod randomness;
+mod sharing;
 
 use tilewright::{CompileOptions, Engine, EngineOptions, Graph, Program, Result, Target, compile_with};
 

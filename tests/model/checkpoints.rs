@@ -51,6 +51,18 @@ fn a_restored_run_ends_in_the_same_bits() -> Result<()> {
     Ok(())
 }
 
+/// Release 0.1.0 saved the file after three steps of [`model`]. Saving it again shows that nothing was left out.
+#[test]
+fn a_checkpoint_that_the_first_release_wrote_opens_whole() -> Result<()> {
+    let released = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/model/written-by-0.1.0.checkpoint");
+    let ((model, x), again) = (model(5)?, tempfile::NamedTempFile::new().unwrap());
+    let mut session = Session::new(&model, &stochastic(8))?;
+    session.restore(released)?;
+    session.save(&again)?;
+    assert_eq!(fs::read(&again).unwrap(), fs::read(released).unwrap());
+    steps(&mut session, x, 3..4).map(drop)
+}
+
 #[test]
 fn a_checkpoint_of_version_1_keeps_opening() -> Result<()> {
     let mut bytes = br#"tilewright checkpoint 1

@@ -9,6 +9,7 @@
 //! cannot excuse a wrong result.
 
 mod accuracy;
+mod functions;
 mod judgement;
 pub(crate) mod norm;
 mod number;

@@ -12,8 +12,10 @@ use crate::{Check, Failure, Float};
 /// A kernel whose loops go round more often than this is taken never to end.
 const MAX_ROUNDS: u64 = 1 << 20;
 
-/// What a property builds its program on. See [`Device::run`].
-pub(crate) struct Bench {
+/// What a property builds its program on: declare the inputs, call the kernel, and declare the outputs.
+///
+/// [`Device::run`] makes it. Each input and each output needs a name of its own.
+pub struct Bench {
     pub(crate) graph: Graph,
     pub(crate) program: Program,
     pub(crate) options: EngineOptions,
@@ -84,12 +86,23 @@ impl Bench {
         Ok(())
     }
 
+    /// What a kernel adds its variables, vertices and steps to.
+    pub fn graph_and_program(&mut self) -> (&mut Graph, &mut Program) {
+        (&mut self.graph, &mut self.program)
+    }
+
+    /// States that the tile count may change no bit: the kernel has no sum whose order depends on it, or on this data
+    /// none is rounded. The laws of threads, SIMD and layout need no such statement.
+    pub fn require_tile_law(&mut self) {
+        self.no_sum_is_rounded = true;
+    }
+
     fn next_layout(&self) -> Layout {
         self.layouts[self.inputs.len() % self.layouts.len()]
     }
 
     /// A tensor that holds `values`, in the case's next layout.
-    pub(crate) fn input(&mut self, name: &str, values: &Array) -> Result<Tensor> {
+    pub fn input(&mut self, name: &str, values: &Array) -> Result<Tensor> {
         let placed = self.next_layout().place(&mut self.graph, name, values.dtype(), values.shape())?;
         if let Some(gaps) = placed.gaps {
             let name = format!("around {name}");
@@ -100,7 +113,7 @@ impl Bench {
     }
 
     /// [`input`](Self::input) for values that are already rounded to `float`.
-    pub(crate) fn floats(
+    pub fn floats(
         &mut self,
         name: &str,
         values: &ArrayRef<f64, impl Dimension>,
@@ -110,7 +123,7 @@ impl Bench {
     }
 
     /// [`input`](Self::input) for an operand that its kernel can `create`, which it does in the preferred layout.
-    pub(crate) fn input_or(
+    pub fn input_or(
         &mut self,
         name: &str,
         values: &Array,
@@ -131,12 +144,12 @@ impl Bench {
     }
 
     /// Lets the kernel write to an input. All others must come through the run unchanged.
-    pub(crate) fn may_change(&mut self, input: &str) {
+    pub fn may_change(&mut self, input: &str) {
         self.changing.push(input.to_owned());
     }
 
     /// Reads `tensor` after the run. An input of the same name [may change](Self::may_change).
-    pub(crate) fn output(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
+    pub fn output(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
         self.may_change(name);
         self.outputs.push((name.to_owned(), tensor.clone()));
         self.graph.add_host_read(name, tensor)
@@ -192,8 +205,8 @@ impl Bench {
     }
 }
 
-/// The outputs of a run, by name.
-pub(crate) struct Outputs(Vec<(String, Array)>);
+/// The outputs of a run, by name. Asking for one that was not declared is a panic.
+pub struct Outputs(Vec<(String, Array)>);
 
 impl Outputs {
     pub(crate) fn array(&self, name: &str) -> &Array {
@@ -202,12 +215,12 @@ impl Outputs {
     }
 
     /// An output that must be of the type `float`.
-    pub(crate) fn floats(&self, name: &str, float: Float) -> Result<ArrayD<f64>, Failure> {
+    pub fn floats(&self, name: &str, float: Float) -> Result<ArrayD<f64>, Failure> {
         Ok(self.typed(name, values::dtype(float))?.to_f64())
     }
 
     /// An output that must be of the type `dtype`.
-    pub(crate) fn typed(&self, name: &str, dtype: tilewright::DType) -> Result<&Array, Failure> {
+    pub fn typed(&self, name: &str, dtype: tilewright::DType) -> Result<&Array, Failure> {
         let array = self.array(name);
         if array.dtype() != dtype {
             let detail = format!("It is {}, not {dtype}.", array.dtype());

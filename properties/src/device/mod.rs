@@ -5,7 +5,7 @@ mod layout;
 mod session;
 pub(crate) mod values;
 
-pub(crate) use bench::{Bench, Outputs};
+pub use bench::{Bench, Outputs};
 pub(crate) use layout::Layout;
 use proptest::option::weighted;
 use proptest::prelude::{Just, Strategy, prop_oneof};
@@ -49,10 +49,11 @@ impl Law {
     }
 }
 
-/// The machine, its arithmetic, and where the operands lie.
+/// The part of a case that says how its kernel runs: the machine, its arithmetic, where the operands lie, and perhaps
+/// a law. Draw it with [`Device::any`], and put the kernel on it with [`Device::run`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Device {
+pub struct Device {
     pub(crate) tiles: usize,
     target: Chip,
     /// For each input in turn, starting again if there are more inputs.
@@ -69,8 +70,8 @@ impl Default for Device {
 }
 
 impl Device {
-    /// Linear layouts and IEEE arithmetic.
-    pub(crate) fn plain(tiles: usize) -> Self {
+    /// So many Mk2 tiles, with linear layouts, IEEE arithmetic and no law.
+    pub fn plain(tiles: usize) -> Self {
         let (target, overflow) = Default::default();
         Self { tiles, target, layouts: Vec::new(), stochastic_rounding: false, overflow, law: None }
     }
@@ -93,7 +94,7 @@ impl Device {
     }
 
     /// Any device, with a layout for each of so many inputs.
-    pub(crate) fn any(inputs: usize) -> impl Strategy<Value = Self> {
+    pub fn any(inputs: usize) -> impl Strategy<Value = Self> {
         let target = select(&[Chip::Mk2, Chip::Mk1, Chip::Bow][..]);
         let layouts = proptest::collection::vec(select(&Layout::ALL[..]), inputs);
         let overflow = Self::any_overflow();
@@ -117,7 +118,7 @@ impl Device {
 
     /// For [`Property::validate`](crate::Property::validate): the tile count is sane, and no array whose axes are
     /// among `sizes` is too large to check.
-    pub(crate) fn validate(&self, sizes: &[usize]) -> Result<(), String> {
+    pub fn validate(&self, sizes: &[usize]) -> Result<(), String> {
         const MAX_VOLUME: usize = 1 << 24;
         const MAX_SIZES: usize = 16;
         if !(1..=MAX_TILES).contains(&self.tiles) {
@@ -129,8 +130,8 @@ impl Device {
         }
     }
 
-    /// How this device rounds a result to `float`.
-    pub(crate) fn rounding(&self, float: Float) -> Rounding {
+    /// How this device rounds a result to `float`, for [`Bounded::stored`](crate::bound::Bounded::stored).
+    pub fn rounding(&self, float: Float) -> Rounding {
         Rounding::new(float, self.stochastic_rounding, self.overflow)
     }
 
@@ -151,7 +152,7 @@ impl Device {
     ///
     /// It fails if an input that is not also an output has changed. If the case has a law, `build` is called again
     /// for a device that differs in that one respect, and the outputs must be the same.
-    pub(crate) fn run(
+    pub fn run(
         &self,
         check: &mut Check,
         build: impl Fn(&mut Bench) -> tilewright::Result<()>,

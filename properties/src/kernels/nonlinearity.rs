@@ -42,11 +42,11 @@ pub(crate) fn oracle(activation: Activation) -> Nonlinearity {
 // The library functions, with the errors that `Activation` documents.
 
 pub(crate) fn exp(x: Bounded) -> Bounded {
-    x.monotone(libm::exp, 2.0)
+    x.exp()
 }
 
 pub(crate) fn ln(x: Bounded) -> Bounded {
-    x.monotone(libm::log, 2.0)
+    x.ln()
 }
 
 fn expm1(x: Bounded) -> Bounded {
@@ -54,11 +54,11 @@ fn expm1(x: Bounded) -> Bounded {
 }
 
 fn sigmoid(x: Bounded) -> Bounded {
-    x.monotone(|x| 1.0 / (1.0 + libm::exp(-x)), 4.0)
+    x.sigmoid()
 }
 
 fn tanh(x: Bounded) -> Bounded {
-    x.monotone(libm::tanh, 4.0)
+    x.tanh()
 }
 
 fn tanh_slope(x: Bounded) -> Bounded {
@@ -66,7 +66,7 @@ fn tanh_slope(x: Bounded) -> Bounded {
 }
 
 fn normal_probability(x: Bounded) -> Bounded {
-    ((x * FRAC_1_SQRT_2).monotone(libm::erf, 3.0) + 1.0) * 0.5
+    ((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5
 }
 
 /// The coefficients of x and of x^3 in the logit of the tanh form of GELU.
@@ -80,7 +80,7 @@ fn unit_clamp(x: Bounded) -> Bounded {
 }
 
 fn abs(x: Bounded) -> Bounded {
-    x.lipschitz(f64::abs, 1.0, 0.0)
+    x.abs()
 }
 
 fn number(x: f32) -> Bounded {
