@@ -64,6 +64,15 @@ fn a_model_earns_the_room_for_its_weights_and_its_ops() {
 }
 
 #[test]
+fn a_product_whose_matrices_nearly_fill_the_tiles_still_has_a_profile() {
+    let graph = Graph::default().input("a", F32, "8192 8192").input("b", F32, "8192 8192");
+    with(&many(graph, 1, "MatMul", &["a", "b"]))
+        .run_confined("profile m.onnx")
+        .ends(0)
+        .says(&["does not fit"]);
+}
+
+#[test]
 fn a_view_that_is_shuffled_down_to_single_elements() {
     let mut graph = list(Graph::default(), "shape", &[20011, 19997]).input("t0", F32, "20011 19997");
     for link in 0..6 {

@@ -26,6 +26,8 @@ const BYTES_PER_CYCLE_SAVED: u64 = 1024;
 /// The fewest results that a tile finishes in a plan of many tiles, where smaller parts multiply the messages and the
 /// next kernel's vertices.
 const LEAST_PART: usize = 256;
+/// The most passes of a product that cannot fit, whose plan only serves to show where the memory goes.
+const FEW_PASSES: usize = 64;
 
 /// All that a plan may depend on.
 #[derive(Clone, Copy, Debug)]
@@ -135,6 +137,7 @@ impl Problem {
         }
         let mut passes = [1; 4];
         let mut best = self.best_with(passes);
+        let mut with_few_passes = best;
         while self.excess(&best) > 0 && passes.iter().product::<usize>() < self.most_passes() {
             let halved = (0..4).filter(|&axis| passes[axis] * GRAINS[axis] < self.sizes[axis]).map(|axis| {
                 let mut passes = passes;
@@ -144,6 +147,11 @@ impl Problem {
             // If nothing fits, the smallest plan goes ahead and the compiler says what fills the tile.
             let Some(next) = halved.min_by_key(|(_, plan)| self.rank(plan)) else { break };
             (passes, best) = next;
+            if passes.iter().product::<usize>() <= FEW_PASSES {
+                with_few_passes = best;
+            } else if self.drowns_in_code(&best) {
+                return with_few_passes;
+            }
         }
         best
     }
@@ -153,10 +161,28 @@ impl Problem {
         let [g, m, k, n] = self.sizes.map(|size| size as f64);
         let least_bytes = (m * k + k * n + g * m * n) * self.input.size() as f64;
         if least_bytes > self.target.tiles() as f64 * self.target.tile_bytes() as f64 {
-            64
+            FEW_PASSES
         } else {
             usize::MAX
         }
+    }
+
+    /// Whether a plan is slow to compile, and the code of its passes would not fit beside the matrices anyway.
+    fn drowns_in_code(&self, plan: &GemmPlan) -> bool {
+        const MANY_VERTICES: usize = 1 << 19;
+        // In each pass a tile has a vertex, and a descriptor for each tile that it shares a block of A or B with.
+        const VERTEX_BYTES: usize = 64;
+        const DESCRIPTOR_BYTES: usize = 8;
+        let passes: usize = plan.0.iter().map(Cut::passes).product();
+        let code =
+            passes.saturating_mul(VERTEX_BYTES + DESCRIPTOR_BYTES * (plan.0[M].split + plan.0[N].split));
+        passes.saturating_mul(plan.tiles()) > MANY_VERTICES
+            && code as f64 + self.matrix_bytes_per_tile() > self.target.tile_bytes() as f64
+    }
+
+    fn matrix_bytes_per_tile(&self) -> f64 {
+        let [g, m, k, n] = self.sizes.map(|size| size as f64);
+        g * (m * k + k * n + m * n) * self.input.size() as f64 / self.target.tiles() as f64
     }
 
     fn best_with(&self, passes: [usize; 4]) -> GemmPlan {
@@ -205,8 +231,7 @@ impl Problem {
 
     /// How far a tile's temporary memory is over the budget.
     fn excess(&self, plan: &GemmPlan) -> u64 {
-        let [g, m, k, n] = self.sizes.map(|size| size as f64);
-        let operands = g * (m * k + k * n + m * n) * self.input.size() as f64 / self.target.tiles() as f64;
+        let operands = self.matrix_bytes_per_tile();
         // Large operands leave less than the share; a third of what they leave is kept for code and the rest.
         let capacity = self.target.tile_bytes() as f64;
         let budget =
