@@ -3,10 +3,10 @@
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use tilewright::model::{Adam, Optimiser, Sgd, Training};
-use tilewright::onnx::{File, ImportOptions, Trainer};
+use tilewright::onnx::{Cause, Divergence, ImportOptions, Trainer};
 
 use crate::device::DeviceArgs;
 use crate::inputs::{InputArgs, Loaded, within};
@@ -58,6 +58,9 @@ pub struct Args {
     /// Initializers to leave as they are; may be repeated
     #[arg(long, value_name = "NAME", num_args = 1..)]
     freeze: Vec<String>,
+    /// Initializers to train although they look like constants, such as those of rank 0; may be repeated
+    #[arg(long, value_name = "NAME", num_args = 1..)]
+    train: Vec<String>,
     #[command(flatten)]
     device: DeviceArgs,
 }
@@ -81,12 +84,14 @@ impl Args {
     }
 
     fn import_options(&self, Loaded { file, inputs }: &Loaded) -> ImportOptions {
-        let mut options = self.device.import_options().train(&self.loss);
-        for name in &self.freeze {
+        let names = |lists: &'_ [String]| -> Vec<String> {
             // A list is split at its commas, unless they belong to one name.
-            let separators: &[char] = if file.initializer(name).is_ok() { &[] } else { &[','] };
-            options = name.split(separators).fold(options, ImportOptions::freeze);
-        }
+            let separators = |list| -> &[char] { if file.initializer(list).is_ok() { &[] } else { &[','] } };
+            lists.iter().flat_map(|list| list.split(separators(list))).map(str::to_owned).collect()
+        };
+        let mut options = self.device.import_options().train(&self.loss);
+        options = names(&self.freeze).iter().fold(options, |options, name| options.freeze(name));
+        options = names(&self.train).iter().fold(options, |options, name| options.train_initializer(name));
         for (name, samples) in inputs.iter() {
             if let Some((batch, rest)) = self.batch_size.zip(samples.shape().get(1..)) {
                 options = options.input_shape(name, &[&[batch.get()], rest].concat());
@@ -107,44 +112,96 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut trainer = within(&args.model, trainer.map_err(|error| args.device.explain(error)))?;
     notify(trainer.notices());
 
-    let (updates, mut losses) = (trainer.updates_per_epoch(), Vec::new());
-    let mut progress = Progress::new(updates as u64 * u64::from(args.epochs.get()), "updates");
-    for epoch in 1..=args.epochs.get() {
-        let mut sum = 0.0;
-        for update in 1..=updates {
-            let place = || format!("update {update} of epoch {epoch}");
-            sum += within(
-                &args.model,
-                trainer.update().map_err(|error| anyhow::Error::from(error).context(place())),
-            )?;
-            progress.advance();
-        }
-        losses.push(sum / updates as f64);
-        progress.say(&format!("epoch {epoch}: mean loss {:.6}", sum / updates as f64));
-    }
-    drop(progress);
-
-    let trained = trainer.trained()?;
-    let weights: Vec<_> = trainer.weights().collect();
-    let mut text = format!("trained {} initializers in {} updates:\n", weights.len(), updates * losses.len());
-    text.extend(weights.iter().map(|name| format!("  {}\n", one_line(name))));
-    let is_finite =
-        |file: &File, name| file.initializer(name).is_ok_and(|values| values.iter_f64().all(f64::is_finite));
-    let diverged = weights.iter().find(|&&name| !is_finite(&trained, name) && is_finite(&loaded.file, name));
-    match diverged {
-        Some(name) => say(&format!(
-            "error: training diverged: '{name}' is no longer finite, so nothing is saved. Try a lower --learning-rate"
-        )),
+    let course = within(&args.model, run_epochs(&mut trainer, args.epochs.get()))?;
+    let mut text = roll(&trainer, &course);
+    match &course.divergence {
+        Some(divergence) => say(&complaint(divergence, &course)),
         None => {
+            let trained = trainer.trained()?;
             output.save(|path| trained.write(path))?;
             text += &format!("saved {}\n", one_line(&args.save.to_string_lossy()));
         }
     }
+    let kept =
+        trainer.kept().iter().map(|(name, why)| json!({"name": name, "reason": why, "why": why.to_string()}));
     let json = json!({
-        "trained": weights,
-        "updates_per_epoch": updates,
-        "mean_loss_per_epoch": losses,
-        "saved": diverged.is_none(),
+        "trained": trainer.weights().collect::<Vec<_>>(),
+        "kept": kept.collect::<Vec<_>>(),
+        "updates_per_epoch": trainer.updates_per_epoch(),
+        "updates": course.updates,
+        "mean_loss_per_epoch": course.losses,
+        "divergence": course.divergence,
+        "saved": course.divergence.is_none(),
     });
-    Ok(Outcome { status: if diverged.is_some() { Status::CheckFailed } else { Status::Success }, text, json })
+    let status = if course.divergence.is_some() { Status::CheckFailed } else { Status::Success };
+    Ok(Outcome { status, text, json })
+}
+
+/// How training went.
+#[derive(Default)]
+struct Course {
+    updates: u64,
+    /// Which update was the last.
+    place: String,
+    /// The mean over each epoch that was begun.
+    losses: Vec<f64>,
+    divergence: Option<Divergence>,
+}
+
+/// Stops at the first update that leaves a weight not finite.
+fn run_epochs(trainer: &mut Trainer, epochs: u32) -> anyhow::Result<Course> {
+    let (updates, mut course) = (trainer.updates_per_epoch(), Course::default());
+    let (mut progress, mut all_finite) = (Progress::new(updates as u64 * u64::from(epochs), "updates"), true);
+    for epoch in 1..=epochs {
+        let mut sum = 0.0;
+        for update in 1..=updates {
+            course.place = format!("update {update} of epoch {epoch}");
+            let loss = trainer.update().with_context(|| course.place.clone())?;
+            (sum, course.updates) = (sum + loss, course.updates + 1);
+            course.divergence = trainer.divergence().with_context(|| course.place.clone())?;
+            if course.divergence.is_some() {
+                course.losses.push(sum / update as f64);
+                return Ok(course);
+            }
+            if !loss.is_finite() && std::mem::take(&mut all_finite) {
+                // Training goes on even if the search for the cause does not fit.
+                let why =
+                    trainer.explain_loss().ok().flatten().map(|why| format!(": {why}")).unwrap_or_default();
+                progress.say(&format!(
+                    "notice: the loss is {loss} in {}, but the weights stay finite{why}",
+                    course.place
+                ));
+            }
+            progress.advance();
+        }
+        course.losses.push(sum / updates as f64);
+        progress.say(&format!("epoch {epoch}: mean loss {:.6}", sum / updates as f64));
+    }
+    Ok(course)
+}
+
+/// What was trained, and what was not.
+fn roll(trainer: &Trainer, course: &Course) -> String {
+    let mut text =
+        format!("trained {} initializers in {} updates:\n", trainer.weights().count(), course.updates);
+    text.extend(trainer.weights().map(|name| format!("  {}\n", one_line(name))));
+    let kept = trainer.kept();
+    if !kept.is_empty() {
+        let hint = if kept.iter().any(|(_, why)| why.is_by_default()) { " (see --train)" } else { "" };
+        text += &format!("kept {} as they were{hint}:\n", kept.len());
+        text.extend(kept.iter().map(|(name, why)| format!("  {}: {why}\n", one_line(name))));
+    }
+    text
+}
+
+fn complaint(divergence: &Divergence, Course { place, updates, .. }: &Course) -> String {
+    let advice = match divergence.cause {
+        Cause::LearningRate => ". Try a lower --learning-rate",
+        Cause::LossScale if *updates == 1 => ". Try a lower --loss-scale",
+        Cause::LossScale => ". Try a lower --loss-scale or, if the loss was growing, a lower --learning-rate",
+        Cause::NarrowOp => ". If that is an overflow, train in f32",
+        _ => "",
+    };
+    let verb = if divergence.cause == Cause::LearningRate { "diverged" } else { "failed" };
+    format!("error: training {verb} in {place}, so nothing is saved. {divergence}{advice}")
 }

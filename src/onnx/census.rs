@@ -18,9 +18,18 @@ const NODE: Nested = Nested(&[(5, Nested(&[(5, FLAT)]))]);
 const MODEL: Nested = Nested(&[(7, Nested(&[(1, NODE), (5, FLAT), (11, VALUE), (12, VALUE)]))]);
 
 pub(super) fn check(file: &[u8]) -> Result<()> {
+    check_message(file, &MODEL)
+}
+
+/// For a message that the file keeps as bytes, before its own fields are decoded.
+pub(super) fn check_flat(message: &[u8]) -> Result<()> {
+    check_message(message, &FLAT)
+}
+
+fn check_message(message: &[u8], nested: &Nested) -> Result<()> {
     let mut entries = 0;
     // A damaged file is counted as far as the decoder will get, which then names the damage.
-    count(file, &MODEL, &mut entries);
+    count(message, nested, &mut entries);
     check_limit(entries as u128, MAX_ENTRIES, || "the number of nodes, names and attributes".into())
 }
 

@@ -27,7 +27,7 @@ pub struct Inputs {
     external_files: Vec<PathBuf>,
 }
 
-fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+pub(super) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut names: Vec<_> =
         names.into_iter().take(LISTED_NAMES + 1).map(|name| format!("'{name}'")).collect();
     if let Some(last) = names.get_mut(LISTED_NAMES) {

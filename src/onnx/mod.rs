@@ -27,7 +27,7 @@ mod trainer;
 
 pub use conform::{TestCase, Tolerance};
 pub use file::{Dim, File, Port, read_tensor};
-pub use import::{ImportOptions, Imported};
+pub use import::{ImportOptions, Imported, Kept};
 pub use inputs::Inputs;
 pub use runner::Runner;
-pub use trainer::Trainer;
+pub use trainer::{Cause, Divergence, Trainer};

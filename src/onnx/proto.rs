@@ -195,6 +195,24 @@ pub(super) struct ValueInfo {
     pub metadata_props: Vec<Bytes>,
 }
 
+/// A [`ValueInfo`] without its type. It is only ever read.
+#[derive(Clone, Message)]
+pub(super) struct Annotations {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub metadata_props: Vec<Bytes>,
+}
+
+/// An [`Entry`] of metadata, where other tools' entries need not be text.
+#[derive(Clone, Message)]
+pub(super) struct Property {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
+}
+
 #[derive(Clone, Message)]
 pub(super) struct TypeProto {
     #[prost(message, optional, tag = "1")]

@@ -1,11 +1,12 @@
 //! Checks on material that is too large to ship, or that other tools make.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tilewright::onnx::File;
 
-use super::Folder;
+use super::{Folder, Ran};
 
 const TILES: [usize; 3] = [7, 16, 1472];
 
@@ -78,17 +79,71 @@ fn training_reaches_pytorchs_weights() {
             "train {case}/model.onnx --inputs {case}/data.npz --save out.onnx --tiles {tiles}{options}"
         );
         folder.run(&line).ends(0);
-        let [before, after] =
-            [&format!("{case}/model.onnx"), "out.onnx"].map(|name| File::read(folder.path(name)).unwrap());
-        for (name, expected) in folder.arrays(&format!("{case}/expected.npz")) {
-            let distance = |file: &File| {
-                (file.initializer(&name).unwrap().to_f64() - expected.to_f64())
-                    .fold(0.0, |most: f64, x| x.abs().max(most))
-            };
-            // The archive's term: 0.2 % of the tensor's largest change.
-            assert!(distance(&after) <= 0.002 * distance(&before), "{case}: {name} on {tiles} tiles");
-        }
+        assert_reached(&folder, case);
     }
+}
+
+/// Asserts that `out.onnx` has a case's expected initializers, to within 0.2 % of each one's largest change.
+fn assert_reached(folder: &Folder, case: &str) {
+    let [before, after] =
+        [&format!("{case}/model.onnx"), "out.onnx"].map(|name| File::read(folder.path(name)).unwrap());
+    for (name, expected) in folder.arrays(&format!("{case}/expected.npz")) {
+        let distance = |file: &File| {
+            let (values, expected) = (file.initializer(&name).unwrap().to_f64(), expected.to_f64());
+            // A mask's infinities have no difference.
+            let differences =
+                values.iter().zip(&expected).filter(|(a, b)| a != b).map(|(a, b)| (a - b).abs());
+            differences.max_by(f64::total_cmp).unwrap_or(0.0)
+        };
+        assert!(
+            distance(&after) <= 0.002 * distance(&before),
+            "{case}: {name} is off by {}",
+            distance(&after)
+        );
+    }
+}
+
+fn train_export(folder: &Folder, model: &str, case: &str, options: &str) -> Ran {
+    let files = format!("{model} --inputs {case}/data.npz --save out.onnx");
+    folder.run(&format!("train {files} --loss loss --learning-rate 0.1 --tiles 7 {options}"))
+}
+
+/// The archive holds what `trained_exports.py DIR` writes.
+#[test]
+fn of_pytorchs_exports_the_parameters_are_trained_and_nothing_else() {
+    let (folder, _) = unpacked(beside_this_file("trained_exports.tar.gz"));
+    for (case, reasons, notice) in [
+        ("literals", &["scalar"][..], None),
+        ("literals-torchscript", &[], Some("does not tell parameters from buffers")),
+        ("attention", &["buffer", "constant", "folded", "scalar"], None),
+        ("tied-unoptimised", &["buffer", "constant"], Some("no initializer of their own")),
+    ] {
+        let ran = train_export(&folder, &format!("{case}/model.onnx"), case, "--json").ends(0);
+        assert_reached(&folder, case);
+        let account = ran.json();
+        let given = account["kept"].as_array().unwrap().iter().map(|kept| kept["reason"].as_str().unwrap());
+        assert_eq!(given.collect::<BTreeSet<_>>(), reasons.iter().copied().collect(), "{case}");
+        assert_eq!(ran.stderr.contains("notice"), notice.is_some(), "{case}: {}", ran.stderr);
+        ran.says(notice.as_slice());
+
+        // The saved file has the marks that the original had.
+        let again = train_export(&folder, "out.onnx", case, "--json").ends(0).json();
+        assert_eq!((&again["trained"], &again["kept"]), (&account["trained"], &account["kept"]), "{case}");
+    }
+}
+
+#[test]
+fn what_the_exporter_did_to_a_parameter_is_said() {
+    let (folder, _) = unpacked(beside_this_file("trained_exports.tar.gz"));
+    let train = |options| train_export(&folder, "tied/model.onnx", "tied", options);
+    train("").ends(0).says(&["the parameter 'head.weight' has become", "trained apart"]);
+    train("--train mix.weight").ends(2).says(&["folded it into the initializer 'val_"]);
+    assert!(
+        train("--train slopes --json").ends(0).json()["trained"]
+            .as_array()
+            .unwrap()
+            .contains(&"slopes".into())
+    );
 }
 
 /// The archive holds what `random_cases.py DIR 1400 1` writes, so that a plain `cargo test` covers every operator.

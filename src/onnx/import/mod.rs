@@ -11,12 +11,14 @@ mod layers;
 mod layout;
 mod lstm;
 mod node;
+mod provenance;
 mod reductions;
 mod sources;
 mod support;
 mod table;
 #[cfg(test)]
 mod tests;
+mod trainable;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -26,6 +28,7 @@ use crate::error::{Error, Result};
 use crate::model::{Anchor, Model, TensorId};
 use crate::numeric::Array;
 use node::Node;
+pub use trainable::Kept;
 
 /// What [`File::import`] needs to know beyond the file.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +39,7 @@ pub struct ImportOptions {
     half: bool,
     pub(super) loss: Option<String>,
     frozen: BTreeSet<String>,
+    pub(super) also_trained: BTreeSet<String>,
 }
 
 impl ImportOptions {
@@ -72,8 +76,8 @@ impl ImportOptions {
         Self { half, ..self }
     }
 
-    /// Makes a weight of every floating initializer that this tensor depends on, other than batch normalisation's
-    /// statistics. Without this, all initializers are constants.
+    /// Makes a weight of every floating initializer that this tensor depends on, other than those that are [`Kept`],
+    /// such as literals and buffers. Without this, all initializers are constants.
     pub fn train(self, loss: &str) -> Self {
         Self { loss: Some(loss.into()), ..self }
     }
@@ -81,6 +85,13 @@ impl ImportOptions {
     /// Keeps an initializer constant under [`ImportOptions::train`].
     pub fn freeze(mut self, name: &str) -> Self {
         self.frozen.insert(name.into());
+        self
+    }
+
+    /// Trains an initializer that [`ImportOptions::train`] would keep [by default](Kept::is_by_default). The import
+    /// fails if it cannot be trained, or is frozen too.
+    pub fn train_initializer(mut self, name: &str) -> Self {
+        self.also_trained.insert(name.into());
         self
     }
 }
@@ -96,6 +107,7 @@ pub struct Imported {
     /// The outputs that the file declares as float64.
     pub(super) float64_outputs: HashSet<String>,
     weights: Vec<(String, TensorId)>,
+    kept: Vec<(String, Kept)>,
     tensors: HashMap<String, TensorId>,
     notices: Vec<String>,
 }
@@ -128,6 +140,11 @@ impl Imported {
     /// The initializers that became weights.
     pub fn weights(&self) -> &[(String, TensorId)] {
         &self.weights
+    }
+
+    /// Under [`ImportOptions::train`], the floating initializers that did not, and why.
+    pub fn kept(&self) -> &[(String, Kept)] {
+        &self.kept
     }
 
     /// The tensor with this name in the file.

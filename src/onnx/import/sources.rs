@@ -1,9 +1,10 @@
 //! Turns a file's inputs and initializers into inputs, weights and constants.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use super::dataflow::ancestors;
 use super::table::{Slot, rule};
+use super::trainable::{Choice, choose};
 use super::{ImportOptions, Importer};
 use crate::error::{Error, Result};
 use crate::graph::check_array;
@@ -11,7 +12,7 @@ use crate::numeric::DType;
 use crate::onnx::proto::NodeProto;
 use crate::onnx::{Dim, File, Port};
 
-fn slot_of(node: &NodeProto, slot: usize) -> Slot {
+pub(super) fn slot_of(node: &NodeProto, slot: usize) -> Slot {
     rule(node).map_or(Slot::Data, |rule| rule.slot(slot))
 }
 
@@ -38,7 +39,9 @@ impl Importer {
         let built_in = ancestors(nodes, settings.map(|(_, name)| name.as_str()), |node, slot| {
             slot_of(node, slot) != Slot::Type
         });
-        let trained = trained(file, nodes, options)?;
+        let Choice { trained, kept, notices } = choose(file, nodes, &built_in, options)?;
+        self.result.kept = kept;
+        self.result.notices.extend(notices);
 
         for (port, shape) in ports.iter().zip(input_shapes(&ports, options)?) {
             let (name, what) = (port.name(), format!("input '{}'", port.name()));
@@ -66,9 +69,7 @@ impl Importer {
                 values = given.clone();
                 self.result.built_in.push((name.into(), given.clone()));
             }
-            let is_weight =
-                values.dtype().is_working_float() && trained.contains(name) && !built_in.contains(name);
-            let tensor = if is_weight {
+            let tensor = if trained.contains(name) {
                 if self.half && values.dtype() == DType::F32 {
                     values = self.narrowed(&values, name)?;
                 }
@@ -82,24 +83,6 @@ impl Importer {
         }
         Ok(())
     }
-}
-
-/// The tensors that the loss depends on and that may be trained.
-fn trained<'a>(file: &File, nodes: &[&'a NodeProto], options: &'a ImportOptions) -> Result<HashSet<&'a str>> {
-    let initializers = &file.graph().initializer;
-    if let Some(name) =
-        options.frozen.iter().find(|&name| initializers.iter().all(|tensor| tensor.name() != name))
-    {
-        return Err(Error::Unknown { kind: "initializer", name: name.clone() });
-    }
-    let Some(loss) = &options.loss else { return Ok(HashSet::new()) };
-    if loss.is_empty() || nodes.iter().all(|node| !node.output.contains(loss)) {
-        let cause = format!("no node makes it; the model's outputs are {:?}", file.outputs());
-        return Err(Error::invalid(format!("loss '{loss}'"), cause));
-    }
-    let mut trained = ancestors(nodes, [loss.as_str()], |node, slot| slot_of(node, slot) == Slot::Data);
-    trained.retain(|&name| !options.frozen.contains(name));
-    Ok(trained)
 }
 
 /// Checks the given shapes against the declared ones, and works out the others from the named dimensions.

@@ -1,8 +1,16 @@
 //! Training a file's initializers on arrays of samples.
 
-use super::{Dim, File, ImportOptions, Inputs, Port};
+mod divergence;
+mod non_finite;
+
+use std::collections::HashSet;
+
+pub use divergence::{Cause, Divergence};
+
+use super::inputs::listed;
+use super::{Dim, File, ImportOptions, Inputs, Kept, Port};
 use crate::error::{Error, Result};
-use crate::model::{Anchor, Combine, Options, Session, TensorId, Training};
+use crate::model::{Anchor, Combine, Model, Options, Session, TensorId, Training};
 use crate::numeric::Array;
 
 /// Trains a file on samples that lie along the first axis of each array.
@@ -22,6 +30,9 @@ use crate::numeric::Array;
 /// let mut trainer = Trainer::new(&file, &data, &import, &training, &Options::new(Target::mk2()))?;
 /// for _ in 0..trainer.updates_per_epoch() {
 ///     println!("{}", trainer.update()?);
+///     if let Some(divergence) = trainer.divergence()? {
+///         panic!("{divergence}");
+///     }
 /// }
 /// trainer.trained()?.write("trained.onnx")?;
 /// # Ok::<(), tilewright::Error>(())
@@ -29,11 +40,18 @@ use crate::numeric::Array;
 #[derive(Debug)]
 pub struct Trainer {
     file: File,
+    /// The model as imported, and with its backward pass and updates.
+    forward: Model,
+    step: Model,
+    training: Training,
+    options: Options,
     session: Session,
     loss: TensorId,
     feeds: Vec<Feed>,
     weights: Vec<(String, TensorId)>,
-    replicas: usize,
+    /// The weights when they were last seen not to have diverged.
+    sound_weights: Vec<(TensorId, Array)>,
+    kept: Vec<(String, Kept)>,
     updates_per_epoch: usize,
     next_update: usize,
     notices: Vec<String>,
@@ -84,19 +102,23 @@ impl Trainer {
             }
         }
         let imported = file.import(&import)?;
-        let (mut model, mut notices) = (imported.model().clone(), imported.notices().to_vec());
+        let (model, mut notices) = (imported.model(), imported.notices().to_vec());
         let what = format!("loss '{loss_name}'");
         let loss = imported.tensor(loss_name).ok_or_else(|| Error::invalid(&what, "no node makes it"))?;
         let elements: usize = model.shape(loss)?.iter().product();
         if elements != 1 {
             notices.push(format!("the {what} has {elements} elements, so their sum is what training lowers"));
         }
-        model.anchor(loss, Anchor::Final)?;
-        let gradients = model.train(loss, &training.clone().accumulation(1).combine(Combine::Mean))?;
-        let mut weights = imported.weights().to_vec();
-        weights.retain(|(_, weight)| gradients.trained().contains(weight));
+        let (step, trained) = training_step(model, loss, training)?;
+        let (weights, unreached): (Vec<_>, Vec<_>) =
+            imported.weights().iter().cloned().partition(|(_, weight)| trained.contains(weight));
+        if let Some((name, _)) = unreached.iter().find(|(name, _)| import.also_trained.contains(name)) {
+            return Err(Kept::NoGradient.refusal(name));
+        }
+        let mut kept = imported.kept().to_vec();
+        kept.extend(unreached.into_iter().map(|(name, _)| (name, Kept::NoGradient)));
         if weights.is_empty() {
-            return Err(Error::invalid(what, "it depends on no initializer that can be trained"));
+            return Err(Error::invalid(what, nothing_to_train(&kept)));
         }
 
         let feed = |(name, tensor): &(String, TensorId)| {
@@ -108,14 +130,33 @@ impl Trainer {
         let replicas = options.replica_count();
         let names = imported.inputs().iter().map(|(name, _)| name.as_str());
         let updates_per_epoch = count_updates(names.zip(&feeds), replicas, &mut notices)?;
-        let session = Session::new(&model, &options.clone().batches_per_step(1))?;
-        let file = file.clone();
-        Ok(Self { file, session, loss, feeds, weights, replicas, updates_per_epoch, next_update: 0, notices })
+        let options = options.clone().batches_per_step(1);
+        Ok(Self {
+            file: file.clone(),
+            forward: model.clone(),
+            session: Session::new(&step, &options)?,
+            step,
+            training: training.clone(),
+            options,
+            loss,
+            feeds,
+            weights,
+            sound_weights: Vec::new(),
+            kept,
+            updates_per_epoch,
+            next_update: 0,
+            notices,
+        })
     }
 
     /// The initializers that are trained.
     pub fn weights(&self) -> impl Iterator<Item = &str> {
         self.weights.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// The floating initializers that stay as they are, and why.
+    pub fn kept(&self) -> &[(String, Kept)] {
+        &self.kept
     }
 
     /// What a user should be told, such as that samples are dropped.
@@ -131,11 +172,18 @@ impl Trainer {
     /// Makes the next update, starting over after the last of an epoch. Gives the loss before it, as a mean over
     /// the replicas.
     pub fn update(&mut self) -> Result<f64> {
-        let batches =
-            self.feeds.iter().map(|feed| Ok((feed.tensor, feed.batches(self.next_update, self.replicas)?)));
-        let outputs = self.session.run(&batches.collect::<Result<Vec<_>>>()?)?;
+        let outputs = self.session.run(&self.batches(self.next_update)?)?;
         self.next_update = (self.next_update + 1) % self.updates_per_epoch;
-        Ok(outputs.get(self.loss)?.to_f64().sum() / self.replicas as f64)
+        Ok(outputs.get(self.loss)?.to_f64().sum() / self.options.replica_count() as f64)
+    }
+
+    fn last_update(&self) -> usize {
+        self.next_update.checked_sub(1).unwrap_or(self.updates_per_epoch - 1)
+    }
+
+    fn batches(&self, update: usize) -> Result<Vec<(TensorId, Array)>> {
+        let replicas = self.options.replica_count();
+        self.feeds.iter().map(|feed| Ok((feed.tensor, feed.batches(update, replicas)?))).collect()
     }
 
     /// The file with the weights as they are now.
@@ -146,6 +194,22 @@ impl Trainer {
         }
         Ok(file)
     }
+}
+
+/// The model of one update, and the weights that it changes.
+fn training_step(forward: &Model, loss: TensorId, training: &Training) -> Result<(Model, HashSet<TensorId>)> {
+    let mut step = forward.clone();
+    step.anchor(loss, Anchor::Final)?;
+    let gradients = step.train(loss, &training.clone().accumulation(1).combine(Combine::Mean))?;
+    Ok((step, gradients.trained().iter().copied().collect()))
+}
+
+fn nothing_to_train(kept: &[(String, Kept)]) -> String {
+    let cause = "it depends on no initializer that can be trained";
+    let by_default = || kept.iter().filter(|(_, reason)| reason.is_by_default());
+    let Some((first, reason)) = by_default().next() else { return cause.into() };
+    let names = listed(by_default().map(|(name, _)| name.as_str()));
+    format!("{cause} by default. '{first}' stays because {reason}; --train NAME takes any of {names}")
 }
 
 /// The samples' shape, with the model's first dimension in place of their number.

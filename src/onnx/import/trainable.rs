@@ -1,0 +1,209 @@
+//! Which initializers are trained, and why the others stay as they are.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+
+use super::ImportOptions;
+use super::dataflow::ancestors;
+use super::provenance::{Kind, Provenance};
+use super::sources::slot_of;
+use super::table::Slot;
+use crate::error::{Error, Result};
+use crate::onnx::File;
+use crate::onnx::inputs::listed;
+use crate::onnx::proto::{NodeProto, TensorProto};
+
+/// Why training leaves a floating initializer as it is. `Display` gives a clause, such as "it is a buffer".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Kept {
+    /// It was [frozen](ImportOptions::freeze).
+    Frozen,
+    /// It has rank 0, and the file does not mark it as a parameter.
+    Scalar,
+    /// The file marks it as a buffer.
+    Buffer,
+    /// The file marks it as a constant tensor.
+    Constant,
+    /// The file shows that it was folded from no parameter.
+    Folded,
+    /// The loss does not depend on it.
+    Unused,
+    /// It is one of batch normalisation's statistics.
+    Statistic,
+    /// It decides a shape or another setting at compile time.
+    Setting,
+    /// Its type is [only for storage](crate::DType::is_storage_only).
+    Storage,
+    /// The loss depends on it only in ways that have no gradient, such as a comparison.
+    NoGradient,
+}
+
+impl Kept {
+    /// Whether [`ImportOptions::train_initializer`] overrides it.
+    pub fn is_by_default(self) -> bool {
+        matches!(self, Self::Scalar | Self::Buffer | Self::Constant | Self::Folded)
+    }
+
+    /// The error for an initializer that was asked for by name.
+    pub(in crate::onnx) fn refusal(self, name: &str) -> Error {
+        untrainable(name, self.to_string())
+    }
+}
+
+impl fmt::Display for Kept {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Frozen => "it is frozen",
+            Self::Scalar => "it has rank 0, and the file does not mark it as a parameter",
+            Self::Buffer => "it is a buffer",
+            Self::Constant => "it is a constant tensor",
+            Self::Folded => "it was folded from no parameter",
+            Self::Unused => "the loss does not depend on it",
+            Self::Statistic => "it is a statistic of batch normalisation",
+            Self::Setting => "it decides a shape or a setting",
+            Self::Storage => "its type is only for storage",
+            Self::NoGradient => "no gradient of the loss reaches it",
+        })
+    }
+}
+
+fn untrainable(name: &str, cause: impl Into<String>) -> Error {
+    Error::invalid(format!("'{name}' cannot be trained"), cause)
+}
+
+/// The fate of each floating initializer. Without a loss it is empty.
+#[derive(Default)]
+pub(super) struct Choice<'a> {
+    pub(super) trained: HashSet<&'a str>,
+    pub(super) kept: Vec<(String, Kept)>,
+    pub(super) notices: Vec<String>,
+}
+
+/// `settings` are the tensors whose values are needed at compile time.
+pub(super) fn choose<'a>(
+    file: &'a File,
+    nodes: &[&NodeProto],
+    settings: &HashSet<&str>,
+    options: &ImportOptions,
+) -> Result<Choice<'a>> {
+    check_names(file, nodes, options)?;
+    let Some(loss) = &options.loss else { return Ok(Choice::default()) };
+    if loss.is_empty() || nodes.iter().all(|node| !node.output.contains(loss)) {
+        let cause = format!("no node makes it; the model's outputs are {:?}", file.outputs());
+        return Err(Error::invalid(format!("loss '{loss}'"), cause));
+    }
+    let reached =
+        |slots: &[Slot]| ancestors(nodes, [loss.as_str()], |node, slot| slots.contains(&slot_of(node, slot)));
+    let (data, read) = (reached(&[Slot::Data]), reached(&[Slot::Data, Slot::Statistic]));
+    let (provenance, mut choice) = (Provenance::read(file.graph())?, Choice::default());
+    for stored in &file.graph().initializer {
+        let (name, (dtype, ..)) = (stored.name(), stored.layout()?);
+        let obstacle = match () {
+            _ if options.frozen.contains(name) => Some(Kept::Frozen),
+            _ if settings.contains(name) => Some(Kept::Setting),
+            _ if dtype.is_storage_only() => Some(Kept::Storage),
+            _ if data.contains(name) => None,
+            _ if read.contains(name) => Some(Kept::Statistic),
+            _ => Some(Kept::Unused),
+        };
+        let kept = match (options.also_trained.contains(name), obstacle) {
+            (true, _) if !dtype.is_float() => {
+                return Err(untrainable(name, format!("it is {dtype}, and only floats have gradients")));
+            }
+            (true, Some(obstacle)) => return Err(obstacle.refusal(name)),
+            (true, None) => None,
+            (false, _) if !dtype.is_float() => continue,
+            (false, _) => obstacle.or_else(|| by_default(stored, &provenance)),
+        };
+        match kept {
+            Some(reason) => choice.kept.push((name.into(), reason)),
+            None => choice.trained.extend([name]),
+        }
+    }
+    choice.notices = departures(file, &provenance, &choice.trained);
+    Ok(choice)
+}
+
+fn check_names(file: &File, nodes: &[&NodeProto], options: &ImportOptions) -> Result<()> {
+    let initializers: HashSet<_> = file.graph().initializer.iter().map(TensorProto::name).collect();
+    let is_unknown = |name: &&String| !initializers.contains(name.as_str());
+    if let Some(name) = options.also_trained.iter().find(is_unknown) {
+        if let Some(node) = nodes.iter().find(|node| node.output.contains(name)) {
+            return Err(untrainable(
+                name,
+                format!("it is no initializer, but an output of {}", node.describe()),
+            ));
+        }
+        let provenance = Provenance::read(file.graph())?;
+        let mut folds = file.graph().initializer.iter().map(TensorProto::name);
+        return Err(match folds.find(|fold| provenance.sources(fold).any(|source| source == name)) {
+            Some(fold) => {
+                untrainable(name, format!("the exporter has folded it into the initializer '{fold}'"))
+            }
+            None => Error::Unknown { kind: "initializer", name: name.clone() },
+        });
+    }
+    if let Some(name) = options.frozen.iter().find(is_unknown) {
+        return Err(Error::Unknown { kind: "initializer", name: name.clone() });
+    }
+    match options.frozen.intersection(&options.also_trained).next() {
+        Some(name) => {
+            Err(Error::invalid(format!("initializer '{name}'"), "it is named both to freeze and to train"))
+        }
+        None => Ok(()),
+    }
+}
+
+fn by_default(stored: &TensorProto, provenance: &Provenance) -> Option<Kept> {
+    match provenance.kind(stored.name()) {
+        Some(Kind::Parameter) => None,
+        Some(Kind::Buffer) => Some(Kept::Buffer),
+        Some(Kind::Constant) => Some(Kept::Constant),
+        None if stored.dims.is_empty() => Some(Kept::Scalar),
+        None => provenance.is_folded_from_no_parameter(stored.name()).then_some(Kept::Folded),
+    }
+}
+
+/// Notices of the ways in which training this file is not training the module that it was exported from.
+fn departures(file: &File, provenance: &Provenance, trained: &HashSet<&str>) -> Vec<String> {
+    let mut notices = Vec::new();
+    if provenance.is_empty() && file.proto.producer_name() == "pytorch" {
+        notices.push(
+            "the file does not tell parameters from buffers, as an export with dynamo=True does; freeze any mask or \
+             table that is listed as trained"
+                .into(),
+        );
+    }
+    let mut holders = BTreeMap::<&str, Vec<&str>>::new();
+    for name in file.graph().initializer.iter().map(TensorProto::name) {
+        provenance
+            .parameters_in(name)
+            .into_iter()
+            .for_each(|held| holders.entry(held).or_default().push(name));
+    }
+    let parameters = provenance.parameters().unwrap_or_default().iter().map(String::as_str);
+    let gone: Vec<_> = parameters.filter(|parameter| !holders.contains_key(parameter)).collect();
+    if !gone.is_empty() {
+        notices.push(format!(
+            "the parameters {} have no initializer of their own. Unless they are tied or unused, the exporter has \
+             merged them with others, which optimize=False prevents",
+            listed(gone)
+        ));
+    }
+    holders.retain(|_, holders| holders.iter().filter(|holder| trained.contains(*holder)).count() > 1);
+    if let Some((parameter, copies)) = holders.first_key_value() {
+        let others = if holders.len() > 1 {
+            format!(" (and so on for {} more)", holders.len() - 1)
+        } else {
+            String::new()
+        };
+        notices.push(format!(
+            "the parameter '{parameter}' has become {}, which are trained apart{others}. An export with \
+             optimize=False keeps them one",
+            listed(copies.iter().copied())
+        ));
+    }
+    notices
+}
