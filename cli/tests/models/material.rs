@@ -116,7 +116,7 @@ fn of_pytorchs_exports_the_parameters_are_trained_and_nothing_else() {
         ("literals", &["scalar"][..], None),
         ("literals-torchscript", &[], Some("does not tell parameters from buffers")),
         ("attention", &["buffer", "constant", "folded", "scalar"], None),
-        ("tied-unoptimised", &["buffer", "constant"], Some("no initializer of their own")),
+        ("tied-unoptimised", &[], Some("'words.weight' have no initializer of their own")),
     ] {
         let ran = train_export(&folder, &format!("{case}/model.onnx"), case, "--json").ends(0);
         assert_reached(&folder, case);
@@ -135,15 +135,11 @@ fn of_pytorchs_exports_the_parameters_are_trained_and_nothing_else() {
 #[test]
 fn what_the_exporter_did_to_a_parameter_is_said() {
     let (folder, _) = unpacked(beside_this_file("trained_exports.tar.gz"));
-    let train = |options| train_export(&folder, "tied/model.onnx", "tied", options);
-    train("").ends(0).says(&["the parameter 'head.weight' has become", "trained apart"]);
-    train("--train mix.weight").ends(2).says(&["folded it into the initializer 'val_"]);
-    assert!(
-        train("--train slopes --json").ends(0).json()["trained"]
-            .as_array()
-            .unwrap()
-            .contains(&"slopes".into())
-    );
+    let train = |case, options| train_export(&folder, &format!("{case}/model.onnx"), case, options);
+    train("tied", "").ends(0).says(&["'head.weight' has become", "'second.weight', 'second.bias' have no"]);
+    train("attention", "--train mix.weight").ends(2).says(&["folded it into the initializer 'val_"]);
+    let account = train("attention", "--train slopes --json").ends(0).json();
+    assert!(account["trained"].as_array().unwrap().contains(&"slopes".into()));
 }
 
 /// The archive holds what `random_cases.py DIR 1400 1` writes, so that a plain `cargo test` covers every operator.

@@ -42,12 +42,10 @@ class Attention(nn.Module):
     decay: Tensor
     frequencies: Tensor
 
-    def __init__(self, tied: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.words, self.places = nn.Embedding(WORDS, WIDTH), nn.Embedding(2 * STEPS, WIDTH)
         self.mix, self.head = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WORDS, bias=False)
-        if tied:
-            self.head.weight = self.words.weight
         self.temperature, self.shift = nn.Parameter(torch.tensor(0.75)), nn.Parameter(torch.randn(WIDTH // 2, 2))
         self.register_buffer("mask", torch.full((STEPS, STEPS), -torch.inf).triu(1))
         self.register_buffer("slopes", torch.randn(STEPS), persistent=False)
@@ -65,6 +63,20 @@ class Attention(nn.Module):
         x = scores.softmax(-1) @ value
         x = x + functional.scaled_dot_product_attention(x[:, None], key[:, None], value[:, None], is_causal=True)[:, 0]
         return functional.cross_entropy(self.head(x).flatten(0, 1), y.flatten())
+
+
+class Tied(nn.Module):
+    """One table that embeds and predicts, and two norms that start out equal."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words, self.head = nn.Embedding(WORDS, WIDTH), nn.Linear(WIDTH, WORDS, bias=False)
+        self.head.weight = self.words.weight
+        self.first, self.second = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        scores = self.head(self.second(self.first(self.words(x)).tanh()))
+        return functional.cross_entropy(scores.flatten(0, 1), y.flatten())
 
 
 def export(module: nn.Module, data: tuple[Tensor, Tensor], path: Path, options: dict[str, Any]) -> onnx.ModelProto:
@@ -105,9 +117,9 @@ def main(folder: Path) -> None:
     tokens = torch.randint(WORDS, (samples, STEPS)), torch.randint(WORDS, (samples, STEPS))
     write(folder / "literals", HalfSquares(), points)
     write(folder / "literals-torchscript", HalfSquares(), points, dynamo=False)
-    write(folder / "attention", Attention(tied=False), tokens)
-    write(folder / "tied", Attention(tied=True), tokens)
-    write(folder / "tied-unoptimised", Attention(tied=True), tokens, optimize=False)
+    write(folder / "attention", Attention(), tokens)
+    write(folder / "tied", Tied(), tokens)
+    write(folder / "tied-unoptimised", Tied(), tokens, optimize=False)
 
 
 if __name__ == "__main__":

@@ -132,7 +132,9 @@ impl<'a> Replay<'a> {
             let mut observed = self.model.clone();
             wanted.iter().try_for_each(|&tensor| observed.anchor(tensor, Anchor::Final))?;
             match Session::new(&observed, self.options) {
-                Err(Error::OutOfMemory { .. }) if wanted.len() > 1 => wanted.truncate(wanted.len() / 2),
+                Err(Error::OutOfMemory { .. } | Error::CompileLimit { .. }) if wanted.len() > 1 => {
+                    wanted.truncate(wanted.len() / 2)
+                }
                 session => break session?,
             }
         };
