@@ -63,6 +63,8 @@ pub mod onnx;
 pub mod outline;
 mod sim;
 mod target;
+#[doc(hidden)]
+pub mod threshold;
 mod tile;
 
 pub use compile::{CompileOptions, Cycles, Executable, MemoryKind, MemoryUse, compile, compile_with};

@@ -3,9 +3,21 @@
 use std::fs;
 use std::path::Path;
 
-const LAYERS: [&str; 13] = [
-    "tile", "error", "files", "outline", "numeric", "target", "arrays", "graph", "compile", "sim", "kernels",
-    "model", "onnx",
+const LAYERS: [&str; 14] = [
+    "threshold",
+    "tile",
+    "error",
+    "files",
+    "outline",
+    "numeric",
+    "target",
+    "arrays",
+    "graph",
+    "compile",
+    "sim",
+    "kernels",
+    "model",
+    "onnx",
 ];
 
 fn sources(path: &Path) -> Vec<String> {

@@ -77,8 +77,9 @@ impl Pool {
         let mut dx = Array3::zeros(flat_shape(x_shape));
         for ((n, c, q), dy) in flatten(dy).indexed_iter() {
             let taps = &sliding.taps[q];
+            let share = dy / divisor(taps, count_include_pad);
             for p in positions(taps) {
-                dx[[n, c, p]] += dy / divisor(taps, count_include_pad);
+                dx[[n, c, p]] += share;
             }
         }
         unflatten(&dx, x_shape)

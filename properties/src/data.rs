@@ -64,6 +64,11 @@ impl Data {
         (kinds, (0..=u32::MAX).no_shrink()).prop_map(|(kind, seed)| Self { kind, seed })
     }
 
+    /// Another kind, from the same seed.
+    pub(crate) fn with_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+
     /// What the elements look like.
     pub fn kind(self) -> Kind {
         self.kind

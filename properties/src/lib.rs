@@ -13,6 +13,7 @@ mod evaluate;
 mod float;
 mod harness;
 pub mod kernels;
+mod large;
 mod model;
 mod onnx;
 mod ops;
@@ -26,8 +27,9 @@ pub use device::{Bench, Device, Outputs};
 pub use float::Float;
 pub use harness::{
     AnyProperty, Campaign, Check, Error, Failure, OutputStats, Property, PropertyStats, Report, SavedCase,
-    assert_holds,
+    assert_holds, measure_holding,
 };
+use large::Large;
 pub use onnx::{Answer, OnnxCase, on_runtime};
 
 macro_rules! register {

@@ -1,25 +1,36 @@
-//! A bound that no error comes near, or that exceeds the value it guards, checks nothing.
+//! A bound that no error comes near, or that exceeds the value it guards, checks nothing. `holds` applies this to
+//! every rounded output of every property.
 
-use tilewright_properties::Campaign;
+use tilewright_properties::{Campaign, PropertyStats, all};
 
-const KERNELS: [&str; 8] =
-    ["gemm", "elementwise", "scaled_add", "reduce", "nonlinearity", "softmax", "loss", "normalise"];
+/// Fewer rounded elements than this may all have small errors by chance.
+const FAIR_SAMPLE: u64 = 30;
 
-#[test]
-fn errors_reach_a_twentieth_of_their_bounds_and_few_bounds_exceed_their_values() {
-    let mut properties = tilewright_properties::all();
-    properties.retain(|property| KERNELS.iter().any(|kernel| property.name().starts_with(kernel)));
-    let (mut rounded_outputs, mut slack) = (0, Vec::new());
-    for property in Campaign::new(1).run(&properties).unwrap() {
-        assert!(property.reports.is_empty(), "\n{}", property.reports[0]);
-        for output in property.outputs.into_iter().filter(|output| output.rounded > 0) {
-            rounded_outputs += 1;
-            let says_little = output.bound_over_value * 10 >= output.well_scaled.max(1);
-            if output.worst_error_over_bound < 0.05 || says_little {
-                slack.push(format!("{}: {output:?}", property.name));
-            }
+/// The outputs whose worst error is under a twentieth of its bound, or whose bound exceeds a tenth of their values.
+pub fn slack(stats: &PropertyStats) -> Vec<String> {
+    let mut gaps = Vec::new();
+    for output in stats.outputs.iter().filter(|output| output.rounded > 0) {
+        let name = format!("`{}` in {}", output.output, output.precision);
+        if output.worst_error_over_bound < 0.05 && output.rounded >= FAIR_SAMPLE {
+            let (share, count) = (100.0 * output.worst_error_over_bound, output.rounded);
+            gaps.push(format!("{name}: the worst of {count} errors is only {share:.1} % of its bound"));
+        }
+        // The bound of a finite difference in f64 is its resolution, which exceeds every slope of 0.
+        if output.bound_over_value * 10 >= output.well_scaled.max(1) && output.precision != "f64" {
+            let (count, of) = (output.bound_over_value, output.well_scaled);
+            gaps.push(format!("{name}: the bound exceeds the value in {count} of {of} well-scaled elements"));
         }
     }
-    assert!(rounded_outputs > 100, "only {rounded_outputs} outputs were rounded");
-    assert!(slack.is_empty(), "\n{}", slack.join("\n"));
+    gaps
+}
+
+#[test]
+fn a_bound_far_above_its_errors_or_above_its_values_is_named() {
+    let mut properties = all();
+    properties.retain(|property| property.name() == "normalise");
+    let mut stats = Campaign::new(0).cases(60).run(&properties).unwrap().remove(0);
+    assert_eq!(slack(&stats), [""; 0]);
+    let output = stats.outputs.iter_mut().find(|output| output.rounded > 0).unwrap();
+    (output.worst_error_over_bound, output.bound_over_value) = (0.04, output.well_scaled);
+    assert_eq!(slack(&stats).len(), 2);
 }

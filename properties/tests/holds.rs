@@ -1,11 +1,16 @@
-//! Each registered property as a test of its own name.
+//! Each registered property as a test of its own name. Its default cases must also be a good test of it.
 
-use tilewright_properties::{all, assert_holds};
+use tilewright_properties::{all, measure_holding};
+
+use super::{bounds_bite, thresholds};
 
 #[track_caller]
 fn holds(name: &str) {
     let property = all().into_iter().find(|property| property.name() == name);
-    assert_holds(property.expect("a property is registered under its own name"));
+    if let Some(stats) = measure_holding(property.expect("a property is registered under its own name")) {
+        let gaps = [thresholds::unreached(&stats), bounds_bite::slack(&stats)].concat();
+        assert!(gaps.is_empty(), "`{name}` holds, but its cases leave gaps:\n{}", gaps.join("\n"));
+    }
 }
 
 macro_rules! register {

@@ -14,3 +14,4 @@ mod random_models;
 mod regressions;
 mod replay;
 mod severity;
+mod thresholds;

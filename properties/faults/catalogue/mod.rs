@@ -5,6 +5,7 @@ mod device;
 mod kernels;
 mod layers;
 mod models;
+mod thresholds;
 
 pub struct Fault {
     pub name: &'static str,
@@ -22,7 +23,9 @@ pub struct Fault {
 pub type Edit = (&'static str, &'static str);
 
 pub fn all() -> impl Iterator<Item = &'static Fault> {
-    [kernels::FAULTS, layers::FAULTS, device::FAULTS, models::FAULTS].into_iter().flatten()
+    [kernels::FAULTS, layers::FAULTS, device::FAULTS, models::FAULTS, thresholds::FAULTS]
+        .into_iter()
+        .flatten()
 }
 
 impl Fault {

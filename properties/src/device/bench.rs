@@ -9,6 +9,9 @@ use super::values::{self, numbers};
 use super::{Chip, Device, Law, Layout};
 use crate::{Check, Failure, Float};
 
+const AMPLE_TILE_BYTES: usize = 1 << 30;
+/// A case with more in its inputs and outputs need not fit its tiles.
+const LARGE_CASE_BYTES: usize = 48 << 10;
 /// A kernel whose loops go round more often than this is taken never to end.
 const MAX_ROUNDS: u64 = 1 << 20;
 
@@ -81,7 +84,7 @@ impl Bench {
     pub(crate) fn plan_for(&mut self, tile_bytes: Option<usize>) -> Result<()> {
         if let Some(bytes) = tile_bytes {
             self.graph = Graph::new(self.graph.target().with_tile_bytes(bytes)?);
-            self.tile_bytes = 1 << 30;
+            self.tile_bytes = AMPLE_TILE_BYTES;
         }
         Ok(())
     }
@@ -178,7 +181,12 @@ impl Bench {
     }
 
     pub(super) fn run(&self, check: &mut Check) -> Result<Outputs, Failure> {
-        let checked = CompileOptions::default().check_plans(true).tile_bytes(self.tile_bytes);
+        // A large case may crowd one tile on purpose, so that a codelet sees the whole of a long axis.
+        let inputs = self.inputs.iter().map(|(_, values)| values.len() * values.dtype().size());
+        let outputs = self.outputs.iter().map(|(_, tensor)| tensor.len() * tensor.dtype().size());
+        let is_large = inputs.chain(outputs).sum::<usize>() > LARGE_CASE_BYTES;
+        let room = if is_large { AMPLE_TILE_BYTES } else { self.tile_bytes };
+        let checked = CompileOptions::default().check_plans(true).tile_bytes(room);
         let executable = tilewright::compile_with(&self.graph, std::slice::from_ref(&self.program), checked)?;
         let mut engine = Engine::with_options(&executable, self.options)?;
         let mut untouched = Vec::new();

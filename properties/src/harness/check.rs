@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{Debug, Display};
 
 use ndarray::{ArrayRef, Dimension, IntoDimension};
+use tilewright::threshold;
 
 use super::failure::Kind;
 use super::report::{number, table};
@@ -25,6 +26,10 @@ pub struct Check {
     pub(super) inputs: Vec<String>,
     pub(super) outputs: Vec<OutputStats>,
     pub(super) counts: BTreeMap<String, u64>,
+    /// The sides of thresholds that the case took, if it was checked tightly enough to show a fault behind them.
+    pub(super) sides: Vec<(&'static threshold::Mark, bool)>,
+    /// The elements compared under a bound that is not far below their value, or whose value is not finite.
+    vague: u64,
     tiles: BTreeMap<String, Vec<usize>>,
     precision: String,
     well_scaled: bool,
@@ -49,6 +54,16 @@ impl Check {
     /// Adds to a count in the property's statistics, such as of points skipped or of a plan that was reached.
     pub fn count(&mut self, what: &str, times: u64) {
         *self.counts.entry(what.to_owned()).or_default() += times;
+    }
+
+    /// Runs a case, and keeps the sides that it took if a quarter of its elements were checked to a sixteenth.
+    pub(super) fn watching<T>(&mut self, case: impl FnOnce(&mut Self) -> T) -> T {
+        let (outcome, sides) = threshold::watch(|| case(self));
+        let elements: u64 = self.outputs.iter().map(|output| output.elements).sum();
+        if self.vague * 4 < elements * 3 {
+            self.sides = sides;
+        }
+        outcome
     }
 
     pub(crate) fn is_explaining(&self) -> bool {
@@ -102,6 +117,7 @@ impl Check {
         for (position, ((&got, &want), bound)) in got.iter().zip(oracle.iter()).zip(bounds.iter()).enumerate()
         {
             let limit = bound.limit();
+            self.vague += u64::from(!(want.is_finite() && limit * 16.0 <= want.abs()));
             if self.well_scaled {
                 stats.well_scaled += 1;
                 stats.bound_over_value += u64::from(limit > want.abs());

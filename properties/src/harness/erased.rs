@@ -3,7 +3,7 @@
 //! This is the only part of the harness that is compiled for each property, so it does as little as it can.
 
 use proptest::strategy::{Strategy, ValueTree};
-use proptest::test_runner::{Config, Reason, RngAlgorithm, TestRng, TestRunner};
+use proptest::test_runner::{Config, Reason, RngAlgorithm, RngSeed, TestRng, TestRunner};
 use serde_json::Value;
 
 use super::failure::catching;
@@ -100,7 +100,7 @@ impl dyn AnyCase + '_ {
 
     /// Checks the case. A panic is a failure.
     pub(super) fn run(&self, check: &mut Check) -> Result<(), Failure> {
-        catching(&mut || self.check(check))
+        check.watching(|check| catching(&mut || self.check(check)))
     }
 }
 
@@ -135,7 +135,9 @@ impl<'a> Generator<'a> {
     /// Each case has random numbers of its own, so it is the same whichever thread runs it and whatever ran before.
     pub(super) fn tree(&self, seed: u64, index: u64) -> Tree<'a> {
         let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &key([seed, hash(self.name), index]));
-        (self.draw)(&mut TestRunner::new_with_rng(Config::default(), rng))
+        // `rng` does the drawing. The runner's own seed only tells the case's number to a strategy that deals by it.
+        let numbered = Config { rng_seed: RngSeed::Fixed(index), ..Config::default() };
+        (self.draw)(&mut TestRunner::new_with_rng(numbered, rng))
             .unwrap_or_else(|why| panic!("the strategy of `{}` gave up: {why}", self.name))
     }
 }

@@ -28,4 +28,4 @@ pub use report::Report;
 pub(crate) use report::table;
 pub use saved::SavedCase;
 pub use stats::{OutputStats, PropertyStats};
-pub use testing::assert_holds;
+pub use testing::{assert_holds, measure_holding};

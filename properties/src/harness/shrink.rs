@@ -241,8 +241,10 @@ impl Shrinker<'_> {
             }
         }
         let to_beat = sizes(&base);
+        // A case that is still long is slow to run, and gets fewer. The price is odd, so the two kinds still alternate.
+        let price = 1 + 2 * to_beat.first().map_or(0, |&longest| longest.min(1 << 17) as usize / 2048);
         while self.random_edits_left > 0 && !lowerings.is_empty() && !self.exhausted() {
-            self.random_edits_left -= 1;
+            self.random_edits_left = self.random_edits_left.saturating_sub(price);
             let changes_an_option = self.random_edits_left.is_multiple_of(2) && !options.is_empty();
             let mut below = |count: usize| self.random.next_u32() as usize % count;
             let mut candidate = base.clone();

@@ -66,6 +66,10 @@ pub struct PropertyStats {
     pub generated: BTreeMap<String, BTreeMap<String, u64>>,
     /// The property's own [counts](crate::Check::count).
     pub counts: BTreeMap<String, u64>,
+    /// For each marked threshold, the tightly checked cases that found it false and true. For tilewright's own tests.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub thresholds: BTreeMap<tilewright::threshold::Mark, [u64; 2]>,
     /// One report for each distinct failure.
     #[serde(serialize_with = "summaries")]
     pub reports: Vec<Report>,
@@ -95,6 +99,9 @@ impl PropertyStats {
         }
         for (what, times) in &check.counts {
             *self.counts.entry(what.clone()).or_default() += times;
+        }
+        for &(&mark, side) in &check.sides {
+            self.thresholds.entry(mark).or_default()[usize::from(side)] += 1;
         }
         for field in fields::walk(case) {
             let group = match (field.variant(), field.value) {

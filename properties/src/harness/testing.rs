@@ -20,11 +20,13 @@ use super::{AnyProperty, Campaign, PropertyStats, SavedCase};
 /// | `TILEWRIGHT_REPLAY` | A case file to run instead, if it is this property's | |
 #[track_caller]
 pub fn assert_holds(property: impl Into<AnyProperty>) {
-    assert_any_holds(property.into());
+    measure_holding(property.into());
 }
 
+/// [`assert_holds`], which also gives the statistics if the cases were the default ones. For tilewright's own tests.
+#[doc(hidden)]
 #[track_caller]
-fn assert_any_holds(property: AnyProperty) {
+pub fn measure_holding(property: AnyProperty) -> Option<PropertyStats> {
     let properties = [property];
     let patience = number("TILEWRIGHT_PATIENCE").map_or(Watchdog::default().patience, Duration::from_secs);
     if let Some(path) = env::var_os("TILEWRIGHT_REPLAY") {
@@ -32,7 +34,7 @@ fn assert_any_holds(property: AnyProperty) {
         match SavedCase::load(path)
             .and_then(|case| if ours(&case) { case.patience(patience).replay(&properties) } else { Ok(None) })
         {
-            Ok(None) => return,
+            Ok(None) => return None,
             Ok(Some(report)) => panic!("\n{report}"),
             Err(error) => panic!("TILEWRIGHT_REPLAY: {error}"),
         }
@@ -52,7 +54,10 @@ fn assert_any_holds(property: AnyProperty) {
         campaign = campaign.cases(cases);
     }
     match campaign.run(&properties) {
-        Ok(stats) if stats[0].failures == 0 => print!("{}", PropertyStats::table(&stats, true)),
+        Ok(mut stats) if stats[0].failures == 0 => {
+            print!("{}", PropertyStats::table(&stats, true));
+            stats.pop().filter(|_| number("TILEWRIGHT_SEED").or(number("TILEWRIGHT_CASES")).is_none())
+        }
         Ok(_) => panic!("\n{}", text.borrow()),
         Err(error) => panic!("\n{}\nThe report could not be saved: {error}", text.borrow()),
     }

@@ -11,9 +11,10 @@ use tilewright_oracles::collective::{self as oracle, Operator};
 use crate::bound::{Accumulator, Bounded, Overflow, Rounding};
 use crate::data::Data;
 use crate::device::{Device, Layout, values};
+use crate::large::{Family, LONG, Stretch, VAST_TILE};
 use crate::{Check, Failure, Float, Property, strategy};
 
-const MAX_REPLICAS: usize = 64;
+const MAX_REPLICAS: usize = 1024;
 
 const OPERATORS: [(Collective, Operator); 8] = [
     (Collective::Add, Operator::Add),
@@ -61,8 +62,11 @@ impl Case {
         ];
         outputs.iter().try_for_each(|(name, tensor)| graph.add_host_read(name, tensor))?;
         graph.add_host_write("x", &x)?;
-        let executable =
-            tilewright::compile_with(&graph, &[program], CompileOptions::default().check_plans(true))?;
+        let mut checked = CompileOptions::default().check_plans(true);
+        if x.len() > *LONG.end() {
+            checked = checked.tile_bytes(VAST_TILE);
+        }
+        let executable = tilewright::compile_with(&graph, &[program], checked)?;
         let mut options = EngineOptions::default().poison(true).threads(1);
         if self.stochastic_rounding {
             options = options.rounding(tilewright::Rounding::Stochastic);
@@ -153,6 +157,7 @@ impl Property for Collectives {
                 case.bound(own.iter().map(|x| Bounded::exact(x[&at])), combined[&at])
             });
             let mut share_bounds = bounds.iter().copied().chain(std::iter::repeat(Bounded::exact(0.0)));
+            let gathered = oracle::all_gather(&own);
             let first = read(group[0], "all-reduce")?;
             check.within("all-reduce", &first, &combined, &bounds)?;
             for (&replica, share) in group.iter().zip(oracle::reduce_scatter(&own, operator)) {
@@ -164,9 +169,36 @@ impl Property for Collectives {
                     &share.into_dyn(),
                     &bounds,
                 )?;
-                check.equal("all-gather", &read(replica, "all-gather")?, &oracle::all_gather(&own))?;
+                check.equal("all-gather", &read(replica, "all-gather")?, &gathered)?;
             }
         }
         Ok(())
+    }
+}
+
+impl Stretch for Collectives {
+    fn families(&self) -> Vec<Family<Case>> {
+        let elements = Family::axis(|case: &mut Case, turn| {
+            turn.along_any(&mut case.shape);
+            (case.blocks, case.members, case.stride) = (1, 2, 1);
+            turn.exact(&mut case.data);
+            turn.tiles(&mut case.tiles);
+        });
+        let replicas = |axis: usize, operator: Option<Collective>| {
+            Family::new(2, 257..=280, move |case: &mut Case, turn| {
+                let mut counts = [1, 2, 1];
+                counts[axis] = turn.len;
+                [case.blocks, case.members, case.stride] = counts;
+                (case.shape, case.tiles, case.operator) = (vec![2], 1, operator.unwrap_or(case.operator));
+                turn.exact(&mut case.data);
+            })
+        };
+        vec![
+            elements,
+            replicas(0, None),
+            replicas(1, Some(Collective::Add)),
+            replicas(1, Some(Collective::Mean)),
+            replicas(2, None),
+        ]
     }
 }

@@ -1,5 +1,6 @@
 //! Convolution and its two gradients.
 
+mod large;
 mod onnx;
 
 use ndarray::{ArrayD, Slice};
@@ -209,6 +210,10 @@ impl Property for Conv {
             || case.input_dilation.iter().any(|distance| !(1..=MAX_INPUT_DILATION).contains(distance))
         {
             return Err(format!("there must be a group, and input dilations from 1 to {MAX_INPUT_DILATION}"));
+        }
+        if let Self::DataGradient = self {
+            // Every input meets every tap.
+            case.device.validate(&Vec::from_iter(case.axes.iter().flat_map(|axis| [axis.len, axis.size])))?;
         }
         let others = vec![case.batch, case.groups, case.channels, case.filters];
         case.device.validate(&[Spatial::validate(&case.axes)?, others].concat())

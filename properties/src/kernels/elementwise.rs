@@ -16,6 +16,7 @@ use crate::bound::{Bounded, Rounding};
 use crate::data::{Data, Kind};
 use crate::device::values::{self, integer_type, integers, numbers};
 use crate::device::{Bench, Device};
+use crate::large::{Family, Stretch, Turn};
 use crate::{Check, Failure, Float, Property, strategy};
 
 /// Lists the device's functions, and gives the oracle's function of the same name.
@@ -403,5 +404,22 @@ impl Property for Elementwise {
             }
             Expected::Integers(_) => unreachable!("the result is a float"),
         }
+    }
+}
+
+impl Stretch for Elementwise {
+    fn families(&self) -> Vec<Family<Case>> {
+        let stretch = |case: &mut Case, turn: Turn| {
+            turn.along_any(&mut case.shape);
+            (case.broadcast[0], case.data) = (None, case.data.with_kind(Kind::Moderate));
+            turn.tiles(&mut case.device.tiles);
+        };
+        // Each type, destination and kind of operand is read in chunks by its own lines.
+        let chunks = Family::new(30, 513..=1100, move |case: &mut Case, turn| {
+            stretch(case, turn);
+            case.shape.iter_mut().filter(|len| **len != turn.len).for_each(|len| *len = 1);
+            case.device.tiles = 1;
+        });
+        vec![Family::axis(stretch), chunks]
     }
 }

@@ -1,5 +1,6 @@
 //! Gather and its gradient.
 
+mod large;
 mod onnx;
 
 use ndarray::ArrayD;

@@ -1,5 +1,6 @@
 //! Matrix products.
 
+mod large;
 mod onnx;
 
 use ndarray::{Array3, ArrayView2, ArrayView3, ArrayViewMut2, Axis, s};

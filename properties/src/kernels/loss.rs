@@ -1,5 +1,6 @@
 //! Both classification losses, with their deltas and the count of correct rows.
 
+mod large;
 mod onnx;
 
 use ndarray::{Array1, Array2, ArrayView2, arr0};

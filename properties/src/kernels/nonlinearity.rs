@@ -12,8 +12,9 @@ use tilewright_oracles::elementwise::zip;
 use tilewright_oracles::nonlinearity::Nonlinearity;
 
 use crate::bound::Bounded;
-use crate::data::Data;
+use crate::data::{Data, Kind};
 use crate::device::Device;
+use crate::large::{Family, Stretch};
 use crate::{Check, Failure, Float, Property, strategy};
 
 /// The oracle's function of the same name.
@@ -304,5 +305,16 @@ impl Property for Nonlinearities {
             &judged.mapv(|pair| pair.0),
             &judged.mapv(|pair| pair.1),
         )
+    }
+}
+
+impl Stretch for Nonlinearities {
+    fn families(&self) -> Vec<Family<Case>> {
+        vec![Family::axis(|case: &mut Case, turn| {
+            turn.along_any(&mut case.shape);
+            case.data = case.data.with_kind(Kind::Moderate);
+            turn.float(&mut case.dtype);
+            turn.tiles(&mut case.device.tiles);
+        })]
     }
 }

@@ -1,5 +1,6 @@
 //! Layer and batch normalisation, and their gradients.
 
+mod large;
 mod onnx;
 
 use ndarray::{ArrayD, Zip};

@@ -10,8 +10,9 @@ use tilewright::{Array, DType, Graph, Program, Result, Tensor, kernels};
 use tilewright_oracles::image as oracle;
 
 use crate::bound::Bounded;
-use crate::data::Data;
+use crate::data::{Data, Kind};
 use crate::device::{Device, values};
+use crate::large::{Family, Stretch};
 use crate::{Check, Failure, Float, Property, strategy};
 
 type OnDevice =
@@ -189,12 +190,22 @@ impl Property for Normalise {
     }
 }
 
+impl Stretch for Normalise {
+    fn families(&self) -> Vec<Family<Case>> {
+        let pixels = Family::axis(|case: &mut Case, turn| {
+            turn.along_any(&mut case.pixels);
+            case.data = case.data.with_kind(Kind::Moderate);
+            turn.tiles(&mut case.device.get_or_insert_default().tiles);
+        });
+        vec![pixels]
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use approx::assert_relative_eq;
 
     use super::*;
-    use crate::data::Kind;
 
     /// ImageNet's means and deviations, against the formula with its constants unrounded.
     #[test]

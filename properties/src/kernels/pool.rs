@@ -1,5 +1,6 @@
 //! Max and average pooling, and their gradients.
 
+mod large;
 mod onnx;
 
 use ndarray::ArrayD;

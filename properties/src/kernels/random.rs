@@ -11,8 +11,9 @@ use tilewright::{Array, DType, Linear, TileId};
 use tilewright_oracles::random::{self as oracle, Generator};
 
 use crate::bound::Bounded;
-use crate::data::Data;
+use crate::data::{Data, Kind};
 use crate::device::{Bench, Device, values};
+use crate::large::{Family, Stretch};
 use crate::{Check, Failure, Float, Property, strategy};
 
 const WORKERS: usize = 6;
@@ -25,6 +26,17 @@ enum Draw {
     Uniform,
     Normal,
     Dropout,
+}
+
+/// Where the live generators get their states.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Start {
+    /// They stay as an engine with default options makes them.
+    Default,
+    EngineSeed,
+    #[default]
+    Kernel,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +55,8 @@ pub(crate) struct Case {
     /// The reference's layout, which an unseeded draw follows.
     grain: usize,
     first_tile: usize,
+    #[serde(default)]
+    start: Start,
     data: Data,
     device: Device,
 }
@@ -80,6 +94,9 @@ impl Case {
         let halves = |seed: u64| Array::new(&[2], &[seed as u32, (seed >> 32) as u32]);
         let live = bench.input("live seed", &halves(self.seeds()[0])?)?;
         let seed = bench.input("seed", &halves(self.seeds()[1])?)?;
+        if self.start == Start::EngineSeed {
+            bench.options = bench.options.seed(self.seeds()[0]);
+        }
         let Bench { graph, program, .. } = bench;
         let x = graph.add_constant("x", &values::from_floats(&self.x(), self.float))?;
         let layout = Linear::default()
@@ -90,7 +107,9 @@ impl Case {
 
         // The states go out to memory and come back, with other ones live in between.
         let state = kernels::add_generator_state(graph, "state")?;
-        kernels::seed_generators(graph, program, &live, !self.modifier)?;
+        if self.start == Start::Kernel {
+            kernels::seed_generators(graph, program, &live, !self.modifier)?;
+        }
         kernels::save_generators(graph, program, &state)?;
         kernels::seed_generators(graph, program, &seed, 0)?;
         kernels::load_generators(graph, program, &state)?;
@@ -170,9 +189,20 @@ impl Property for Random {
             0..64usize,
             Data::any(),
             Device::any(2),
+            select(&[Start::Default, Start::EngineSeed, Start::Kernel][..]),
         )
             .prop_map(
-                |(draw, len, float, (offset, spread, seeded, modifier), grain, first_tile, data, device)| {
+                |(
+                    draw,
+                    len,
+                    float,
+                    (offset, spread, seeded, modifier),
+                    grain,
+                    first_tile,
+                    data,
+                    device,
+                    start,
+                )| {
                     Case {
                         draw,
                         len,
@@ -183,6 +213,7 @@ impl Property for Random {
                         modifier,
                         grain,
                         first_tile,
+                        start,
                         data,
                         device,
                     }
@@ -209,8 +240,12 @@ impl Property for Random {
             };
             (0..case.device.tiles * WORKERS).map(place).collect()
         };
-        let (mut live, mut own) =
-            (seed_all(case.seeds()[0], !case.modifier), seed_all(case.seeds()[1], case.modifier));
+        let mut live = match case.start {
+            Start::Default => seed_all(0, 0),
+            Start::EngineSeed => seed_all(case.seeds()[0], 0),
+            Start::Kernel => seed_all(case.seeds()[0], !case.modifier),
+        };
+        let mut own = seed_all(case.seeds()[1], case.modifier);
         let drawing = if case.seeded { &mut own } else { &mut live };
         let draws = tiles
             .take()
@@ -227,5 +262,26 @@ impl Property for Random {
         };
         let state = Array3::from_shape_fn((case.device.tiles, WORKERS, 4), word).into_dyn();
         check.equal("state", &outputs.array("state").to_ndarray::<u32>()?, &state)
+    }
+}
+
+impl Stretch for Random {
+    fn families(&self) -> Vec<Family<Case>> {
+        let elements = |seeded| {
+            Family::axis(move |case: &mut Case, turn| {
+                (case.len, case.seeded, case.spread) = (turn.len, seeded, case.spread.clamp(1, 254));
+                case.data = case.data.with_kind(Kind::Moderate);
+                turn.tiles(&mut case.device.tiles);
+            })
+        };
+        let tiles = Family::new(6, 257..=1472, |case: &mut Case, turn| {
+            case.device.tiles = turn.len;
+            case.start = [Start::Default, Start::EngineSeed, Start::Kernel][turn.number % 3];
+        });
+        let dropout = Family::new(4, 513..=1100, |case: &mut Case, turn| {
+            (case.draw, case.len, case.spread, case.device.tiles) = (Draw::Dropout, turn.len, 128, 1);
+            case.data = case.data.with_kind(Kind::Moderate);
+        });
+        vec![elements(false), elements(true), dropout, tiles]
     }
 }

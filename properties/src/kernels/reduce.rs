@@ -1,5 +1,6 @@
 //! Sum, mean, max, min and argmax over any set of axes.
 
+mod large;
 mod onnx;
 
 use ndarray::{ArrayD, ArrayRefD};

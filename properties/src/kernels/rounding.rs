@@ -11,6 +11,7 @@ use tilewright_oracles::rounding::Precision;
 
 use crate::data::Data;
 use crate::device::Device;
+use crate::large::{Family, Stretch};
 use crate::{Check, Failure, Float, Property, strategy};
 
 /// Halfway from 1 to the next f16.
@@ -105,12 +106,24 @@ impl Property for Neighbours {
         })?;
         let rounded = outputs.floats("rounded", Float::F16)?;
         let mut allowed = x.clone();
+        let mut exact = 0;
         allowed.zip_mut_with(&rounded, |x, &got| {
             let (below, above) = Precision::F16.neighbours(*x);
-            check.count(if below == above { "exact values" } else { "values between neighbours" }, 1);
+            exact += u64::from(below == above);
             *x = if got == above { above } else { below };
         });
+        check.count("exact values", exact);
+        check.count("values between neighbours", case.len as u64 - exact);
         check.equal("rounded", &rounded, &allowed)?;
         check_coins(&outputs.floats("rounded ties", Float::F16)?)
+    }
+}
+
+impl Stretch for Neighbours {
+    fn families(&self) -> Vec<Family<Case>> {
+        vec![Family::axis(|case: &mut Case, turn| {
+            case.len = turn.len;
+            turn.tiles(&mut case.device.tiles);
+        })]
     }
 }

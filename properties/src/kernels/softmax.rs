@@ -1,5 +1,6 @@
 //! Softmax and log-softmax, with their gradients.
 
+mod large;
 mod onnx;
 
 use ndarray::{Array1, ArrayD, ArrayRefD, Axis, Zip};
@@ -99,6 +100,8 @@ pub(crate) struct Case {
     dtype: Float,
     shape: Vec<usize>,
     axis: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tile_bytes: Option<usize>,
     data: Data,
     device: Device,
 }
@@ -141,7 +144,7 @@ impl Property for Softmax {
                     shape[axis] = LONG_ROW_BYTES / values::dtype(dtype).size() + excess;
                     device = device.spread_over_small_tiles();
                 }
-                Case { log, dtype, shape, axis, data, device }
+                Case { log, dtype, shape, axis, tile_bytes: None, data, device }
             })
     }
 
@@ -168,6 +171,7 @@ impl Property for Softmax {
         }
 
         let outputs = case.device.run(check, |bench| {
+            bench.plan_for(case.tile_bytes)?;
             let result = if *self == Self::Gradient {
                 let (y, g) = (bench.floats("y", &x, dtype)?, bench.floats("gradient", &g, dtype)?);
                 let kernel = if log { kernels::log_softmax_gradient } else { kernels::softmax_gradient };

@@ -11,6 +11,7 @@ use tilewright::{DType, Result, Tensor};
 use crate::data::{Data, Kind};
 use crate::device::Device;
 use crate::device::values::{self, numbers};
+use crate::large::{Family, HUGE, Stretch, Turn};
 use crate::{Check, Failure, Property, strategy};
 
 const MAX_VIEWS: usize = 8;
@@ -244,5 +245,20 @@ impl Property for Views {
             check.equal(name, &numbers(outputs.array(name)), &expected)?;
         }
         check.equal("source", &numbers(outputs.array("source")), &sources.mapv(|address| memory[address]))
+    }
+}
+
+impl Stretch for Views {
+    fn families(&self) -> Vec<Family<Case>> {
+        let stretch = |case: &mut Case, turn: Turn| {
+            let axis = turn.along_any(&mut case.shape);
+            if turn.is_huge() {
+                // A second row puts a long distance between neighbours.
+                case.shape = vec![2; 2];
+                case.shape[axis % 2] = turn.len;
+            }
+            turn.tiles(&mut case.device.tiles);
+        };
+        vec![Family::axis(stretch).and(20, 30..=600).and(2, HUGE)]
     }
 }

@@ -1,5 +1,8 @@
 //! The spatial axes of a convolution's or a pooling's case.
 
+mod large;
+
+pub(super) use large::Long;
 use ndarray::{Dimension, indices};
 use proptest::prelude::{Just, Strategy, prop_oneof};
 use serde::{Deserialize, Serialize};
@@ -8,7 +11,7 @@ use tilewright::kernels::Window;
 use crate::strategy;
 
 /// No setting of a window in a case is larger.
-const MAX_SETTING: usize = 64;
+const MAX_SETTING: usize = 1 << 17;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

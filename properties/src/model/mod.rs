@@ -5,6 +5,7 @@ mod network;
 pub(crate) mod optimiser;
 pub(crate) mod outlining;
 pub(crate) mod replica;
+pub(crate) mod session;
 mod subjects;
 
 use tilewright::model::Options;
@@ -14,9 +15,18 @@ const MAX_TILES: usize = 1472;
 
 /// Every check on: the verifier, the plan checker and poisoned memory.
 fn options(tiles: usize, stochastic: bool) -> tilewright::Result<Options> {
+    Ok(options_on(Target::mk2().with_tiles(tiles)?, stochastic))
+}
+
+/// Likewise, on tiles of which one can hold a large case.
+fn roomy_options(tiles: usize, stochastic: bool) -> tilewright::Result<Options> {
+    Ok(options_on(Target::mk2().with_tiles(tiles)?.with_tile_bytes(crate::large::VAST_TILE)?, stochastic))
+}
+
+fn options_on(target: Target, stochastic: bool) -> Options {
     let rounding = if stochastic { Rounding::Stochastic } else { Rounding::Nearest };
     let engine = EngineOptions::default().poison(true).threads(1).rounding(rounding);
-    Ok(Options::new(Target::mk2().with_tiles(tiles)?).checks(true).engine(engine))
+    Options::new(target).checks(true).engine(engine)
 }
 
 /// Refuses a case in which any of these counts is 0 or above its limit.

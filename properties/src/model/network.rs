@@ -262,10 +262,10 @@ impl Run {
     pub(super) fn validate(&self) -> Result<(), String> {
         within_limits(&[
             ("tiles", self.tiles, MAX_TILES),
-            ("replicas", self.replicas, 16),
+            ("replicas", self.replicas, 512),
             ("batches", self.batches, 16),
             ("accumulation", self.accumulation, 16),
-            ("steps", self.steps, 16),
+            ("steps", self.steps, 1024),
         ])
     }
 

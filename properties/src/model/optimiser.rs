@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use tilewright::model::{Adam, Combine, Model, Optimiser, Session, Sgd, Training};
 use tilewright_oracles::optimiser as oracle;
 
-use super::{MAX_TILES, options, within_limits};
+use super::{MAX_TILES, options, roomy_options, within_limits};
 use crate::bound::{Accumulator, Bounded, Overflow, Rounding, update};
 use crate::data::{Data, Kind};
 use crate::device::values;
+use crate::large::{Family, HUGE, LONG, LONGER, Stretch, Turn};
 use crate::{Check, Failure, Float, Property, strategy};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +22,9 @@ pub(crate) struct Case {
     replicas: usize,
     accumulation: usize,
     steps: usize,
+    /// The count that Adam starts from, as if from a checkpoint.
+    #[serde(default)]
+    steps_taken: usize,
     float: Float,
     rate: f64,
     momentum: f64,
@@ -112,6 +116,7 @@ impl Property for Optimisers {
                     replicas,
                     accumulation,
                     steps,
+                    steps_taken: 0,
                     float,
                     rate,
                     momentum,
@@ -133,13 +138,16 @@ impl Property for Optimisers {
         if !matches!(case.data.kind(), Kind::Exact | Kind::Unit | Kind::Moderate) {
             return Err("larger data would overflow when it is scaled".into());
         }
-        let counts = [
-            ("replicas", case.replicas, 8),
-            ("accumulation", case.accumulation, 8),
-            ("steps", case.steps, 64),
-        ];
-        within_limits(&counts)
-            .and(within_limits(&[("len", case.len, 1 << 14), ("tiles", case.tiles, MAX_TILES)]))
+        let Case { len, replicas, accumulation, steps, .. } = *case;
+        within_limits(&[
+            ("len", len, 1 << 17),
+            ("tiles", case.tiles, MAX_TILES),
+            ("replicas", replicas, 1024),
+            ("accumulation", accumulation, 1 << 17),
+            ("steps", steps, 1 << 17),
+            ("steps_taken + 1", case.steps_taken.saturating_add(1), 1 << 30),
+            ("the product of the counts", strategy::volume(&[len, replicas, accumulation, steps]), 1 << 26),
+        ])
     }
 
     fn default_cases(&self) -> u64 {
@@ -157,6 +165,7 @@ impl Property for Optimisers {
             .accumulation(case.accumulation)
             .loss_scale(if case.scales_loss { 16.0 } else { 1.0 });
         model.train(loss, &training.combine(if case.mean { Combine::Mean } else { Combine::Sum }))?;
+        let options = if case.len > 1 << 14 { roomy_options } else { options };
         let mut session =
             Session::new(&model, &options(case.tiles, case.stochastic)?.replicas(case.replicas))?;
 
@@ -175,7 +184,11 @@ impl Property for Optimisers {
             Ok(state)
         };
         check.classify(dtype, false);
-        for step in 0..case.steps {
+        let counter = model.tensors().iter().find(|tensor| tensor.name() == Some("steps taken"));
+        if let Some(counter) = counter.filter(|_| case.steps_taken > 0) {
+            session.set_weight(counter.id(), &tilewright::Array::scalar(case.steps_taken as u32))?;
+        }
+        for step in case.steps_taken..case.steps_taken + case.steps {
             let (before, count) = (state(&mut session)?, case.accumulation * case.replicas);
             let terms = case.data.floats(&format!("x{step}"), (count, case.len), case.float);
             let given: ArrayD<f64> =
@@ -196,5 +209,54 @@ impl Property for Optimisers {
             }
         }
         Ok(())
+    }
+}
+
+impl Stretch for Optimisers {
+    fn families(&self) -> Vec<Family<Case>> {
+        let long = |count: fn(&mut Case) -> &mut usize, adam: Option<bool>| {
+            move |case: &mut Case, turn: Turn| {
+                let most = if turn.is_huge() { 1 } else { 2 };
+                for other in [
+                    &mut case.len,
+                    &mut case.tiles,
+                    &mut case.replicas,
+                    &mut case.accumulation,
+                    &mut case.steps,
+                ] {
+                    *other = (*other).min(most);
+                }
+                *count(case) = turn.len;
+                (case.adam, case.mean) = (adam.unwrap_or(case.adam), turn.number % 4 < 2);
+                turn.float(&mut case.float);
+                turn.exact(&mut case.data);
+            }
+        };
+        let (weights, resumed) =
+            (long(|case| &mut case.len, None), long(|case| &mut case.steps_taken, Some(true)));
+        let weights = move |case: &mut Case, turn: Turn| {
+            weights(case, turn);
+            case.adam = turn.number % 4 < 2;
+            case.momentum = if turn.number == 2 { 0.5 } else { case.momentum };
+            turn.tiles(&mut case.tiles);
+        };
+        // These go over a counter's edge, and the last over the end of f32's run of integers.
+        let resumed = move |case: &mut Case, turn: Turn| {
+            resumed(case, turn);
+            case.steps = 8;
+        };
+        vec![
+            Family::new(6, 513..=1100, weights).and(2, HUGE),
+            Family::new(4, 1000..=1100, long(|case| &mut case.steps, Some(true))),
+            Family::new(2, 1000..=1100, long(|case| &mut case.steps, Some(false))),
+            Family::new(4, LONGER, resumed)
+                .and(2, 32_762..=32_766)
+                .and(2, 65_530..=65_534)
+                .and(1, (1 << 24) - 4..=1 << 24),
+            Family::new(4, LONG, long(|case| &mut case.accumulation, Some(false)))
+                .and(4, LONGER)
+                .and(2, HUGE),
+            Family::new(3, 257..=300, long(|case| &mut case.replicas, Some(false))),
+        ]
     }
 }

@@ -11,6 +11,7 @@ use super::network::{Built, Layer, Network, Run, weights};
 use super::outlining::describe;
 use super::{options, within_limits};
 use crate::data::{Data, Kind};
+use crate::large::{Family, LONG, LONGER, Stretch, Turn};
 use crate::{Check, Failure, Float, Property, strategy};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -236,19 +237,21 @@ impl Property for Batches {
             })
     }
 
-    /// Elements are at most 4, so a layer multiplies magnitudes by at most 16. A gradient is then at most 4 x 4 x 16^3
-    /// for each of 36 rows and 3 uses of its weight, which is below 2^24.
+    /// Elements are at most 4, so a layer multiplies magnitudes by at most 16. A gradient is then at most 4 x 4 x 16
+    /// to the power of the layers, for each row and each of 3 uses of its weight. That must stay within 2^24.
     fn validate(&self, case: &BatchCase) -> Result<(), String> {
         if !case.layers.iter().all(|layer| Layer::EXACT.contains(layer)) {
             return Err("only exact layers that treat each row alone will do".into());
         }
+        let most_rows = (1 << 24) / (48 << (4 * case.layers.len().min(4)));
         within_limits(&[
-            ("rows", case.rows, 3),
+            ("rows", case.rows, most_rows),
             ("width", case.width, 4),
             ("layers", case.layers.len(), 3),
-            ("replicas", case.replicas, 4),
-            ("accumulation", case.accumulation, 3),
+            ("replicas", case.replicas, 1024),
+            ("accumulation", case.accumulation, most_rows),
             ("tiles", case.tiles, super::MAX_TILES),
+            ("the rows in all", strategy::volume(&[case.rows, case.replicas, case.accumulation]), most_rows),
         ])
     }
 
@@ -262,5 +265,41 @@ impl Property for Batches {
             .iter()
             .zip(&apart)
             .try_for_each(|((_, together), (_, apart))| check.equal("a weight", apart, together))
+    }
+}
+
+impl Stretch for Batches {
+    fn families(&self) -> Vec<Family<BatchCase>> {
+        let long = |count: fn(&mut BatchCase) -> &mut usize| {
+            move |case: &mut BatchCase, turn: Turn| {
+                (case.rows, case.replicas, case.accumulation, case.tiles) = (1, 2, 1, case.tiles.min(2));
+                case.layers = vec![[Layer::Dense, Layer::Scale][turn.number % 2]];
+                *count(case) = turn.len;
+            }
+        };
+        vec![
+            Family::new(2, LONGER, long(|case| &mut case.rows)),
+            Family::new(2, LONG, long(|case| &mut case.accumulation)).and(2, LONGER),
+            Family::new(2, 257..=300, long(|case| &mut case.replicas)),
+        ]
+    }
+}
+
+impl Stretch for Weights {
+    fn families(&self) -> Vec<Family<Case>> {
+        let long = |count: fn(&mut Run) -> &mut usize| {
+            move |case: &mut Case, turn: Turn| {
+                let Case { network, run, .. } = case;
+                (network.repeats, network.rows, network.width) =
+                    (1, network.rows.min(2), network.width.min(4));
+                (run.tiles, run.replicas, run.batches, run.steps) = (run.tiles.min(2), 2, 1, 2);
+                *count(run) = turn.len;
+            }
+        };
+        vec![
+            Family::new(2, 257..=300, long(|run| &mut run.tiles)),
+            Family::new(1, 257..=260, long(|run| &mut run.replicas)),
+            Family::new(2, 257..=300, long(|run| &mut run.steps)),
+        ]
     }
 }

@@ -144,7 +144,9 @@ impl Problem<'_> {
         let mut saved: Vec<_> =
             listed(&oracle.forward(parameters, inputs).saved).map(Expected::exactly).collect();
         let idle = arithmetic.activated(case.cell.output_activation, &vec![Bounded::exact(0.0); case.hidden]);
-        saved[2].bounds.assign(&Array1::from(idle));
+        // An activation that passes through the origin does so exactly.
+        let tightened = |idle: Bounded| if idle.value() == 0.0 { Bounded::exact(0.0) } else { idle };
+        saved[2].bounds.assign(&Array1::from(idle).mapv(tightened));
         let mut last = pair(&inputs.initial).map(Expected::exactly);
         for row in 0..case.batch {
             let mut link = Link::exactly(inputs.initial.row(row));

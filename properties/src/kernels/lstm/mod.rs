@@ -6,6 +6,7 @@ mod case;
 mod host;
 mod judge;
 mod kernel;
+mod large;
 mod onnx;
 pub(crate) mod op;
 mod run;
@@ -24,11 +25,13 @@ use run::Passes;
 
 use crate::data::{Data, Kind};
 use crate::device::Outputs;
-use crate::{Check, Failure, Property};
+use crate::{Check, Failure, Float, Property};
 
 /// Bounds that are carried through more steps than this say little in f16.
 const TRAINING_STEPS: usize = 3;
 const MOST_STEPS: usize = 13;
+/// Past this length the worst case for f16 partials says little, and exact data does the checking.
+const LONG_SUM: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
@@ -170,7 +173,13 @@ impl Property for Lstm {
     }
 
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
-        check.classify(format_args!("{}/{}", case.dtype, case.partials), case.data.is_well_scaled());
+        // The backward pass sums over four gates for each unit, and here the error of that is carried on.
+        let is_long =
+            self.pass == Pass::Training && case.partials != Float::F32 && 4 * case.hidden > LONG_SUM;
+        check.classify(
+            format_args!("{}/{}", case.dtype, case.partials),
+            case.data.is_well_scaled() && !is_long,
+        );
         let problem = Problem::new(case);
         let (outputs, expected) = self.trial(&problem, check)?;
         for (name, Expected { values, bounds }) in &expected {

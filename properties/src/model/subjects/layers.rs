@@ -7,7 +7,6 @@ use tilewright::{Array, Result};
 use tilewright_oracles::{self as oracles, elementwise, lstm, norm, reduce};
 
 use super::{Case, LOSS_REDUCTIONS, Subject, Values, exact, integers, reduced, reshaped};
-use crate::Float;
 use crate::bound::{Accumulator, Bounded};
 use crate::kernels::{nonlinearity, softmax};
 
@@ -118,7 +117,7 @@ pub(super) fn likelihood(case: &Case, x: Values) -> Subject {
         case.data().integers("labels", &[batch, length][..], ignore.unwrap_or(0), classes as i64 - 1);
     let (weights, own) =
         (case.whole("weights", &[classes], 1).mapv(|w| if a < 6 { 1.0 } else { w + 2.0 }), labels.clone());
-    let own_weights = crate::device::values::from_floats(&weights, Float::F32);
+    let own_weights = crate::device::values::from_floats(&weights, case.float());
     let build = move |m: &mut Model, x: &[TensorId]| {
         let mut loss = ClassLoss::default();
         (loss.reduction, loss.ignore) = (reduction, ignore);

@@ -83,6 +83,25 @@ const BINARY: [(Binary, elementwise::Binary, i32); 7] = {
 const LOSS_REDUCTIONS: [LossReduction; 3] = [LossReduction::None, LossReduction::Sum, LossReduction::Mean];
 
 impl Op {
+    /// Whether its inputs are small whole numbers and its gradient is rounded once, so that its bound holds in any type.
+    pub(super) fn suits_any_float(self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            Reduce(_)
+                | Slice
+                | Concat
+                | Select
+                | Gather
+                | MatMul
+                | Conv
+                | MaxPool
+                | AveragePool
+                | L1
+                | Likelihood
+        ) || matches!(self, Binary(tilewright::kernels::Binary::Add | tilewright::kernels::Binary::Mul))
+    }
+
     pub(super) fn all() -> Vec<Self> {
         use Activation::*;
         let (alpha, beta) = (0.5, 0.25);

@@ -1,0 +1,32 @@
+//! Many rows, and many classes.
+
+use tilewright::DType;
+
+use super::{Case, Loss};
+use crate::data::Kind;
+use crate::large::{Family, Stretch, Turn};
+
+impl Case {
+    fn stretch(&mut self, axis: usize, turn: Turn) {
+        let mut sizes = [self.batch, self.classes];
+        turn.along(axis, &mut sizes);
+        [self.batch, self.classes] = sizes.map(|size| size.max(2));
+        // The counter starts where f32 no longer holds it.
+        (self.bad_row, self.counter) = (None, Some((1 << 24) + self.counter.unwrap_or(0)));
+        self.masks &= !turn.is_huge();
+        if self.label_type == DType::U8 && self.classes > 255 {
+            self.label_type = DType::I32;
+        }
+        // Among whole numbers, the first maximum of a long row would always come early.
+        self.data = self.data.with_kind(if turn.every(2) { Kind::Moderate } else { Kind::Exact });
+        turn.float(&mut self.dtype);
+        turn.tiles(&mut self.device.get_or_insert_default().tiles);
+    }
+}
+
+impl Stretch for Loss {
+    fn families(&self) -> Vec<Family<Case>> {
+        let family = |axis| Family::indexed(move |case: &mut Case, turn| case.stretch(axis, turn));
+        vec![family(0), family(1).and(8, 513..=1100)]
+    }
+}

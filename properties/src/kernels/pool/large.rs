@@ -1,0 +1,49 @@
+//! Poolings that are long in one respect.
+
+use super::{Case, Pool};
+use crate::data::Kind;
+use crate::kernels::windows::{Long, Spatial};
+use crate::large::{Family, Stretch, Turn, VAST_TILE};
+
+impl Pool {
+    fn stretch(self, long: Long) -> impl Fn(&mut Case, Turn) {
+        move |case, turn| {
+            let mut sizes = [case.batch, case.channels];
+            long.stretch(&mut case.axes, &mut sizes, turn);
+            [case.batch, case.channels] = sizes;
+            turn.dtype(&mut case.dtype);
+            turn.exact(&mut case.data);
+            if matches!(self, Self::Max | Self::MaxGradient) && !turn.every(3)
+                || long == Long::Taps && self == Self::Max
+            {
+                // Among few values, the first maximum of a long window would always come early.
+                case.data = case.data.with_kind(Kind::Moderate);
+            }
+            turn.tiles(&mut case.device.tiles);
+            turn.tile_bytes(&mut case.tile_bytes);
+            if long == Long::Taps {
+                // A window is never split, so a tile that it outgrows would take one input at a time.
+                case.tile_bytes = Some(VAST_TILE);
+            }
+        }
+    }
+}
+
+impl Stretch for Pool {
+    fn families(&self) -> Vec<Family<Case>> {
+        let axes = [Long::Other(0), Long::Other(1), Long::Windows, Long::Taps, Long::Distances];
+        let (windows, overlapping) = (self.stretch(Long::Windows), self.stretch(Long::Taps));
+        let others = [
+            Family::new(1, 131_073..=132_000, move |case: &mut Case, turn| {
+                windows(case, turn);
+                case.tile_bytes = Some(VAST_TILE);
+            }),
+            // Hundreds of windows lie over one input.
+            Family::new(2, 257..=280, move |case: &mut Case, turn| {
+                overlapping(case, turn);
+                (case.batch, case.channels, case.axes) = (1, 1, vec![Spatial::dense(turn.len, turn.len)]);
+            }),
+        ];
+        axes.into_iter().map(|long| Family::axis(self.stretch(long))).chain(others).collect()
+    }
+}

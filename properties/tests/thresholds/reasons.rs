@@ -1,0 +1,111 @@
+//! Why a size in the library has no mark.
+
+/// A reason, and the constants that it covers, by the start of their path. A name may start or end with `*`.
+type Reason = (&'static str, &'static [(&'static str, &'static str)]);
+
+const REASONS: &[Reason] = &[
+    (
+        "Past it the input is refused, so no result lies behind it. A test of misuse or of bad input checks that.",
+        &[
+            ("src/arrays", "MAX_*"),
+            ("src/compile", "MAX_*"),
+            ("src/files", "MAX_*"),
+            ("src/graph", "MAX_*"),
+            ("src/kernels/lstm/checks.rs", "MAX_*"),
+            ("src/model", "MAX_*"),
+            ("src/model/limits.rs", "COMPILE_* COMPUTED_*"),
+            ("src/model/passes/fold.rs", "EVALUATION_BYTES"),
+            ("src/numeric", "MAX_*"),
+            ("src/onnx", "MAX_*"),
+            ("src/outline", "*_LIMIT"),
+            ("src/sim", "MAX_*"),
+            ("src/target.rs", "MAX_*"),
+        ],
+    ),
+    (
+        "It prices cycles or bytes. That can only choose another plan, and the marks are on what plans do.",
+        &[
+            ("src", "*_CYCLES *_SLOTS *_WORK"),
+            ("src/compile/planner", "*_BYTES CONTROL_BYTES_PER_OP"),
+            ("src/kernels", "STEP BYTES_PER_CYCLE_SAVED"),
+            ("src/kernels/conv/plan.rs", "PASS_BYTES"),
+            ("src/kernels/lstm", "ARITHMETIC CYCLES_PER_UNIT"),
+            ("src/target.rs", "EXCHANGE_BYTES_PER_CYCLE"),
+        ],
+    ),
+    (
+        "It is a planner's preference for the size of a share. Either way the same code runs, on another share.",
+        &[
+            ("src/kernels", "LEAST_* *_GRAIN GRAINS"),
+            ("src/kernels/conv/passes.rs", "PIECES_PER_TILE"),
+            ("src/kernels/gather/plan.rs", "TABLE_TO_CANDIDATES"),
+        ],
+    ),
+    (
+        "It limits the effort of a search, of a check or of an optional rewrite, each of which may stop anywhere.",
+        &[
+            ("src/compile/checker", "REPEATED_DEPTH"),
+            ("src/model/lower/sources.rs", "READERS_ASKED"),
+            ("src/model/passes", "ALLOWED_GROWTH MERGED_ELEMENTS"),
+            ("src/outline", "PERIODS GROUP_SIZES LENIENT_ROUNDS SHORT_SCHEDULE"),
+        ],
+    ),
+    (
+        "It takes more ops than a random model has. tests/model/large.rs builds such models.",
+        &[("src/model/ops/view.rs", "MOST_PARTS")],
+    ),
+    (
+        "It is a few elements or bytes, so that nearly every case lies on both sides of it.",
+        &[
+            ("src/kernels/gemm/microkernel.rs", "ROWS PANELS"),
+            ("src/sim/memory.rs", "PIECE"),
+            ("src/target.rs", "VECTOR_BYTES WORD_BYTES"),
+        ],
+    ),
+    (
+        "It only hints at the host's caches.",
+        &[("src/sim/memory.rs", "CACHE_LINE LOOKAHEAD PREFETCHED_BYTES")],
+    ),
+    (
+        "It is room, and what fills the room is marked.",
+        &[("src/graph/fields.rs", "SCRATCH_FLOATS"), ("src/kernels/lstm/slab.rs", "SLABS")],
+    ),
+    (
+        "It shapes a message or a page, which has a snapshot.",
+        &[
+            ("src", "SHOWN* LISTED_* DEBUG_ELEMENTS"),
+            ("src/onnx", "NAMED_IN_CYCLE"),
+            ("src/outline/view.rs", "WIDEST_ALIGNED_LABEL"),
+            ("src/sim", "OPEN_ROWS HISTOGRAM_*"),
+        ],
+    ),
+    (
+        "It is no size, but a position, a code or a fixed count.",
+        &[
+            ("src/kernels", "GROUPS M K N FILTERS CHANNELS SPATIAL COEFFICIENTS STATE_WORDS MASKED_LABEL"),
+            ("src/kernels/lstm", "FORGET INPUT OUTPUT"),
+            ("src/model/ops", "CHANNELS *_STRIDE"),
+            ("src/numeric", "WARM_UP MODE SINGLE_*"),
+            ("src/onnx", "*OPSET IR_VERSION EXTERNAL PEEPHOLE_ORDER"),
+            ("src/onnx/proto.rs", "*"),
+            ("src/outline", "FORMAT_VERSION BEYOND"),
+            ("src/sim/memory.rs", "POISON"),
+        ],
+    ),
+];
+
+pub fn entries() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let places = REASONS.iter().flat_map(|(_, places)| *places);
+    places.flat_map(|&(place, patterns)| patterns.split(' ').map(move |pattern| (place, pattern)))
+}
+
+pub fn covers(pattern: &str, name: &str) -> bool {
+    super::matches(pattern, name) || pattern.strip_prefix('*').is_some_and(|end| name.ends_with(end))
+}
+
+pub fn of(file: &str, name: &str) -> Option<&'static str> {
+    let applies = |&(place, patterns): &(&str, &str)| {
+        file.starts_with(place) && patterns.split(' ').any(|pattern| covers(pattern, name))
+    };
+    REASONS.iter().find(|(_, places)| places.iter().any(applies)).map(|(reason, _)| *reason)
+}
