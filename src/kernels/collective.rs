@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
 use crate::numeric::DType;
 use crate::target::Target;
+use crate::threshold::threshold;
 
 /// How the members' values are combined, in the members' order. Floats accumulate in f32, and integers wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -103,6 +104,8 @@ pub fn reduce_scatter(
     {
         return Err(Error::dtype(format!("collective {op:?}"), "it is not defined on bool"));
     }
+    threshold!("collective", [x.len()] > u16::MAX);
+    threshold!("collective", [members, groups.stride, graph.replicas() / members / groups.stride] > u8::MAX);
     let len = x.len().div_ceil(members);
     let mut parts = vec![x.flatten()];
     if members * len > x.len() {
@@ -157,6 +160,7 @@ impl Combine {
             Collective::Min | Collective::And => a.lesser(b),
             Collective::Max | Collective::Or => a.greater(b),
         };
+        threshold!("collective", len > CHUNK, rows.len() / len.max(1) > u8::MAX.into());
         for range in pieces(len, CHUNK) {
             let results = &mut results[..range.len()];
             for (member, start) in (range.start..rows.len()).step_by(len).enumerate() {

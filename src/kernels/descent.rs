@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
 use crate::numeric::DType;
 use crate::target::Target;
+use crate::threshold::threshold;
 
 /// The settings of [`descend`].
 #[derive(Clone, Copy)]
@@ -64,6 +65,13 @@ impl Decay {
 
     /// `1 - beta^step`
     fn correction(self, step: u32) -> f32 {
+        threshold!(
+            "model_optimiser",
+            step > u8::MAX.into(),
+            step > 2048,
+            step > u16::MAX.into(),
+            step > 1 << 24
+        );
         -libm::expm1f(step as f32 * self.log)
     }
 }
@@ -102,6 +110,7 @@ impl Descend {
     ) -> Result<(), Fault> {
         let (field, Descent { rate, weight_decay, gradient_scale, .. }) = (self.positions(), self.descent);
         let (mut weights, gradients) = (fields.floats_mut(field.weight)?, fields.floats(field.gradient)?);
+        threshold!("model_optimiser", gradients.len() > CHUNK, gradients.len() > u16::MAX.into());
         let (values, buffer) = fields.scratch().split_at_mut(CHUNK);
         for range in pieces(gradients.len(), CHUNK) {
             let start = range.start;

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
 use crate::numeric::{DType, math};
 use crate::target::{Target, TileId};
+use crate::threshold::threshold;
 
 /// The label of a row that has no loss and no deltas, and is not counted.
 pub const MASKED_LABEL: u32 = u32::MAX;
@@ -59,6 +60,7 @@ pub fn loss(
 ) -> Result<LossOutputs> {
     let [batch, classes] = check(loss, outputs, labels, counter)?;
     let (dtype, split) = (outputs.dtype(), RowSplit::new(graph, batch, classes));
+    threshold!("loss", [batch, classes] > u16::MAX);
     let losses = split.add_variable(graph, "losses", dtype, &[batch], 1)?;
     let deltas = split.add_variable(graph, "deltas", dtype, &[batch, classes], classes)?;
     let counts = graph.add_variable("correct rows", DType::U32, &[split.0.len()])?;
@@ -186,6 +188,8 @@ impl Codelet for Score {
                 Loss::SumSquared => 0.5 * squares.finish(|a, b| a + b),
                 Loss::CrossEntropy { .. } => ln_of_ratio(target, outputs.get(start + class) + epsilon),
             });
+            threshold!("loss", self.classes > CHUNK && row > 0, best.0 >= CHUNK && Some(best.0) == class);
+            threshold!("loss", [*correct, class.unwrap_or(0)] > u16::MAX);
             losses.write(row, &[loss], worker);
             *correct += u32::from(class == Some(best.0));
         }

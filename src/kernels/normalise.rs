@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Linear, Program, Tensor, Worker};
 use crate::numeric::{DType, element_count};
 use crate::target::Target;
+use crate::threshold::threshold;
 
 const WHAT: &str = "normalise image";
 
@@ -100,6 +101,7 @@ impl Codelet for Normalise {
         fields.floats(field.offsets)?.read(0, &mut offsets);
         fields.floats(field.scales)?.read(0, &mut scales);
         let (raw, padded) = fields.scratch().split_at_mut(3 * CHUNK);
+        threshold!("normalise", image.len() / 3 > CHUNK, image.len() / 3 > u16::MAX.into());
         for pixels in pieces(image.len() / 3, CHUNK) {
             let raw = f32::load(&image, 3 * pixels.start, &mut raw[..3 * pixels.len()]);
             let padded = &mut padded[..4 * pixels.len()];

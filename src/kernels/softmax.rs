@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, SCRATCH_FLOATS, Tensor, Worker};
 use crate::numeric::{DType, Simd, math};
 use crate::target::Target;
+use crate::threshold::threshold;
 
 /// `e / sum(e)` for `e = exp(x - max(x))`.
 pub fn softmax(graph: &mut Graph, program: &mut Program, x: &Tensor, axis: usize) -> Result<Tensor> {
@@ -71,6 +72,12 @@ fn along_axis(
         .ok_or_else(|| Error::shape(&name, format!("{:?} has no axis {axis}", x.shape())))?;
     let last = x.rank() - 1;
     let rows = operands.iter().map(|operand| operand.move_axis(axis, last)).collect::<Result<Vec<_>>>()?;
+    threshold!(
+        "softmax*",
+        len > SCRATCH_FLOATS / 2,
+        8 * len * x.dtype().size() > graph.target().tile_bytes()
+    );
+    threshold!("softmax*", [x.len() / len.max(1), len] > u16::MAX);
     if len > SCRATCH_FLOATS / 2 || 8 * len * x.dtype().size() > graph.target().tile_bytes() {
         return graph.scoped(&name, |graph| composed(graph, program, kind, &rows))?.move_axis(last, axis);
     }

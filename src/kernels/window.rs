@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result, check_limit};
 use crate::graph::Tensor;
+use crate::threshold::threshold;
 
 /// Kernels work on three spatial axes; a tensor with fewer gets leading ones of length 1.
 pub(super) const SPATIAL: usize = 3;
@@ -56,6 +57,8 @@ impl Window {
         check_limit(span.max(largest as u128), i32::MAX as usize, || {
             "a window's span, stride, dilation, padding or input length".into()
         })?;
+        threshold!("conv* pool*", [len, stride, dilation, pad_before] > u16::MAX);
+        threshold!("conv conv_weight_gradient pool*", [size] > u16::MAX);
         let padded = pad_before + len + pad_after + if ceil_mode { stride - 1 } else { 0 };
         let count = padded.checked_sub(span as usize).map_or(0, |room| room / stride + 1);
         Ok(count - usize::from(ceil_mode && count > 0 && (count - 1) * stride >= pad_before + len))

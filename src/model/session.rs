@@ -12,6 +12,7 @@ use crate::graph::check_array;
 use crate::numeric::{Array, Generator};
 use crate::sim::{Engine, Profile, Sink, Source};
 use crate::target::TileId;
+use crate::threshold::threshold;
 
 /// A compiled model, loaded on its replicas. Weights, optimiser state and generators last from step to step.
 pub struct Session {
@@ -105,6 +106,7 @@ impl Session {
                 self.engine.write_replica(replica, &host_name(state), &Array::new(&[2], &halves)?)?;
             }
             for &class in self.compiled.classes {
+                threshold!("model_session replica_weights", [replica, target.tiles()] > u8::MAX);
                 let own = u64::from(halves[1]) << 32 | u64::from(halves[0]);
                 let seed = if class == Class::Identical { seed } else { own };
                 let workers = (0..target.tiles())

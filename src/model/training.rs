@@ -8,6 +8,7 @@ use super::tensor::Lifetime;
 use super::{Gradients, Model, Optimiser, Origin, TensorId, TensorType};
 use crate::error::{Error, Result};
 use crate::numeric::{Array, DType};
+use crate::threshold::threshold;
 
 /// How the gradients of a batch's micro-batches, on all replicas, become one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -125,6 +126,7 @@ impl Model {
             trainable.filter_map(|info| Some((info.id, training.optimiser_of(info.id)?))).collect();
         let wanted: Vec<_> =
             weights.iter().map(|&(weight, _)| weight).chain(training.further.iter().copied()).collect();
+        threshold!("model_optimiser model_session", [training.accumulation] > u16::MAX);
         let seed = self.loss_gradient(loss, training.loss_scale)?;
         let mut gradients = self.backpropagate(&[(loss, seed)], &wanted)?;
 

@@ -3,6 +3,7 @@
 use crate::compile::ids::{ControlId, StepId, after};
 use crate::compile::{Code, Op, Span};
 use crate::error::{Error, Result};
+use crate::threshold::threshold;
 
 /// Work that is still to do; the last is next.
 #[derive(Clone, Copy)]
@@ -52,6 +53,7 @@ impl Cursor {
                     first
                 }
                 Pending::Rounds { left: left @ 1.., body } => {
+                    threshold!("model_session", [*left] > u16::MAX);
                     *left -= 1;
                     let body = Pending::Sequence(*body);
                     self.count_round()?;

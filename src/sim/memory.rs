@@ -31,6 +31,7 @@ use crate::compile::ids::{DownloadId, MoveId, StrideId, TaskId, UploadId, after}
 use crate::compile::{Address, Image, Move, Span, Stride, Task, Transfer};
 use crate::error::{Error, Result};
 use crate::graph::{FieldData, Lent};
+use crate::threshold::threshold;
 
 const POISON: u8 = 0xff;
 const CACHE_LINE: usize = 64;
@@ -132,6 +133,7 @@ impl Memory {
 
     fn tiles(&mut self) -> Tiles<'_> {
         let is_large = self.bytes.len() > 1 << 20;
+        threshold!("conv views_and_copies", is_large);
         Tiles { image: &self.image, base: self.bytes.as_mut_ptr(), starts: &self.starts, is_large }
     }
 }

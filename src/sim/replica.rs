@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Fields, Lent, SCRATCH_FLOATS, Worker};
 use crate::numeric::{Generator, Simd};
 use crate::target::{TileId, WORKERS};
+use crate::threshold::threshold;
 
 /// Below this many host cycles, waking other threads costs more than it saves.
 const PARALLEL_WORK: u64 = 150_000;
@@ -66,6 +67,7 @@ impl Replica {
     }
 
     pub fn seed(&mut self, seed: u64, tiles: usize) {
+        threshold!("random", [tiles] > u8::MAX);
         let seeded = |tile, worker| {
             Register(Generator::seeded(seed, 0, TileId::new(tile), worker).state().map(AtomicU32::new))
         };
@@ -132,6 +134,11 @@ fn run_vertices(
     if vertices.is_empty() {
         return Ok(());
     }
+    threshold!(
+        "gemm conv* pool* gather* reduce_argmax elementwise* softmax* loss layer_norm* batch_norm* random",
+        [task.tile.index()] > u8::MAX
+    );
+    threshold!("program", vertices.len() > WORKERS);
     let generators = &generators[task.tile.index()];
     let mut scratch = SCRATCH.take();
     if scratch.is_empty() {

@@ -6,6 +6,7 @@ use std::fmt;
 use crate::error::{Error, Result};
 use crate::graph::{Direction, Fault, StreamData};
 use crate::numeric::{Array, DType, Element};
+use crate::threshold::threshold;
 
 type Callback = Box<dyn FnMut(usize, &mut [u8]) -> Result<(), Fault> + Send>;
 
@@ -190,6 +191,7 @@ impl Connection {
     fn next_chunk(&mut self, replica: usize) -> std::ops::Range<usize> {
         let (chunks, bytes) = (self.stream.chunks_per_transfer(self.made.len()), self.stream.bytes());
         let transfers = self.buffer.len().checked_div(chunks * self.stream.len).unwrap_or(1);
+        threshold!("model_session", self.made[replica] > u16::MAX.into(), replica > u8::MAX.into());
         let start = (self.made[replica] * chunks + replica % chunks) * bytes;
         self.made[replica] = (self.made[replica] + 1) % transfers;
         start..start + bytes

@@ -18,8 +18,10 @@ use crate::{Check, Failure, Float, Property, strategy};
 const TIE: f64 = 1.0 + 1.0 / 2048.0;
 /// How often each tie is rounded. Two given coins fall alike every time with a chance of 2^-64.
 const TOSSES: usize = 64;
-/// The most ties in a case.
+/// The most ties in an ordinary case, and in a longer one, where they span chunks and hundreds of tiles.
 const COINS: usize = 48;
+const MANY_COINS: usize = 1100;
+const ORDINARY_LEN: usize = 600;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,7 +38,7 @@ pub(crate) struct Case {
 
 pub(crate) struct Neighbours;
 
-/// Judges `[tosses, coins]` rounded ties. Right rounding fails with a chance under 2^-53.
+/// Judges `[tosses, coins]` rounded ties. Right rounding fails with a chance under 2^-44.
 fn check_coins(rounded: &ArrayD<f64>) -> Result<(), Failure> {
     let (mut seen, mut heads) = (HashMap::new(), 0);
     for (coin, tosses) in rounded.axis_iter(Axis(1)).enumerate() {
@@ -67,7 +69,14 @@ impl Property for Neighbours {
 
     fn strategy(&self) -> impl Strategy<Value = Case> {
         let halvings = proptest::prop_oneof![proptest::prelude::Just(0), 0..30u8];
-        (strategy::size(0, 600), strategy::float(), halvings, any::<u32>(), Data::any(), Device::any(1))
+        (
+            strategy::size(0, ORDINARY_LEN),
+            strategy::float(),
+            halvings,
+            any::<u32>(),
+            Data::any(),
+            Device::any(1),
+        )
             .prop_map(|(len, values, halvings, seed, data, device)| Case {
                 len,
                 values,
@@ -86,7 +95,8 @@ impl Property for Neighbours {
         check.classify(Float::F16, false);
         let scale = 0.5f64.powi(case.halvings.into());
         let x = case.data.floats("x", case.len, case.values).mapv(|x| Float::F32.round(x * scale)).into_dyn();
-        let (mut device, coins) = (case.device.clone(), case.len.min(COINS));
+        let coins = case.len.min(if case.len > ORDINARY_LEN { MANY_COINS } else { COINS });
+        let mut device = case.device.clone();
         device.stochastic_rounding = true;
         let outputs = device.run(check, |bench| {
             bench.options = bench

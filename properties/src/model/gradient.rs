@@ -134,9 +134,20 @@ impl Property for Gradients {
         let (y, seed) = (build(&mut model, &tensors)?, model.weight("dy", &values::from_floats(&dy, float))?);
         let gradients = model.backpropagate(&[(y, seed)], &tensors)?;
         tensors.iter().filter_map(|&x| gradients.of(x)).try_for_each(|dx| model.anchor(dx, Anchor::Final))?;
+        // Nothing else takes these ops' forward counts so far.
+        let counts = case.is_large() && matches!(case.op, Op::L1 | Op::Likelihood) && base.sum().is_finite();
+        counts.then(|| model.anchor(y, Anchor::Final)).transpose()?;
         check.note(|| model.to_string());
         let options = if case.is_large() { roomy_options } else { options };
         let outputs = Session::new(&model, &options(case.tiles, false)?)?.run(&[])?;
+        if counts {
+            check.within(
+                "loss",
+                &outputs.get(y)?.to_f64(),
+                &base,
+                &base.mapv(|loss| case.rounded(loss, 2)),
+            )?;
+        }
 
         // The kinks of two outputs can cancel in a sum under whole weights, which then passes for smooth.
         let uneven = dy.abs() * case.data().uniform("uneven", dy.shape(), (0.5, 1.0), Float::F32);

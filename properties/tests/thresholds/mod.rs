@@ -19,7 +19,7 @@ fn sources(path: &str) -> Vec<(String, String)> {
         let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
         return names.flat_map(|name| sources(&format!("{path}/{name}"))).collect();
     }
-    if !path.ends_with(".rs") || path.ends_with("/tests.rs") || path == "src/threshold.rs" {
+    if !path.ends_with(".rs") || path.contains("/tests") || path == "src/threshold.rs" {
         return Vec::new();
     }
     let text = fs::read_to_string(full).unwrap().replace("\r\n", "\n");

@@ -13,6 +13,7 @@ const REASONS: &[Reason] = &[
             ("src/graph", "MAX_*"),
             ("src/kernels/lstm/checks.rs", "MAX_*"),
             ("src/model", "MAX_*"),
+            ("src/graph", "CODELET_BYTES STEP_BYTES INTERVAL_BYTES"),
             ("src/model/limits.rs", "COMPILE_* COMPUTED_*"),
             ("src/model/passes/fold.rs", "EVALUATION_BYTES"),
             ("src/numeric", "MAX_*"),
@@ -55,6 +56,10 @@ const REASONS: &[Reason] = &[
         &[("src/model/ops/view.rs", "MOST_PARTS")],
     ),
     (
+        "It cuts up values, not tensors. The importer's tests of integers cover their whole range.",
+        &[("src/onnx/import", "DIGIT* BASE BITS_PER_STEP")],
+    ),
+    (
         "It is a few elements or bytes, so that nearly every case lies on both sides of it.",
         &[
             ("src/kernels/gemm/microkernel.rs", "ROWS PANELS"),
@@ -82,7 +87,8 @@ const REASONS: &[Reason] = &[
     (
         "It is no size, but a position, a code or a fixed count.",
         &[
-            ("src/kernels", "GROUPS M K N FILTERS CHANNELS SPATIAL COEFFICIENTS STATE_WORDS MASKED_LABEL"),
+            ("src/kernels", "BATCH GROUPS M K N FILTERS CHANNELS"),
+            ("src/kernels", "SPATIAL COEFFICIENTS STATE_WORDS MASKED_LABEL"),
             ("src/kernels/lstm", "FORGET INPUT OUTPUT"),
             ("src/model/ops", "CHANNELS *_STRIDE"),
             ("src/numeric", "WARM_UP MODE SINGLE_*"),

@@ -12,6 +12,7 @@ use crate::kernels::signature::{Signature, signature};
 use crate::kernels::window::SPATIAL;
 use crate::numeric::DType;
 use crate::target::{MATRIX_UNIT_DEPTH, Target};
+use crate::threshold::threshold;
 
 /// The most elements in a patch with its zeros, and the most terms that a vertex adds to a sum. The scratch area
 /// holds that patch, a panel of weights for those terms, and the tables of offsets.
@@ -155,6 +156,7 @@ impl Convolve {
         if self.partials == DType::F32 {
             return all.accumulate(worker.simd, sums);
         }
+        threshold!("conv*", all.a.terms.len() > MATRIX_UNIT_DEPTH);
         for pass in pieces(all.a.terms.len(), MATRIX_UNIT_DEPTH) {
             let (b, fresh) = (&all.b[pass.start * all.b_step..], all.fresh && pass.start == 0);
             Terms { a: Patch { terms: &all.a.terms[pass], ..all.a }, b, fresh, ..all }
@@ -203,6 +205,16 @@ impl Codelet for Convolve {
         let BlockSizes { groups, channels, filters, .. } = self.sizes;
         let [groups, channels, filters] = [groups, channels, filters].map(|size| size as usize);
         let strip = (MOST_TERMS / terms.len()).min(BLOCK_PANELS) * PANEL;
+        let (tall, wide) = (positions.len() > BLOCK_ROWS, filters > strip);
+        threshold!("conv*", tall, wide);
+        threshold!(
+            "conv",
+            tall && wide,
+            tall && groups > 1,
+            wide && groups > 1,
+            wide && strip < BLOCK_PANELS * PANEL
+        );
+        threshold!("conv", tall && self.resumes, wide && self.resumes);
         for (group, columns) in (0..groups).flat_map(|g| pieces(filters, strip).map(move |c| (g, c))) {
             let (first, width) = (group * terms.len() * filters + columns.start, columns.len());
             let (b, b_step) = panels(weights, first, filters, [terms.len(), width], panel_room);

@@ -19,6 +19,7 @@ use super::{Window, fill};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Program, Tensor};
 use crate::numeric::{DType, element_count};
+use crate::threshold::threshold;
 
 /// The settings of a convolution of `[batch, channels, spatial...]` with weights
 /// `[filters, channels / groups, window sizes...]`, as ONNX defines it.
@@ -102,6 +103,7 @@ impl Conv {
             let cause = format!("{groups} groups do not divide {channels} channels and {filters} filters");
             return Err(Error::shape("Conv", cause));
         }
+        threshold!("conv*", [x[0], *groups, channels / groups, filters / groups] > u16::MAX);
         let expected: Vec<_> = [filters, channels / groups]
             .into_iter()
             .chain(windows.iter().map(|window| window.size))

@@ -13,6 +13,7 @@ use crate::kernels::blocks::{Blocks, grid_index};
 use crate::kernels::gemm::{Scaling, SumFields, SumPartials};
 use crate::kernels::operands::pieces;
 use crate::target::TileId;
+use crate::threshold::threshold;
 
 /// A shared block is kept in pieces of at least this share of a tile, so that its users fetch few of them.
 const PIECES_PER_TILE: usize = 64;
@@ -132,6 +133,12 @@ impl ConvPlan {
         let y = graph.add_blocked(name, dtype, &self.outputs.sizes, &self.outputs.block, |at| {
             vec![self.tile(self.outputs.number(grid_index(at)), 0)]
         })?;
+        threshold!(
+            "conv*",
+            self.outputs.count() > self.blocks_per_pass(),
+            self.terms.count() > self.sharers,
+            self.sharers > 1
+        );
         if self.outputs.count() > self.blocks_per_pass() {
             program.discard(&y);
         }

@@ -14,6 +14,7 @@ use crate::numeric::DType;
 use crate::target::{
     EXCHANGE_BYTES_PER_CYCLE, EXCHANGE_SETUP_CYCLES, SYNC_CYCLES, Target, TileId, VERTEX_LAUNCH_CYCLES,
 };
+use crate::threshold::threshold;
 
 // The axes of the output.
 pub(super) const BATCH: usize = 0;
@@ -83,6 +84,7 @@ impl Problem {
                 // Stored as f16, a sum would be rounded after every pass, however few terms that has.
                 let partials = if terms.count() > sharers { DType::F32 } else { self.partials };
                 let plan = ConvPlan { problem: Self { partials, ..self }, outputs, terms, sharers };
+                threshold!("conv*", plan.patch() > MOST_PATCH, terms.volume() > MOST_TERMS);
                 if plan.patch() > MOST_PATCH || terms.volume() > MOST_TERMS {
                     continue;
                 }

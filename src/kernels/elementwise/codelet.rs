@@ -9,6 +9,7 @@ use crate::kernels::lanes::{CHUNK, Lane, Numbers, NumbersMut, Whole, lane_type, 
 use crate::kernels::operands::pieces;
 use crate::numeric::{DType, Simd};
 use crate::target::Target;
+use crate::threshold::threshold;
 
 /// A function of up to three operands, `a`, `b` and `c`.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +74,16 @@ impl Map {
         let (a, rest) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
         let (b, c) = rest.split_at_mut(CHUNK);
         for range in pieces(output.current().len(), CHUNK) {
+            threshold!(
+                "elementwise* scaled_add nonlinearity*",
+                range.start >= CHUNK,
+                range.start > u16::MAX.into()
+            );
+            threshold!(
+                "elementwise_unary elementwise_binary elementwise_select",
+                range.start > 0 && self.in_place,
+                range.start > 0 && !self.output.is_float()
+            );
             let (start, len) = (range.start, range.len());
             let a = &mut a[..len];
             match first.first() {

@@ -7,6 +7,7 @@ use crate::kernels::operands::pieces;
 use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
+use crate::threshold::threshold;
 
 /// Loading an index, comparing it and working out an address.
 const INDEX_SLOTS: usize = 4;
@@ -195,6 +196,7 @@ impl Codelet for AddRows {
         let (buffer, room) = fields.scratch().split_at_mut(MOST_COLUMNS);
         let width = rows.len() / entries.len();
         for held in pieces(out.current().len() / width, room.len() / width) {
+            threshold!("gather_gradient", held.start > 0, self.resumes, held.start > 0 && self.resumes);
             let sums = &mut room[..held.len() * width];
             if self.resumes {
                 out.current().read(held.start * width, sums);

@@ -19,6 +19,7 @@ use super::{cast, fill};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Graph, Program, Tensor};
 use crate::numeric::{DType, element_count};
+use crate::threshold::threshold;
 
 /// The slices of `table` along `axis` at `indices`, whose axes take the place of that one. The table may be of any
 /// type, and the indices of any integer type. A negative index counts from the end, and one out of range stops the
@@ -231,6 +232,7 @@ impl Lookup {
             start += len;
         }
 
+        threshold!("gather", plan.share > plan.most_rows, plan.share > plan.most_rows && sharers > 1);
         for piece in pieces(plan.share, plan.most_rows) {
             let set = graph.add_compute_set("Gather");
             for (share, rows) in plan.shares().enumerate().filter(|(_, rows)| piece.start < rows.len()) {

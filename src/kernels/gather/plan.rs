@@ -8,6 +8,7 @@ use crate::kernels::blocks::grid_index;
 use crate::kernels::operands::pieces;
 use crate::numeric::DType;
 use crate::target::{Target, TileId};
+use crate::threshold::threshold;
 
 /// A tile's least share, in elements. Below this, its launch costs more than its work.
 const LEAST_ELEMENTS: usize = 256;
@@ -43,6 +44,7 @@ impl TablePlan {
     pub fn new(target: Target, dtype: DType, table: &[usize], axis: usize, indices: usize) -> Self {
         let (len, entries, tiles) = (table.iter().product::<usize>(), table[axis], target.tiles());
         let (columns, size, room) = (len / entries, dtype.size(), (target.tile_bytes() / 8).max(256));
+        threshold!("gather*", [entries, columns, indices] > u16::MAX);
         // A strip that is longer than this is shared, so that a large table spreads over the machine.
         let light = (room / 4 / size).max(1);
         let wanted = [
@@ -51,6 +53,7 @@ impl TablePlan {
             LEAST_ELEMENTS / (entries + indices),
             COLUMN_GRAIN.min(light / entries),
         ];
+        threshold!("gather*", wanted.into_iter().any(|width| width.min(light) > MOST_COLUMNS));
         let width = wanted.into_iter().fold(1, usize::max).min(MOST_COLUMNS).min(light);
         let width = columns
             .div_ceil(columns.div_ceil(width))
@@ -62,6 +65,8 @@ impl TablePlan {
         let copies = (indices / share.max(LEAST_ELEMENTS / width)).clamp(1, spare / entries.div_ceil(share));
         let most_indices = (room / (width * size + DType::U32.size())).max(1);
         let batch = indices.div_ceil(copies).min(most_indices);
+        threshold!("gather*", share < entries, indices > most_indices, columns.div_ceil(width) > tiles);
+        threshold!("gather", copies > 1, share < entries && indices > batch);
         let most_rows = (2 * room / (width * size)).max(1);
         Self {
             target,

@@ -7,6 +7,7 @@ use crate::kernels::operands::pieces;
 use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
+use crate::threshold::threshold;
 
 /// Multiplies `groups` pairs of blocks.
 pub(super) struct Multiply {
@@ -85,6 +86,7 @@ impl Codelet for SumPartials {
         let (partials, mut out) = (fields.floats(field.partials)?, fields.floats_mut(field.c)?);
         let (sums, buffer) = fields.scratch().split_at_mut(CHUNK);
         let len = out.current().len();
+        threshold!("gemm", len > CHUNK, len > CHUNK && self.scaling.beta != 0.0);
         for range in pieces(len, CHUNK) {
             let sums = &mut sums[..range.len()];
             partials.read(range.start, sums);

@@ -5,6 +5,7 @@
 
 use crate::graph::Floats;
 use crate::numeric::Simd;
+use crate::threshold::threshold;
 
 /// The columns of a panel.
 pub(crate) const PANEL: usize = 16;
@@ -103,6 +104,8 @@ pub(crate) struct Sums<'a> {
 impl<A: Left> Terms<'_, A> {
     /// Adds them to `sums`, on the widest unit that there is.
     pub fn accumulate(self, simd: Simd, sums: &mut Sums) {
+        threshold!("gemm conv", sums.panels > 1);
+        threshold!("gemm", sums.panels > 4);
         let mut panel = 0;
         while panel < sums.panels {
             panel += match (simd.0, sums.panels - panel) {

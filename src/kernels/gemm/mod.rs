@@ -17,6 +17,7 @@ use super::operands::{apart_from, broadcast_shapes, check_factor, check_float, c
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Program, Tensor};
 use crate::numeric::{DType, element_count};
+use crate::threshold::threshold;
 
 /// The options of [`gemm`] and [`matmul`].
 ///
@@ -223,6 +224,7 @@ impl Layout {
         let result = [groups.as_slice(), &[m, n]].concat();
         [a, b, &result].into_iter().try_for_each(|shape| element_count(input, shape).map(drop))?;
         let (count, shares_b) = (groups.iter().product::<usize>(), b_groups.iter().all(|&len| len == 1));
+        threshold!("gemm", [count, m, k, n] > u16::MAX);
         let problem = Problem {
             sizes: if shares_b { [1, count * m, k, n] } else { [count, m, k, n] },
             input,

@@ -8,6 +8,7 @@ use super::{Product, Scaling};
 use crate::error::Result;
 use crate::graph::{Binding, Graph, Program, Tensor};
 use crate::numeric::DType;
+use crate::threshold::threshold;
 
 /// `[groups, m, k]`, `[groups, k, n]` and `[groups, m, n]`.
 pub(super) struct Operands {
@@ -33,6 +34,7 @@ pub(super) fn add_passes(
     scaling: Scaling,
 ) -> Result<()> {
     let [groups, rows, depths, columns] = plan.0;
+    threshold!("gemm", groups.passes() > 1, rows.passes() > 1, depths.passes() > 1, columns.passes() > 1);
     if scaling.beta == 0.0 && groups.passes() * rows.passes() * columns.passes() > 1 {
         program.discard(&operands.c);
     }

@@ -5,6 +5,7 @@ use crate::graph::{Floats, FloatsMut, Worker};
 use crate::kernels::operands::pieces;
 use crate::numeric::DType;
 use crate::target::{MATRIX_UNIT_DEPTH, Target, VERTEX_LAUNCH_CYCLES};
+use crate::threshold::threshold;
 
 // Blocks for the host's caches; they change no result under nearest rounding.
 const BLOCK_ROWS: usize = 144;
@@ -90,6 +91,18 @@ impl Product {
         // Sums that need no finishing are taken where they are to stay.
         let is_final = self.partials == DType::F32 && self.scaling == Scaling::NONE && self.k > 0;
 
+        let (tall, wide, deep) = (self.m > BLOCK_ROWS, self.n > BLOCK_PANELS * PANEL, self.k > BLOCK_DEPTH);
+        threshold!("gemm", tall, wide, deep, tall && wide, tall && deep, wide && deep);
+        threshold!("gemm", tall && self.resumes, wide && self.resumes, deep && self.resumes);
+        threshold!("gemm", tall && out_start > 0, wide && out_start > 0, deep && out_start > 0);
+        threshold!("gemm", tall && is_final, wide && is_final, deep && is_final);
+        threshold!(
+            "gemm",
+            tall && a.as_f32().is_none(),
+            wide && b.as_f32().is_none(),
+            deep && a.as_f32().is_none()
+        );
+        threshold!("gemm", tall && self.scaling.beta != 0.0, deep && self.partials != DType::F32);
         for rows in pieces(self.m, BLOCK_ROWS) {
             for columns in pieces(self.n, BLOCK_PANELS * PANEL) {
                 let (height, width, count) = (rows.len(), columns.len(), columns.len().div_ceil(PANEL));
@@ -108,6 +121,7 @@ impl Product {
                     }
                 };
                 if let Some(out) = out.as_f32().filter(|_| is_final && self.n.is_multiple_of(PANEL)) {
+                    threshold!("gemm", rows.start > 0, columns.start > 0, self.resumes && rows.start > 0);
                     add_all(out[row_start(0)..].as_chunks_mut().0, self.n / PANEL, worker);
                     continue;
                 }
@@ -121,6 +135,11 @@ impl Product {
                 } else {
                     (count, width)
                 };
+                threshold!(
+                    "gemm",
+                    self.resumes && rows.start > 0 && run > count,
+                    self.resumes && rows.start > 0 && run == count
+                );
                 for (row, sums) in sums.chunks_mut(run).enumerate().filter(|_| self.resumes) {
                     out.current().read(row_start(row), &mut sums.as_flattened_mut()[..len]);
                 }
@@ -156,6 +175,7 @@ impl Product {
         if self.partials == DType::F32 {
             return all.accumulate(worker.simd, sums);
         }
+        threshold!("gemm", all.a.depth > MATRIX_UNIT_DEPTH);
         for pass in pieces(all.a.depth, MATRIX_UNIT_DEPTH) {
             let a = Dense { values: &all.a.values[pass.start..], depth: pass.len(), ..all.a };
             let (b, fresh) = (&all.b[pass.start * all.b_step..], all.fresh && pass.start == 0);

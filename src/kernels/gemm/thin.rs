@@ -7,6 +7,7 @@ use crate::graph::{Floats, FloatsMut, Worker};
 use crate::kernels::lanes::CHUNK;
 use crate::kernels::operands::pieces;
 use crate::numeric::DType;
+use crate::threshold::threshold;
 
 /// Independent sums enough to hide the latency of a fused multiply-add.
 const CHAINS: usize = 10;
@@ -41,6 +42,7 @@ impl Product {
         scratch: &mut [f32],
     ) {
         let (b_buffer, a_buffer) = scratch.split_at_mut(CHUNK);
+        threshold!("gemm", self.m > CHAINS, self.k > CHUNK, self.m > CHAINS && self.k > CHUNK);
         for rows in pieces(self.m, CHAINS) {
             let mut sums = [0.0; CHAINS];
             for depths in pieces(self.k, CHUNK) {
@@ -98,6 +100,7 @@ impl Product {
             return self.outer(&a[a_start..], &b[b_start..][..self.n], out, worker);
         }
         let (line, buffer) = scratch.split_at_mut(CHUNK);
+        threshold!("gemm", self.n > CHUNK && self.m > 1, self.n > CHUNK && self.k > 1);
         for row in 0..self.m {
             for columns in pieces(self.n, CHUNK) {
                 let sums = &mut line[..columns.len()];

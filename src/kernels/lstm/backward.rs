@@ -15,6 +15,7 @@ use crate::kernels::signature::{Signature, signature};
 use crate::kernels::{self, matmul, select_in_place};
 use crate::numeric::DType;
 use crate::target::Target;
+use crate::threshold::threshold;
 
 impl Lstm {
     pub(super) fn add_backward(
@@ -208,6 +209,7 @@ impl Codelet for BackwardStep {
                 }
             }
         } else {
+            threshold!("lstm_backward", lengths.len() > SLAB / units);
             for rows in live_runs(lengths, self.lstm.step_at(steps - round), usize::MAX) {
                 let product = self.lstm.product(rows.len(), 4 * hidden, units, 0.0);
                 let (dz, out) = ((previous, rows.start * 4 * hidden), (&mut d_output, rows.start * units));

@@ -9,6 +9,7 @@ use crate::kernels::gemm;
 use crate::kernels::signature::{Signature, signature};
 use crate::numeric::{DType, math};
 use crate::target::Target;
+use crate::threshold::threshold;
 
 /// How much of each step is kept.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -188,6 +189,7 @@ impl Codelet for ForwardStep {
         }
 
         let (step, block, slots) = (self.lstm.step_at(round), lengths.len() * units, cell.slots());
+        threshold!("lstm_forward", lengths.len() > SLAB / units);
         for rows in live_runs(lengths, step, SLAB / units) {
             let (first, len, mut slabs) = (rows.start * units, rows.len() * units, &mut *slabs);
             let at = step * block + first;

@@ -17,6 +17,7 @@ use crate::kernels::operands::{pieces, scaled};
 use crate::kernels::signature::Signature;
 use crate::numeric::DType;
 use crate::target::{EXCHANGE_BYTES_PER_CYCLE, Target, TileId};
+use crate::threshold::threshold;
 
 /// This many units' gates fill the width of the matrix unit.
 const UNIT_GRAIN: usize = PANEL / 4;
@@ -43,6 +44,8 @@ struct BlockSize {
 impl LstmPlan {
     pub fn new(lstm: &Lstm, target: Target) -> Result<Self> {
         let (batch, hidden, tiles) = (lstm.batch.max(1), lstm.hidden.max(1), target.tiles());
+        threshold!("lstm_forward lstm_backward lstm_update", [lstm.steps, batch, lstm.inputs] > 2048);
+        threshold!("lstm_forward lstm_backward lstm_update", [hidden] > u8::MAX);
         let most_splits = if lstm.cell.needs_whole_rows() { 1 } else { tiles.min(hidden) };
         let with_rows = |splits: usize, units: usize| BlockSize {
             rows: batch.div_ceil(splits.clamp(1, tiles / hidden.div_ceil(units))),

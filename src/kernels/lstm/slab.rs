@@ -6,6 +6,7 @@ use crate::graph::{Floats, FloatsMut, SCRATCH_FLOATS, Worker};
 use crate::kernels::gemm::{Product, Scaling};
 use crate::kernels::operands::pieces;
 use crate::numeric::{Overflow, Rounding};
+use crate::threshold::threshold;
 
 /// The most elements in a slab.
 pub(super) const SLAB: usize = 8192;
@@ -36,6 +37,7 @@ pub(super) fn keep(field: &mut FloatsMut, start: usize, values: &[f32], worker: 
 
 pub(super) fn fill(field: &mut FloatsMut, value: f32, worker: &mut Worker) {
     let values = [value; 256];
+    threshold!("lstm_forward", field.current().len() > values.len());
     for run in pieces(field.current().len(), values.len()) {
         keep(field, run.start, &values[..run.len()], worker);
     }

@@ -13,6 +13,7 @@ use crate::kernels::operands::{RowSplit, check_float, check_operand, pieces, sca
 use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
+use crate::threshold::threshold;
 
 /// A channel's mean, `scale / sqrt(variance + epsilon)` and bias.
 const COEFFICIENTS: usize = 3;
@@ -108,6 +109,7 @@ pub fn batch_norm(
     program.execute(set);
 
     let (set, area) = (graph.add_compute_set(name), x.shape()[2..].iter().product());
+    threshold!("batch_norm", [x.shape()[0], channels, area] > u16::MAX);
     for share in graph.shares(&y)? {
         let mut regions = share.coordinates([x.shape()[0], channels, area]);
         let first = regions.iter().map(|region| region.here).min().unwrap_or(0);
@@ -166,6 +168,7 @@ fn backward(
     let (channels, [mean, variance]) = (channels(graph, name, x)?, statistics.named());
     check_parameters(graph, name, epsilon, &[channels], &[mean, variance, ("the scale", scale)])?;
     check_operand(name, "the gradient", gradient, x.dtype(), x.shape())?;
+    threshold!("batch_norm_gradient", [x.shape()[0], channels] > u16::MAX);
     let column = [vec![channels], vec![1; x.rank() - 2]].concat();
     graph.scoped(name, |graph| {
         let mut steps = Composer { graph, program, axes: other_axes(x) };
@@ -314,6 +317,7 @@ impl Codelet for Normalise {
             let step = runs.channel_step as usize;
             for part in pieces(runs.len as usize, CHUNK) {
                 let (values, rows) = (&mut buffer[..part.len()], &table[channel + part.start * step..]);
+                threshold!("batch_norm", part.start > 0 && step == 0, part.start > 0 && step == 1);
                 x.read(place + part.start, values);
                 match step {
                     0 => values.iter_mut().for_each(|x| normalise(x, rows[0])),

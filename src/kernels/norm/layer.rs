@@ -12,6 +12,7 @@ use crate::kernels::operands::{RowSplit, check_float, check_operand, scaled};
 use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
+use crate::threshold::threshold;
 
 /// `(x - mean) / sqrt(variance + epsilon) * scale + bias`, with statistics over `axis` and all axes after it. The
 /// scale and the bias have the shape of those axes, and either floating type.
@@ -27,6 +28,7 @@ pub fn layer_norm(
     let name = "LayerNorm";
     let len = row_len(graph, name, x, axis)?;
     check_parameters(graph, name, epsilon, &x.shape()[axis..], &[("the scale", scale), ("the bias", bias)])?;
+    threshold!("layer_norm", fits(graph, x, len));
     if !fits(graph, x, len) {
         return graph.scoped(name, |graph| {
             let mut steps = Composer { graph, program, axes: (axis..x.rank()).collect() };
@@ -65,6 +67,7 @@ pub fn layer_norm_gradient(
     let len = row_len(graph, name, x, axis)?;
     check_parameters(graph, name, epsilon, &x.shape()[axis..], &[("the scale", scale)])?;
     check_operand(name, "the gradient", gradient, x.dtype(), x.shape())?;
+    threshold!("layer_norm_gradient", fits(graph, x, len));
     let (repeated, axes): (Vec<_>, Vec<_>) = (0..x.rank()).partition(|&other| other < axis);
     if !fits(graph, x, len) {
         return graph.scoped(name, |graph| {
@@ -97,6 +100,8 @@ fn row_len(graph: &Graph, what: &str, x: &Tensor, axis: usize) -> Result<usize> 
 
 /// Whether a tile has room for whole rows, and there are some.
 fn fits(graph: &Graph, x: &Tensor, len: usize) -> bool {
+    threshold!("layer_norm*", len > SCRATCH_FLOATS / 4);
+    threshold!("layer_norm*", [x.len() / len.max(1), len] > u16::MAX);
     !x.is_empty() && len <= SCRATCH_FLOATS / 4 && 16 * len * DType::F32.size() <= graph.target().tile_bytes()
 }
 

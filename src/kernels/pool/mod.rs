@@ -20,6 +20,7 @@ use crate::error::Result;
 use crate::graph::{ComputeSet, Graph, Program, SCRATCH_FLOATS, Tensor};
 use crate::numeric::{DType, element_count};
 use crate::target::TileId;
+use crate::threshold::threshold;
 
 /// A tile's least share, in elements read and written. Below this, its launch costs more than its work.
 const LEAST_ELEMENTS: usize = 256;
@@ -147,6 +148,7 @@ impl Layout {
     fn new(name: &'static str, dtype: DType, x: &[usize], pool: &Pool) -> Result<Self> {
         check_spatial(name, x, &pool.windows)?;
         element_count(dtype, x)?;
+        threshold!("pool*", [x[0], x[1]] > u16::MAX);
         let (mut y, mut axes) = (x.to_vec(), Vec::new());
         for (window, len) in pool.windows.iter().zip(&mut y[2..]) {
             let count = window.count(*len, pool.ceil_mode)?;
@@ -216,6 +218,7 @@ impl Layout {
         let pays = |cut: &Blocks<5>| {
             cut.count() <= graph.target().tiles() && reads(cut) + cut.volume() >= LEAST_ELEMENTS
         };
+        threshold!("pool*", sizes.iter().product::<usize>() > SCRATCH_FLOATS / 2);
         let mut cut = Blocks::whole(sizes);
         while let Some(finer) = cut.finer(&STAGES).filter(|finer| !fits(&cut) || pays(finer)) {
             cut = finer;
@@ -250,6 +253,7 @@ impl Layout {
             .iter()
             .map(|&dtype| graph.add_blocked(self.name, dtype, &cut.sizes, &cut.block, home))
             .collect::<Result<Vec<_>>>()?;
+        threshold!("pool*", cut.count() > tiles);
         if cut.count() > tiles {
             results.iter().for_each(|result| program.discard(result));
         }

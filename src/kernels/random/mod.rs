@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
 use crate::numeric::{DType, Kind, Rounding, math};
 use crate::target::Target;
+use crate::threshold::threshold;
 
 /// What [`random`] draws. Results in f16 and bf16 are rounded to nearest, whatever the engine's rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,6 +135,7 @@ fn draw(
     reference: &Tensor,
     randomness: Randomness,
 ) -> Result<Tensor> {
+    threshold!("random", [reference.len()] > u16::MAX);
     let name = sampler.name();
     let (result, seed, modifier) = match randomness {
         Randomness::Live => (graph.add_like(name, dtype, reference)?, None, None),
@@ -239,6 +241,8 @@ impl Codelet for Draw {
         };
         worker.rounding = Rounding::Nearest;
         let scratch = fields.scratch();
+        threshold!("random", out.current().len() > CHUNK, out.current().len() > CHUNK && input.is_some());
+        threshold!("random", self.modifier.is_some() && worker.tile.index() > u8::MAX.into());
         for range in pieces(out.current().len(), CHUNK) {
             if self.dtype.is_float() {
                 let values = &mut scratch[..range.len()];

@@ -7,6 +7,7 @@ use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tenso
 use crate::kernels::operands::check_operand;
 use crate::numeric::{DType, Generator};
 use crate::target::{TileId, WORKERS};
+use crate::threshold::threshold;
 
 const STATE_WORDS: usize = 4;
 
@@ -36,6 +37,7 @@ pub fn seed_generators(graph: &mut Graph, program: &mut Program, seed: &Tensor, 
 
 /// The generator of this worker for a seed field.
 pub(super) fn seeded(seed: &[u32], modifier: u32, worker: &Worker) -> Generator {
+    threshold!("random", [worker.tile.index()] > u8::MAX);
     Generator::seeded(u64::from(seed[1]) << 32 | u64::from(seed[0]), modifier, worker.tile, worker.index)
 }
 

@@ -7,6 +7,7 @@ use crate::kernels::operands::pieces;
 use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
+use crate::threshold::threshold;
 
 /// Reduces `[outputs, terms]`, or `[terms, outputs]` if `by_columns`.
 #[derive(Clone, Copy)]
@@ -61,6 +62,12 @@ impl Terms<'_> {
         join: impl Fn(L, L) -> L + Copy,
     ) {
         let terms = self.input.len() / self.outputs;
+        threshold!(
+            "reduce",
+            self.first > 0 && self.by_columns,
+            self.first > 0 && !self.by_columns,
+            terms > CHUNK && !self.by_columns
+        );
         if self.by_columns {
             results.fill(identity);
             for row in 0..terms {
@@ -146,6 +153,11 @@ impl ArgMax {
                     }
                 }
             }
+            threshold!(
+                "reduce_argmax",
+                terms > CHUNK && row > 0,
+                best.is_some_and(|(at, _)| at > u16::MAX.into())
+            );
             let (at, value) = best.unwrap_or_default();
             *position = match self.stage {
                 Stage::Partial(offset) => offset + at as u32,

@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Binding, Graph, Program, Tensor};
 use crate::numeric::DType;
 use crate::target::TileId;
+use crate::threshold::threshold;
 
 /// A tile's least share, in terms. Below this, a second step costs more than it saves.
 const LEAST_TERMS: usize = 128;
@@ -156,6 +157,7 @@ impl Split {
         let terms = x.permute(&[kept, reduced].concat())?.reshape(&[outputs, count])?;
 
         let tiles = graph.target().tiles();
+        threshold!("reduce*", [outputs, count] > u16::MAX);
         // Past about the square root, a further tile saves fewer cycles than its messages and code are worth.
         let total = outputs * count.max(1);
         let wanted = total.div_ceil(LEAST_TERMS.max(2 * total.isqrt())).clamp(1, tiles);
@@ -166,6 +168,7 @@ impl Split {
             (block.min(outputs) * count * x.dtype().size()).div_ceil(graph.target().tile_bytes() / 8 + 1);
         let sharers = (wanted / blocks).min(count.isqrt().max(for_memory)).max(1);
         let shares: Vec<_> = pieces(count, count.div_ceil(sharers).max(1)).collect();
+        threshold!("reduce*", blocks > 1, sharers > 1);
         let first_tile = graph.take_tiles(blocks * shares.len().max(1));
         Ok(Self { terms, shape, block, shares, first_tile, tiles })
     }

@@ -8,6 +8,7 @@ use crate::kernels::{self, Binary};
 use crate::model::passes::Timing;
 use crate::model::{Plan, TensorId};
 use crate::numeric::DType;
+use crate::threshold::threshold;
 
 /// The name of the stream of an anchor. Names may repeat, so it holds the handle too.
 pub(in crate::model) fn anchor_stream(plan: &Plan, anchor: TensorId) -> String {
@@ -65,6 +66,7 @@ impl Anchors {
 
     pub fn count_batch(&self, graph: &mut Graph, program: &mut Program) -> Result<()> {
         for (&period, counter) in &self.counters {
+            threshold!("model_session", [period] > u16::MAX);
             for (function, operand) in [(Binary::Add, 1), (Binary::Remainder, period)] {
                 let operand = graph.add_scalar(DType::U32, operand as f64)?;
                 kernels::binary_in_place(graph, program, function, counter, &operand)?;

@@ -8,6 +8,7 @@ use crate::graph::{Binding, Codelet, Fault, Field, Fields, Tensor, Worker};
 use crate::kernels::{self, Binary, Loss, MASKED_LABEL, Reduction, Unary};
 use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 use crate::numeric::{Array, DType};
+use crate::threshold::threshold;
 
 /// What a loss makes of its terms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -91,6 +92,11 @@ impl Operator for L1Grad {
         let dx = kernels::cast(device.graph, device.program, x, DType::F32)?;
         kernels::unary_in_place(device.graph, device.program, Unary::Sign, &dx)?;
         kernels::binary_in_place(device.graph, device.program, Binary::Mul, &dx, &dy)?;
+        threshold!(
+            "model_gradient",
+            count > 2048 && x.dtype() != DType::F32,
+            count > 65504 && x.dtype() != DType::F32
+        );
         Ok(vec![scaled(device, dx, f64::from(self.loss.factor) / count as f64, x.dtype())?])
     }
 

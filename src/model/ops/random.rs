@@ -6,6 +6,7 @@ use crate::graph::Tensor;
 use crate::kernels::{self, Distribution, Randomness};
 use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 use crate::numeric::{Array, DType};
+use crate::threshold::threshold;
 
 /// What each micro-batch adds to the seed's low half, and each random op to its high half. Being odd, they
 /// reach every value before they repeat; being large, they keep clear of the replica index, which is added to both.
@@ -110,6 +111,7 @@ impl Model {
     fn own_seed(&mut self) -> Result<TensorId> {
         let seed = self.seed.map_or_else(|| self.add_state("seed".into(), seed_type(), None), Ok)?;
         (self.seed, self.random_ops) = (Some(seed), self.random_ops + 1);
+        threshold!("model_session", [self.random_ops] > u8::MAX);
         let offset = self.constant(&Array::new(&[2], &[0, self.random_ops.wrapping_mul(OP_STRIDE)])?)?;
         self.add(seed, offset)
     }

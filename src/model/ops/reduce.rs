@@ -6,6 +6,7 @@ use crate::graph::Tensor;
 use crate::kernels::{self, Binary, Reduction};
 use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 use crate::numeric::DType;
+use crate::threshold::threshold;
 
 /// A reduction over a set of axes.
 #[derive(Clone, Debug)]
@@ -50,12 +51,18 @@ impl Operator for Reduce {
             Reduction::Sum => dy,
             Reduction::Mean => {
                 let count = self.axes.iter().map(|&axis| x.shape[axis]).product::<usize>();
+                threshold!(
+                    "model_gradient",
+                    count > 2048 && x.dtype != DType::F32,
+                    count > 65504 && x.dtype != DType::F32
+                );
                 let count = model.scalar(DType::F32, count as f64)?;
                 share(model, dy, count)?
             }
             // Elements that tie share the gradient evenly.
             Reduction::Max | Reduction::Min => {
                 let y = model.reshaped(op.outputs[0], &kept)?;
+                threshold!("model_gradient", x.len() > u16::MAX.into() && x.dtype != DType::F32);
                 let chosen = model.binary(Binary::Equal, op.inputs[0], y)?;
                 let ones = model.cast(chosen, DType::F32)?;
                 let count = model.reduce(Reduction::Sum, ones, Some(&self.axes), true)?;
