@@ -31,5 +31,5 @@ include!("../src/registry.rs");
 fn op_properties() {
     let of_ops = Vec::from_iter(all().into_iter().filter(|property| property.name().starts_with("op_")));
     assert!(!of_ops.is_empty());
-    of_ops.into_iter().for_each(assert_holds);
+    of_ops.iter().for_each(|property| holds(property.name()));
 }

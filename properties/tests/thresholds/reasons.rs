@@ -15,7 +15,7 @@ const REASONS: &[Reason] = &[
             ("src/model", "MAX_*"),
             ("src/graph", "CODELET_BYTES STEP_BYTES INTERVAL_BYTES"),
             ("src/model/limits.rs", "COMPILE_* COMPUTED_*"),
-            ("src/model/passes/fold.rs", "EVALUATION_BYTES"),
+            ("src/model", "EVALUATION_BYTES COMPILE_BYTES"),
             ("src/numeric", "MAX_*"),
             ("src/onnx", "MAX_*"),
             ("src/outline", "*_LIMIT"),

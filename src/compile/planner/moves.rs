@@ -8,6 +8,7 @@ use crate::compile::placement::{MemoryBlock, Slot};
 use crate::compile::{Action, Cycles, Move, Span, Stride, Task};
 use crate::graph::Region;
 use crate::target::{TileId, VECTOR_BYTES};
+use crate::threshold::threshold;
 
 /// A descriptor holds two addresses and a length, and then a count and two steps for each loop.
 const DESCRIPTOR_BYTES: u64 = 8;
@@ -82,6 +83,12 @@ impl Planner<'_> {
             run *= inner.len;
             region.dims.pop();
         }
+        threshold!(
+            "views_and_copies",
+            run > 512,
+            run > u16::MAX.into(),
+            region.dims.iter().any(|dim| dim.len > u16::MAX.into())
+        );
         let strides = Span::append(
             &mut self.plan.code.strides,
             region.dims.iter().map(|dim| Stride {
