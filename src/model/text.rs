@@ -39,9 +39,11 @@ impl Model {
             };
             write!(f, "{role} {}: {:?}", tensor.label(), tensor.ty)?;
             if let Some(values) = values.filter(|values| values.len() <= SHOWN_ELEMENTS) {
-                let show =
-                    |&x: &f64| if values.dtype().is_float() { (x as f32).to_string() } else { x.to_string() };
-                write!(f, " = {}", values.to_f64().iter().map(show).collect::<Vec<_>>().join(", "))?;
+                let shown: Vec<_> = match values.dtype().is_float() {
+                    true => values.to_f64().iter().map(|&x| (x as f32).to_string()).collect(),
+                    false => (0..values.len()).map(|index| values.element_text(index)).collect(),
+                };
+                write!(f, " = {}", shown.join(", "))?;
             }
             writeln!(f)?;
         }
@@ -83,5 +85,21 @@ impl fmt::Debug for Model {
             .field("tensors", &self.tensors.len())
             .field("ops", &self.ops().count())
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Anchor;
+    use crate::{Array, Result};
+
+    #[test]
+    fn a_large_integer_constant_is_written_in_full() -> Result<()> {
+        let mut model = Model::new();
+        let constant = model.constant(&Array::scalar(i64::MAX - 1))?;
+        model.anchor(constant, Anchor::Final)?;
+        assert!(model.to_string().contains("= 9223372036854775806\n"), "{model}");
+        Ok(())
     }
 }
