@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 use prost::bytes::Bytes;
 
-use super::import::{self, ImportOptions, Imported};
 use super::proto::{Dimension, GraphProto, ModelProto, TensorProto, ValueInfo};
 use super::tensor::dtype_of;
 use crate::error::{Error, Result};
@@ -120,19 +119,9 @@ impl File {
             .collect()
     }
 
-    /// Fails with everything in the file that is not supported, as [`File::import`] would.
-    pub fn check_supported(&self) -> Result<()> {
-        import::check_supported(self)
-    }
-
     /// The names of the outputs, in order.
     pub fn outputs(&self) -> Vec<String> {
         self.graph().output.iter().map(|output| output.name.clone()).collect()
-    }
-
-    /// Builds the model. Everything in it that is not supported is named in one error.
-    pub fn import(&self, options: &ImportOptions) -> Result<Imported> {
-        import::import(self, options)
     }
 
     /// The values of an initializer.

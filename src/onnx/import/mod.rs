@@ -166,11 +166,19 @@ struct Importer {
     precisions: half::Precisions,
 }
 
-pub(super) fn check_supported(file: &File) -> Result<()> {
-    support::check(&file.proto).map(drop)
+impl File {
+    /// Fails with everything in the file that is not supported, as [`File::import`] would.
+    pub fn check_supported(&self) -> Result<()> {
+        support::check(&self.proto).map(drop)
+    }
+
+    /// Builds the model. Everything in it that is not supported is named in one error.
+    pub fn import(&self, options: &ImportOptions) -> Result<Imported> {
+        import(self, options)
+    }
 }
 
-pub(super) fn import(file: &File, options: &ImportOptions) -> Result<Imported> {
+fn import(file: &File, options: &ImportOptions) -> Result<Imported> {
     let (graph, opset) = (file.graph(), support::check(&file.proto)?);
     let nodes = dataflow::sorted(graph)?;
     let result = Imported { notices: support::notices(graph, opset), ..Imported::default() };

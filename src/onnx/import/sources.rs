@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::dataflow::ancestors;
-use super::table::{Slot, rule};
+use super::table::{Slot, slot_of};
 use super::trainable::{Choice, choose};
 use super::{ImportOptions, Importer};
 use crate::error::{Error, Result};
@@ -11,10 +11,6 @@ use crate::graph::check_array;
 use crate::numeric::DType;
 use crate::onnx::proto::NodeProto;
 use crate::onnx::{Dim, File, Port};
-
-pub(super) fn slot_of(node: &NodeProto, slot: usize) -> Slot {
-    rule(node).map_or(Slot::Data, |rule| rule.slot(slot))
-}
 
 impl Importer {
     pub(super) fn bind_sources(

@@ -259,3 +259,7 @@ pub(super) fn rule(node: &NodeProto) -> Option<Rule> {
         _ => return None,
     })
 }
+
+pub(super) fn slot_of(node: &NodeProto, slot: usize) -> Slot {
+    rule(node).map_or(Slot::Data, |rule| rule.slot(slot))
+}

@@ -6,8 +6,8 @@ use std::fmt;
 use super::ImportOptions;
 use super::dataflow::ancestors;
 use super::provenance::{Kind, Provenance};
-use super::sources::slot_of;
-use super::table::Slot;
+
+use super::table::{Slot, slot_of};
 use crate::error::{Error, Result};
 use crate::onnx::File;
 use crate::onnx::inputs::listed;
