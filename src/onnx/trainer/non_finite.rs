@@ -21,6 +21,11 @@ pub(super) struct NonFinite {
 
 impl NonFinite {
     pub(super) fn of(values: &Array) -> Self {
+        // Every weight comes here after every update, and a loop without branches is vectorised.
+        if values.as_slice::<f32>().is_ok_and(|values| values.iter().fold(true, |all, x| all & x.is_finite()))
+        {
+            return Self::default();
+        }
         values.iter_f64().fold(Self::default(), |Self { nans, infinities }, x| Self {
             nans: nans + usize::from(x.is_nan()),
             infinities: infinities + usize::from(x.is_infinite()),
