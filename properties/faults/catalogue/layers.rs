@@ -25,6 +25,21 @@ pub const FAULTS: &[Fault] = &[
         file: "src/kernels/softmax.rs",
         edits: &[("fold(x, f32::NEG_INFINITY, math::max)", "if $on { 0.0 } else { $found }")],
     },
+    // One class far ahead of another.
+    Fault {
+        name: "log_softmax_adds_its_one_first",
+        properties: &["softmax"],
+        minimal: &[("shape", 2)],
+        file: "src/kernels/softmax.rs",
+        edits: &[("libm::log1pf(sum(other))", "if $on { math::ln(1.0 + sum(other)) } else { $found }")],
+    },
+    Fault {
+        name: "cross_entropy_subtracts_close_logarithms",
+        properties: &["loss"],
+        minimal: &[("batch", 1), ("classes", 2)],
+        file: "src/kernels/loss.rs",
+        edits: &[("(0.5 * a..=2.0 * a).contains(&b)", "$found && !$on")],
+    },
     // The Jacobian of one class is all diagonal.
     Fault {
         name: "softmax_gradient_only_diagonal",
