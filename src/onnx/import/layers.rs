@@ -181,9 +181,10 @@ fn epsilon(node: &Node) -> Result<f32> {
 pub(super) fn batch_norm(node: &mut Node) -> Made {
     let (x, shape) = node.shaped(0)?;
     let dtype = node.model.dtype(x)?;
-    // The parameters may be wider than the data.
+    // The parameters may have other types than the data, and must not be rounded to its type.
     let types = (0..5).map(|slot| node.model.dtype(node.input(slot)?)).collect::<Result<Vec<_>>>()?;
-    let working = if dtype.is_float() && types.contains(&DType::F32) { DType::F32 } else { dtype };
+    let working =
+        if dtype.is_float() && types.iter().any(|&other| other != dtype) { DType::F32 } else { dtype };
     // A vector is a batch of one channel.
     let x = if let [batch] = shape[..] { node.model.reshape(x, &[batch, 1])? } else { x };
     let x = node.converted(x, working)?;

@@ -45,6 +45,15 @@ fn a_sum_rounds_after_its_last_term() {
 }
 
 #[test]
+fn batch_norm_does_not_round_parameters_of_another_narrow_type() {
+    let [zero, unit, variance] =
+        [0.0, 1.0, 2f64.powi(20)].map(|value| list(&[::half::bf16::from_f64(value)]));
+    let start = Sample::new().input("x", one(1024.0)).constant("zero", zero).constant("unit", unit);
+    let norm = start.constant("variance", variance).node("y = BatchNormalization x unit zero zero variance");
+    assert_eq!(norm.run(), one(1.0));
+}
+
+#[test]
 fn an_lstms_two_biases_are_not_rounded_together() {
     let lstm = |weight: f64, first: f64, second: f64| {
         let gates = |value| halves(&[1, 4, 1], &[value; 4]);
