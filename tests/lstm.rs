@@ -118,7 +118,7 @@ fn misuse_is_refused_by_name() {
     type Spoil = fn(&mut Setup);
     let untouched: Spoil = |_| ();
     let rows: [(Lstm, Spoil, &str); 9] = [
-        (Lstm::new(DType::I32, 2, 3, 4, 5), untouched, "takes f32 or f16, not i32"),
+        (Lstm::new(DType::I32, 2, 3, 4, 5), untouched, "takes f32, f16 or bf16, not i32"),
         (Lstm::new(DType::F32, usize::MAX, 3, 4, 5), untouched, "above the limit"),
         (Lstm::new(DType::F32, 0, usize::MAX, 0, usize::MAX), untouched, "above the limit"),
         (with(|cell| cell.gate_order[1] = Gate::Output), untouched, "leaves out Input"),

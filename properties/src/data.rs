@@ -86,7 +86,7 @@ impl Data {
 
     /// Whole numbers from `low` to `high` inclusive, whatever the kind.
     pub fn integers<S: ShapeBuilder>(self, name: &str, shape: S, low: i64, high: i64) -> Array<i64, S::Dim> {
-        self.words(name, shape).mapv(|word| between(word, low, high))
+        self.words(name, shape).mapv(|word| between(word, low.into(), high.into()) as i64)
     }
 
     /// Values of an integer type with these limits: small for `Exact`, anything for `Wide`, with the limits mixed
@@ -95,11 +95,11 @@ impl Data {
         self,
         name: &str,
         shape: &[usize],
-        least: i64,
-        greatest: i64,
-    ) -> ndarray::ArrayD<i64> {
+        least: i128,
+        greatest: i128,
+    ) -> ndarray::ArrayD<i128> {
         self.words(name, shape).mapv(|word| {
-            let up_to = |most: i64| between(word, least.max(-most), greatest.min(most));
+            let up_to = |most: i128| between(word, least.max(-most), greatest.min(most));
             match self.kind {
                 Kind::Exact => up_to(4),
                 Kind::Large => up_to(10000),
@@ -148,9 +148,8 @@ fn fraction(word: u64) -> f64 {
     (word >> 24) as f64 * pow2(-40)
 }
 
-fn between(word: u64, low: i64, high: i64) -> i64 {
-    let choices = (i128::from(high) - i128::from(low) + 1) as u128;
-    low.wrapping_add(((u128::from(word) * choices) >> 64) as i64)
+fn between(word: u64, low: i128, high: i128) -> i128 {
+    low + ((u128::from(word) * (high - low + 1) as u128) >> 64) as i128
 }
 
 fn element(kind: Kind, word: u64, float: Float) -> f64 {
@@ -221,7 +220,7 @@ mod tests {
         use Kind::*;
         let arrays = [Exact, Unit, Large, Wide, Special].map(|kind| {
             let of = |least, greatest| Data::new(kind, 7).of_integer_type("a", &[100], least, greatest);
-            of(i64::MIN, i64::MAX).into_iter().chain(of(0, 255))
+            of(i64::MIN.into(), i64::MAX.into()).into_iter().chain(of(0, 255))
         });
         assert_eq!(digest(arrays.into_iter().flatten().collect()), 11634139756209010884);
     }

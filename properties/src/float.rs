@@ -76,9 +76,9 @@ pub(crate) fn pow2(exponent: i32) -> f64 {
 }
 
 impl Float {
-    /// The formats that every floating kernel takes.
-    pub fn working() -> Vec<Self> {
-        Self::ALL.iter().copied().filter(|float| !float.dtype().is_storage_only()).collect()
+    /// The format of a product of such operands.
+    pub(crate) fn of_product(self) -> Self {
+        if self.dtype().is_storage_only() { Self::F32 } else { self }
     }
 
     /// Whether results are rounded to it from f32, under the device's options.

@@ -12,6 +12,7 @@ use tilewright::DType;
 
 use crate::data::{Data, Kind};
 use crate::device::values;
+use crate::strategy::Types;
 use crate::{Check, Failure, Float, Property, strategy};
 
 /// Past what i8, u8 and bf16 can count, and often past a chunk or two of 512.
@@ -25,6 +26,12 @@ pub(crate) const HUGEST: RangeInclusive<usize> = 120_000..=1 << 17;
 
 /// A tile so large that only the host's scratch area limits what a kernel gives it.
 pub(crate) const VAST_TILE: usize = 1 << 24;
+
+/// Partial sums in which so many terms of exact data stay whole: these, or else f32. Past a format's run of integers,
+/// the bound on a sum says nothing.
+pub(crate) fn exact_partials(partials: Float, terms: usize) -> Float {
+    if 7 * terms <= 2 << partials.precision() { partials } else { Float::F32 }
+}
 
 /// One large case of a family. Its methods deal out the other settings, so that a few turns meet all that matter.
 #[derive(Clone, Copy, Debug)]
@@ -65,9 +72,15 @@ impl Turn {
         *bytes = bytes.filter(|_| !self.every(2) && !self.is_huge()).map(|bytes| bytes.max(2 * self.drawn));
     }
 
-    /// f32, which shows small errors, then f16, which cannot count far, and then any.
+    /// f32, which shows small errors, then two narrow ones, which cannot count far, and then any.
     pub fn float(self, float: &mut Float) {
-        *float = [Float::F32, Float::F16, Float::F16, *float][self.number % 4];
+        *float = [Float::F32, self.narrow(0), self.narrow(1), *float][self.number % 4];
+    }
+
+    /// One of the narrow formats that every kernel takes. Each `nth` gives another.
+    pub fn narrow(self, nth: usize) -> Float {
+        let narrow = Types::All.floats(|dtype| dtype.is_working_float() && dtype != DType::F32);
+        narrow[(self.drawn + nth) % narrow.len()]
     }
 
     /// Likewise, unless it is not a floating type.

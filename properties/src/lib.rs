@@ -30,7 +30,7 @@ pub use harness::{
     assert_holds, measure_holding,
 };
 use large::Large;
-pub use onnx::{Answer, OnnxCase, on_runtime};
+pub use onnx::{Answer, OnnxCase, on_runtime, on_runtime_with};
 
 macro_rules! register {
     ($($name:ident => $property:expr,)*) => {

@@ -2,8 +2,10 @@
 
 use proptest::prelude::{Just, Strategy, prop_oneof};
 use proptest::sample::select;
+use tilewright::DType;
 
 use crate::Float;
+use crate::float::INTEGERS;
 
 /// Primes, and either side of vector widths, block sizes, worker counts and usual tile counts.
 const EDGES: [usize; 36] = [
@@ -50,9 +52,51 @@ pub fn tiles() -> impl Strategy<Value = usize> {
     prop_oneof![38 => size(1, 64), 1 => 65..=1472usize, 1 => select(&[1216usize, 1471, 1472][..])]
 }
 
-/// Either floating-point format.
+/// f32 or f16.
 pub fn float() -> impl Strategy<Value = Float> {
-    select(&[Float::F32, Float::F16][..])
+    Types::Basic.working_float()
+}
+
+/// A format that every floating kernel of the device takes: f32, f16 or bf16.
+pub fn working_float() -> impl Strategy<Value = Float> {
+    Types::All.working_float()
+}
+
+/// The element types that a kernel under test is given.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Types {
+    /// For a kernel from elsewhere, unless it asks for more: the types up to bool.
+    #[default]
+    Basic,
+    All,
+}
+
+impl Types {
+    pub(crate) fn has(self, dtype: DType) -> bool {
+        matches!(self, Self::All) || dtype <= DType::Bool
+    }
+
+    /// Those of the formats that pass `test`.
+    pub(crate) fn floats(self, test: fn(DType) -> bool) -> Vec<Float> {
+        Float::ALL.iter().copied().filter(|float| self.has(float.dtype()) && test(float.dtype())).collect()
+    }
+
+    pub(crate) fn working_float(self) -> impl Strategy<Value = Float> {
+        select(self.floats(DType::is_working_float))
+    }
+
+    /// For the operands of a product, which may also be of a storage format.
+    pub(crate) fn factor(self) -> impl Strategy<Value = Float> {
+        select(
+            [vec![self.floats(DType::is_working_float); 3].concat(), self.floats(DType::is_float)].concat(),
+        )
+    }
+
+    /// For indices and labels, of which `usual` is the most common.
+    pub(crate) fn integer(self, usual: DType) -> impl Strategy<Value = DType> {
+        let all = INTEGERS.iter().map(|row| row.0).filter(|&dtype| self.has(dtype));
+        prop_oneof![1 => Just(usual), 3 => select(all.collect::<Vec<_>>())]
+    }
 }
 
 /// Often none, and otherwise a tile memory so small that planners must split and serialise a small case.

@@ -8,8 +8,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::json;
 use tilewright::model::{Anchor, Options, Session};
 use tilewright::onnx::{File, ImportOptions};
-use tilewright::{Array, Result, Target};
-use tilewright_properties::{Accuracy, Campaign, OnnxCase, PropertyStats, SavedCase, on_runtime};
+use tilewright::{Array, DType, Result, Target};
+use tilewright_properties::{
+    Accuracy, Campaign, OnnxCase, PropertyStats, SavedCase, on_runtime, on_runtime_with,
+};
 
 fn imported_and_run(case: &OnnxCase) -> Result<Vec<Array>> {
     let imported = File::from_bytes(&case.model().to_bytes())?.import(&ImportOptions::default())?;
@@ -27,7 +29,8 @@ fn cases(otherwise: u64) -> u64 {
 #[test]
 fn exported_cases_hold_on_our_own_importer() {
     // The formulas for Elu and Softplus take a few roundings more than the device's.
-    let properties = on_runtime(Accuracy::default().ulps(4.0), |case| Ok(Some(imported_and_run(case)?)));
+    let properties =
+        on_runtime_with(DType::ALL, Accuracy::default().ulps(4.0), |case| Ok(Some(imported_and_run(case)?)));
     for stats in Campaign::new(0).cases(cases(60)).run(&properties).unwrap() {
         assert!(stats.reports.is_empty(), "{}", stats.reports[0]);
         assert!(stats.counts["cases run"] * 3 > stats.cases, "{}: {:?}", stats.name, stats.counts);
@@ -73,7 +76,7 @@ fn a_case_that_onnx_leaves_open_is_refused_with_the_reason() {
 fn exported_cases_pass_the_checker_and_agree_with_onnx_runtime() {
     let parent = tempfile::tempdir().unwrap();
     let (folder, next) = (parent.path().to_owned(), AtomicUsize::new(0));
-    let properties = on_runtime(Accuracy::default(), move |case| {
+    let properties = on_runtime_with(DType::ALL, Accuracy::default(), move |case| {
         let is_tame = |x: &f64| x.is_nan() || *x == 0.0 || (1e-6..=4.0).contains(&x.abs());
         let all = |arrays: &[Array], test: &dyn Fn(&f64) -> bool| {
             arrays
@@ -84,7 +87,9 @@ fn exported_cases_pass_the_checker_and_agree_with_onnx_runtime() {
         // Its LSTM's softplus overflows where exp does, and its batch norm makes NaN of some infinite results.
         let is_run =
             all(case.inputs(), &is_tame) && all(&case.expected(), &|y| y.is_nan() || y.abs() <= 88.0);
-        let suffix = if is_run { "" } else { "-unrun" };
+        // It has few kernels for the other types, so those only go to the checker.
+        let is_basic = case.inputs().iter().chain(&case.expected()).all(|array| array.dtype() <= DType::Bool);
+        let suffix = if is_run && is_basic { "" } else { "-unrun" };
         case.save(folder.join(format!("{}{suffix}", next.fetch_add(1, Ordering::Relaxed))))?;
         Ok(Some(case.expected()))
     });

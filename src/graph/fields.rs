@@ -61,9 +61,9 @@ impl<'a> Fields<'a> {
         }))
     }
 
-    /// An input field of any type.
+    /// An input field of any type, as its bytes.
     #[inline]
-    pub(crate) fn bytes(&mut self, field: usize) -> Result<&'a [u8], Fault> {
+    pub fn bytes(&mut self, field: usize) -> Result<&'a [u8], Fault> {
         self.dtype(field)?;
         match self.data[field].1 {
             FieldData::Shared(bytes) => Ok(bytes),
@@ -71,9 +71,9 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// An output or in-out field of any type.
+    /// An output or in-out field of any type, as its bytes.
     #[inline]
-    pub(crate) fn bytes_mut(&mut self, field: usize) -> Result<&'a mut [u8], Fault> {
+    pub fn bytes_mut(&mut self, field: usize) -> Result<&'a mut [u8], Fault> {
         self.dtype(field)?;
         match std::mem::replace(&mut self.data[field].1, FieldData::Taken) {
             FieldData::Exclusive(bytes) => Ok(bytes),

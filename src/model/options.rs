@@ -166,7 +166,7 @@ impl Options {
                 "there must be at least one replica, and one batch per step",
             ));
         }
-        if !self.partials.is_working_float() || self.partials.on_device() != self.partials {
+        if !self.partials.is_working_float() {
             return Err(Error::dtype(
                 "options",
                 format!("partial sums are f32, f16 or bf16, not {}", self.partials),

@@ -164,9 +164,9 @@ impl DType {
         self.narrow().is_some_and(|narrow| narrow.storage_only)
     }
 
-    /// Whether this is a float that every floating kernel takes.
-    pub(crate) fn is_working_float(self) -> bool {
-        self.is_float() && !self.is_storage_only()
+    /// Whether this is a float that every floating kernel takes: f32, f16 or bf16.
+    pub fn is_working_float(self) -> bool {
+        self.is_float() && !self.is_storage_only() && self.on_device() == self
     }
 
     /// Set for the floats to which results are rounded as the engine's options say.
@@ -215,7 +215,7 @@ impl DType {
     /// Refuses any type but a [working float](Self::is_working_float).
     pub(crate) fn check_working_float(self, what: &str) -> Result<()> {
         if !self.is_float() {
-            return Err(Error::dtype(what, format!("it takes floats, not {self}")));
+            return Err(Error::dtype(what, format!("it takes f32, f16 or bf16, not {self}")));
         }
         self.check_computable(what)
     }

@@ -46,9 +46,10 @@ fn a_truncated_or_foreign_model() {
 
 #[test]
 fn everything_unsupported_is_named_at_once() {
-    let graph = graph().input("d", F64, "1").node("Einsum", &["in/x"], "a").node("Sin", &["a"], "b");
+    const COMPLEX64: i64 = 14;
+    let graph = graph().input("d", COMPLEX64, "1").node("Einsum", &["in/x"], "a").node("Sin", &["a"], "b");
     let model = graph.node_with("Relu", &["b"], "y", &[("slope", 2)]).outputs(&["y"]);
-    model_refused(&model, &["Einsum", "make a", "Sin", "float64", "slope"]);
+    model_refused(&model, &["Einsum", "make a", "Sin", "complex64", "slope"]);
 }
 
 #[test]

@@ -23,6 +23,7 @@ pub use number::Bounded;
 pub(crate) use number::Range;
 use serde::{Deserialize, Serialize};
 pub use sum::Accumulator;
+pub(crate) use sum::grain;
 
 use crate::float::{Float, pow2};
 

@@ -1,6 +1,6 @@
-//! The suite's check on its own arithmetic: random formulas in the host's f32 and f16 stay within their bounds.
+//! The suite's check on its own arithmetic: random formulas in the host's f32, f16 and bf16 stay within their bounds.
 
-use half::f16;
+use half::{bf16, f16};
 use ndarray::{Array1, Zip};
 use proptest::prelude::{Strategy, any};
 use proptest::sample::select;
@@ -26,6 +26,7 @@ enum Step {
     Tanh,
     Dot,
     Narrow,
+    NarrowToBf16,
 }
 
 impl Step {
@@ -47,6 +48,11 @@ impl Step {
                 let step = away && nearest.to_f32().abs() < x.abs();
                 f16::from_bits(nearest.to_bits() + u16::from(step)).to_f32()
             }
+            Self::NarrowToBf16 => {
+                let nearest = bf16::from_f32(x);
+                let step = away && nearest.to_f32().abs() < x.abs();
+                bf16::from_bits(nearest.to_bits() + u16::from(step)).to_f32()
+            }
         }
     }
 
@@ -62,6 +68,7 @@ impl Step {
             Self::Tanh => x.monotone(libm::tanh, 1.0),
             Self::Dot => Accumulator::F32.dot([(y, y), (x, y), (x, x)]),
             Self::Narrow => x.stored(Rounding::new(Float::F16, away, Overflow::Infinity)),
+            Self::NarrowToBf16 => x.stored(Rounding::new(Float::BF16, away, Overflow::Infinity)),
         }
     }
 }
@@ -86,8 +93,10 @@ impl Property for Soundness {
 
     fn strategy(&self) -> impl Strategy<Value = Formula> {
         use Step::*;
-        let step = select(&[Add, Subtract, Multiply, Divide, DivideInto, Square, Max, Tanh, Dot, Narrow][..]);
-        (proptest::collection::vec(step, 1..6), strategy::float(), any::<bool>(), Data::any())
+        let step = select(
+            &[Add, Subtract, Multiply, Divide, DivideInto, Square, Max, Tanh, Dot, Narrow, NarrowToBf16][..],
+        );
+        (proptest::collection::vec(step, 1..6), strategy::working_float(), any::<bool>(), Data::any())
             .prop_map(|(steps, dtype, round_away, data)| Formula { steps, dtype, round_away, data })
     }
 

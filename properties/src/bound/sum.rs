@@ -21,33 +21,30 @@ impl Accumulator {
 
     /// The sum of `terms`. The first of n terms passes through at most n - 1 additions.
     pub fn sum(self, terms: impl IntoIterator<Item = Bounded>) -> Bounded {
-        let mut totals = Totals::default();
+        let mut totals = Totals::NONE;
         terms.into_iter().for_each(|term| totals.add(term, Bounded::exact(1.0)));
         self.bound(&totals, totals.count.saturating_sub(1))
     }
 
     /// The sum of the products of `pairs`. Fused or not, a product passes through at most n roundings.
     pub fn dot(self, pairs: impl IntoIterator<Item = (Bounded, Bounded)>) -> Bounded {
-        let mut totals = Totals::default();
+        let mut totals = Totals::NONE;
         pairs.into_iter().for_each(|(a, b)| totals.add(a, b));
         self.bound(&totals, totals.count)
     }
 
     /// [`dot`](Self::dot) of at most `count` pairs of exact numbers, from the `sum` of their products. Of the finite
-    /// products, it takes the sum, the sum of the magnitudes, and whether all are known to be `whole`.
+    /// products, it takes the sum, the sum of the magnitudes, and a [`grain`] that all are multiples of.
     pub(crate) fn dot_of_totals(
         self,
         count: usize,
         sum: f64,
         finite: f64,
         magnitude: f64,
-        whole: bool,
+        grain: i32,
     ) -> Bounded {
         let infinite = if sum.is_finite() { 0.0 } else { sum };
-        self.bound(
-            &Totals { count, finite, magnitude, infinite, fractional: !whole, ..Totals::default() },
-            count,
-        )
+        self.bound(&Totals { count, finite, magnitude, infinite, grain, ..Totals::NONE }, count)
     }
 
     /// Each rounding on a term's way to the result scales it by some 1 + δ with |δ| <= u. After d in f32 and d' to
@@ -55,9 +52,9 @@ impl Accumulator {
     /// at most n terms, so d' = ceil(n / terms per rounding). Each of at most n roundings of either kind may
     /// instead underflow by η, which later roundings scale likewise.
     ///
-    /// Every partial sum lies between the sum of the negative terms and that of the positive ones. If that
-    /// interval is within the format's run of consecutive integers and all terms are whole, nothing is rounded;
-    /// if it reaches past the format's range, a partial sum may overflow.
+    /// Every partial sum lies between the sum of the negative terms and that of the positive ones. If all terms
+    /// are multiples of some power of two, and the format holds every such multiple in that interval, nothing is
+    /// rounded. If the interval reaches past the format's range, a partial sum may overflow.
     fn bound(self, totals: &Totals, depth: usize) -> Bounded {
         let Totals { finite, infinite, magnitude, inherited, .. } = *totals;
         if totals.has_nan {
@@ -76,11 +73,27 @@ impl Accumulator {
             Bounded::UNBOUNDED
         } else if infinite != 0.0 {
             if keeps_infinity { Bounded::exact(infinite) } else { Bounded::UNBOUNDED }
-        } else if !totals.fractional && inherited == 0.0 && reach <= pow2(self.partials.float.precision()) {
+        } else if inherited == 0.0
+            && totals.grain >= self.partials.float.exponents().0
+            && reach <= pow2(totals.grain + self.partials.float.precision())
+        {
             Bounded::exact(finite)
         } else {
             Bounded::new(finite, error)
         }
+    }
+}
+
+/// Above the exponent of any product of two f32s.
+const COARSEST_GRAIN: i32 = 256;
+
+/// The exponent of the greatest power of two that divides a finite `x`.
+pub(crate) fn grain(x: f64) -> i32 {
+    let (exponent, significand) = ((x.abs().to_bits() >> 52) as i32, x.to_bits() | 1 << 52);
+    if x == 0.0 {
+        COARSEST_GRAIN
+    } else {
+        (exponent - 1075 + significand.trailing_zeros() as i32).min(COARSEST_GRAIN)
     }
 }
 
@@ -89,7 +102,6 @@ fn compounded(rounding: Rounding, roundings: usize) -> f64 {
     libm::exp(roundings as f64 * libm::log1p(rounding.unit()))
 }
 
-#[derive(Default)]
 struct Totals {
     count: usize,
     /// The sum of the finite terms, that of their magnitudes, and that of the errors they came with.
@@ -98,12 +110,24 @@ struct Totals {
     inherited: f64,
     /// The sum of the other terms.
     infinite: f64,
-    fractional: bool,
+    /// The finite terms are multiples of two to this power.
+    grain: i32,
     has_nan: bool,
     unbounded: bool,
 }
 
 impl Totals {
+    const NONE: Self = Self {
+        count: 0,
+        finite: 0.0,
+        magnitude: 0.0,
+        inherited: 0.0,
+        infinite: 0.0,
+        grain: COARSEST_GRAIN,
+        has_nan: false,
+        unbounded: false,
+    };
+
     fn add(&mut self, a: Bounded, b: Bounded) {
         let (a, b) = (a.operand(), b.operand());
         let term = a.value * b.value;
@@ -113,7 +137,7 @@ impl Totals {
             self.finite += term;
             self.magnitude += term.abs();
             self.inherited += a.value.abs() * b.error + b.value.abs() * a.error + a.error * b.error;
-            self.fractional |= f64::from(term as i32) != term;
+            self.grain = self.grain.min(grain(term));
         } else {
             self.infinite += term;
             self.has_nan |= a.value.is_nan() || b.value.is_nan();
@@ -139,19 +163,23 @@ mod tests {
         let assert_textbook = |sum: Bounded, magnitude: f64, units: f64| {
             assert_relative_eq!(sum.error(), units * magnitude, epsilon = 0.0, max_relative = units);
         };
-        assert_textbook(Accumulator::F32.dot(ones(10, 0.5)), 5.0, 10.0 * pow2(-24));
+        assert_textbook(Accumulator::F32.dot(ones(10, 0.3)), 3.0, 10.0 * pow2(-24));
         for (stochastic, unit) in [(false, pow2(-11)), (true, pow2(-10))] {
             let partials = Rounding::new(Float::F16, stochastic, Overflow::Infinity);
-            let sum = Accumulator::rounding_every(16, partials).dot(ones(33, 0.5));
-            assert_textbook(sum, 16.5, 3.0 * unit + 33.0 * pow2(-24));
+            let sum = Accumulator::rounding_every(16, partials).dot(ones(33, 0.3));
+            assert_textbook(sum, 9.9, 3.0 * unit + 33.0 * pow2(-24));
         }
     }
 
     #[test]
-    fn whole_numbers_are_exact_only_while_every_partial_sum_is_representable() {
+    fn multiples_of_a_power_of_two_are_exact_only_while_every_partial_sum_is_representable() {
         let halves = Accumulator::rounding_every(16, Rounding::nearest(Float::F16));
         assert_eq!(halves.dot(ones(2048, 1.0).chain(ones(2048, -1.0))).error(), 0.0);
         assert!(halves.dot(ones(2049, 1.0)).error() > 1.0);
+        assert_eq!(halves.dot(ones(2048, pow2(-24))).error(), 0.0);
+        assert!(
+            halves.dot(ones(2049, pow2(-24))).error() > 0.0 && halves.dot(ones(1, pow2(-25))).error() > 0.0
+        );
         assert_eq!(halves.dot(ones(2, 40000.0).chain(ones(2, -40000.0))).error(), f64::INFINITY);
     }
 }

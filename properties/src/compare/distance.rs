@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn integers_that_are_one_f64_still_differ() {
-        let [got, ideal] = [(1 << 53) + 1, 1i64 << 53].map(|x| Value::from(ndarray::arr0(x).into_dyn()));
+        let [got, ideal] = [(1 << 53) + 1, 1i128 << 53].map(|x| Value::from(ndarray::arr0(x).into_dyn()));
         let distance = Distance::between(&got, &ideal);
         assert_eq!((distance.largest, distance.differing), (1.0, 1));
     }

@@ -35,7 +35,9 @@ fn seeded(model: &Model, input: &TensorInfo, data: Data) -> Array {
         return values::generate(data, &name, shape, dtype);
     }
     let usual = if dtype == DType::U8 { 255 } else { 1 };
-    let greatest = greatest_index(model, input.id()).unwrap_or(usual).min(values::limits(dtype).1);
+    let greatest = greatest_index(model, input.id())
+        .unwrap_or(usual)
+        .min(values::limits(dtype).1.try_into().unwrap_or(i64::MAX));
     values::from_integers(&data.integers(&name, shape, 0, greatest.max(0)), dtype)
 }
 

@@ -26,7 +26,7 @@ pub(crate) type Expected = (Value, Option<ArrayD<Bounded>>);
 pub(crate) struct Arithmetic {
     pub(crate) stochastic: bool,
     pub(crate) overflow: Overflow,
-    /// The partial sums of products in f16.
+    /// The partial sums that the session asks for.
     pub(crate) half_partials: DType,
     /// If the op runs on another runtime rather than the device, what that claims for its library functions.
     pub(crate) runtime: Option<Accuracy>,
@@ -45,7 +45,8 @@ impl Arithmetic {
     }
 
     pub(crate) fn partials(self, operands: DType) -> DType {
-        if operands == DType::F16 { self.half_partials } else { DType::F32 }
+        let allowed = if operands.is_storage_only() { DType::F16 } else { operands };
+        if self.half_partials == allowed { allowed } else { DType::F32 }
     }
 
     pub(crate) fn rounding(self, dtype: DType) -> Rounding {
@@ -59,9 +60,9 @@ pub(crate) enum Unevaluated {
     #[error("it has no oracle")]
     NoOracle,
     #[error("label {0} is not a class")]
-    NotAClass(i64),
+    NotAClass(i128),
     #[error("length {0} exceeds the steps")]
-    TooLong(i64),
+    TooLong(i128),
     #[error(transparent)]
     OutOfRange(#[from] OutOfRange),
 }

@@ -8,7 +8,7 @@ use ndarray::{Array2, Array3, ArrayD, ArrayRefD, Dimension, Zip, indices, s};
 use tilewright::model::Window;
 
 use super::{Step, reshaped};
-use crate::bound::{Accumulator, Bounded};
+use crate::bound::{Accumulator, Bounded, grain};
 use crate::kernels::gemm::TERMS_PER_ROUNDING;
 use crate::ops::Ideal;
 
@@ -122,14 +122,15 @@ impl<'a> Sums<'a> {
         let magnitudes = finite_part(f64::abs);
         let finite =
             if self.value.iter().all(|x| x.is_finite()) { self.value.to_owned() } else { finite_part(|x| x) };
-        let is_whole =
-            |operand: &&ArrayRefD<f64>| operand.iter().all(|&x| !x.is_finite() || x.fract() == 0.0);
-        let whole = !self.divided && operands.iter().all(is_whole);
+        let grain_of = |operand: &&ArrayRefD<f64>| {
+            operand.iter().filter(|x| x.is_finite()).fold(grain(0.0), |finest, &x| finest.min(grain(x)))
+        };
+        let grain = if self.divided { i32::MIN } else { operands.iter().map(grain_of).sum() };
         // A sum that is still to be divided is at most this many times the result, which bears on overflow.
         let count = if self.divided { self.terms as f64 } else { 1.0 };
         Zip::from(self.value).and(&finite).and(&magnitudes).map_collect(|&sum, &finite, &magnitude| {
             let bound =
-                self.accumulator.dot_of_totals(self.terms, sum, count * finite, count * magnitude, whole);
+                self.accumulator.dot_of_totals(self.terms, sum, count * finite, count * magnitude, grain);
             if self.divided { bound / count } else { bound }
         })
     }

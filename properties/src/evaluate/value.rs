@@ -10,13 +10,13 @@ use crate::device::values::integers;
 pub(crate) enum Value {
     Floats(ArcArray<f64, IxDyn>),
     /// A bool is 0 or 1.
-    Integers(ArcArray<i64, IxDyn>),
+    Integers(ArcArray<i128, IxDyn>),
 }
 
 impl Value {
     /// Values that were worked out as floats, and may be truths or positions.
     pub(crate) fn typed(values: ArrayD<f64>, dtype: DType) -> Self {
-        if dtype.is_float() { values.into() } else { values.mapv(|x| x as i64).into() }
+        if dtype.is_float() { values.into() } else { values.mapv(|x| x as i128).into() }
     }
 
     pub(crate) fn shape(&self) -> &[usize] {
@@ -33,11 +33,15 @@ impl Value {
         }
     }
 
-    pub(crate) fn integers(&self) -> &ArrayRefD<i64> {
+    pub(crate) fn integers(&self) -> &ArrayRefD<i128> {
         match self {
             Self::Integers(values) => values,
             Self::Floats(_) => panic!("the op's shape rule asks for integers"),
         }
+    }
+
+    pub(crate) fn indices(&self) -> ArrayD<i64> {
+        crate::device::values::indices(self.integers())
     }
 
     pub(crate) fn to_f64(&self) -> ArcArray<f64, IxDyn> {
@@ -84,8 +88,8 @@ impl From<ArrayD<f64>> for Value {
     }
 }
 
-impl From<ArrayD<i64>> for Value {
-    fn from(values: ArrayD<i64>) -> Self {
+impl From<ArrayD<i128>> for Value {
+    fn from(values: ArrayD<i128>) -> Self {
         Self::Integers(values.into_shared())
     }
 }

@@ -103,27 +103,28 @@ impl Property for Collectives {
         let operator = select(OPERATORS.map(|(operator, _)| operator).to_vec());
         let replicas = (1..3usize, 1..6usize, 1..3usize);
         let device = (strategy::tiles(), select(&Layout::ALL[..]), any::<bool>());
-        (operator, strategy::shape(3, 400), strategy::float(), replicas, device, Data::any()).prop_map(
-            |(
-                operator,
-                shape,
-                float,
-                (blocks, members, stride),
-                (tiles, layout, stochastic_rounding),
-                data,
-            )| Case {
-                operator,
-                shape,
-                float,
-                blocks,
-                members,
-                stride,
-                tiles,
-                layout,
-                stochastic_rounding,
-                data,
-            },
-        )
+        (operator, strategy::shape(3, 400), strategy::working_float(), replicas, device, Data::any())
+            .prop_map(
+                |(
+                    operator,
+                    shape,
+                    float,
+                    (blocks, members, stride),
+                    (tiles, layout, stochastic_rounding),
+                    data,
+                )| Case {
+                    operator,
+                    shape,
+                    float,
+                    blocks,
+                    members,
+                    stride,
+                    tiles,
+                    layout,
+                    stochastic_rounding,
+                    data,
+                },
+            )
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {

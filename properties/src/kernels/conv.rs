@@ -17,7 +17,7 @@ use crate::{Check, Failure, Float, Property, strategy};
 
 /// The device rounds f16 partial sums after this many terms.
 const TERMS_PER_ROUNDING: usize = 16;
-/// Past this length the worst case for f16 partials says little, and exact data does the checking.
+/// Past this length the worst case for narrow partials says little, and exact data does the checking.
 const LONG_SUM: usize = 64;
 const MAX_INPUT_DILATION: usize = 3;
 
@@ -124,7 +124,7 @@ impl Conv {
         let each = |like: &ArrayD<f64>, bound: &dyn Fn(usize, usize, usize) -> Bounded| {
             let (middle, inner) = (like.shape()[1], like.shape()[2..].iter().product::<usize>());
             let all = (0..like.len()).map(|at| bound(at / inner / middle, at / inner % middle, at % inner));
-            let stored = all.map(|bound| bound.stored(case.device.rounding(case.dtype)));
+            let stored = all.map(|bound| bound.stored(case.device.rounding(case.dtype.of_product())));
             ArrayD::from_shape_vec(like.shape(), stored.collect()).expect("one bound for each element")
         };
         match self {
@@ -183,7 +183,11 @@ impl Property for Conv {
         let groups = prop_oneof![3 => Just(1), 2 => strategy::size(1, 17)];
         let sizes = (batch, groups, strategy::size(0, 65), strategy::size(0, 65));
         let distances = proptest::array::uniform3(prop_oneof![7 => Just(1), 1 => 2..=MAX_INPUT_DILATION]);
-        let types = (strategy::float(), prop_oneof![2 => Just(Float::F32), 1 => Just(Float::F16)]);
+        let dtype = match self {
+            Self::Forward => strategy::Types::All.factor().boxed(),
+            Self::DataGradient | Self::WeightGradient => strategy::working_float().boxed(),
+        };
+        let types = (dtype, prop_oneof![Just(Float::F32), strategy::working_float()]);
         (sizes, Spatial::any(), distances, types, strategy::tile_bytes(), Data::any(), Device::any(2))
             .prop_map(|(sizes, mut axes, input_dilation, (dtype, partials), tile_bytes, data, device)| {
                 let mut sizes: [usize; 4] = sizes.into();
@@ -206,6 +210,7 @@ impl Property for Conv {
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {
+        values::require_working(&[case.partials])?;
         if case.groups == 0
             || case.input_dilation.iter().any(|distance| !(1..=MAX_INPUT_DILATION).contains(distance))
         {
@@ -268,6 +273,6 @@ impl Property for Conv {
             bench.output(name, &result)
         })?;
         check.count("empty results", expected.is_empty().into());
-        check.within(name, &outputs.floats(name, case.dtype)?, &expected, &bounds)
+        check.within(name, &outputs.floats(name, case.dtype.of_product())?, &expected, &bounds)
     }
 }

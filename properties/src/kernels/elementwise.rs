@@ -103,7 +103,7 @@ enum Expected {
     /// Correctly rounded in f32, then stored.
     Rounded(ArrayD<f64>),
     Bounded(ArrayD<f64>, ArrayD<Bounded>),
-    Integers(ArrayD<i64>),
+    Integers(ArrayD<i128>),
 }
 
 impl Case {
@@ -142,7 +142,7 @@ impl Case {
                 op.output_type(self.dtype).map(|new| if self.in_place() { self.dtype } else { new })
             }
             Op::Cast(to) => Ok(to),
-            Op::ScaledAdd { .. } if !self.dtype.is_float() => {
+            Op::ScaledAdd { .. } if !self.dtype.is_working_float() => {
                 Err(tilewright::Error::dtype("ScaledAdd", format!("it is not defined on {}", self.dtype)))
             }
             Op::Select | Op::ScaledAdd { .. } => Ok(self.dtype),
@@ -240,9 +240,9 @@ impl Case {
             }
             Op::Select => Expected::Rounded(oracle::select(&c.mapv(oracle::to_bool), &a, &b)),
             Op::Cast(to) => match (self.stretched(a), to) {
-                (a, DType::F32 | DType::F16) => Expected::Rounded(a),
+                (a, to) if to.is_float() => Expected::Rounded(a),
                 (a, DType::Bool) => Expected::Integers(a.mapv(|a| oracle::to_bool(a).into())),
-                (a, _) => Expected::Integers(a.mapv(|a| integer_type(to).truncate(a) as i64)),
+                (a, _) => Expected::Integers(a.mapv(|a| integer_type(to).truncate(a))),
             },
             Op::ScaledAdd { .. } => {
                 // A product of two f32s is exact in f64, so the oracle may take it ready scaled.
@@ -256,17 +256,17 @@ impl Case {
     fn of_integers(&self, [a, b, c]: &[Array; 3]) -> Expected {
         let ([a, b, c], of) = ([a, b, c].map(integers), integer_type(self.dtype));
         Expected::Integers(match self.op {
-            Op::Unary(op) => a.mapv(|a| of.unary(unary_oracle(op), a.into()) as i64),
-            Op::Binary(op) => zip(&a, &b, |a, b| of.binary(binary_oracle(op), a.into(), b.into()) as i64),
+            Op::Unary(op) => a.mapv(|a| of.unary(unary_oracle(op), a)),
+            Op::Binary(op) => zip(&a, &b, |a, b| of.binary(binary_oracle(op), a, b)),
             Op::Select => oracle::select(&c.mapv(|c| c != 0), &a, &b),
-            Op::Cast(DType::F32 | DType::F16) => {
+            Op::Cast(to) if to.is_float() => {
                 // An i64 is rounded on its way to the oracle too, so the last bit cannot be predicted.
                 let values = self.stretched(a).mapv(|a| a as f64);
                 let bounds = values.mapv(Bounded::rounded);
                 return Expected::Bounded(values, bounds);
             }
             Op::Cast(DType::Bool) => self.stretched(a).mapv(|a| (a != 0).into()),
-            Op::Cast(to) => self.stretched(a).mapv(|a| integer_type(to).wrap(a.into()) as i64),
+            Op::Cast(to) => self.stretched(a).mapv(|a| integer_type(to).wrap(a)),
             Op::ScaledAdd { .. } => unreachable!("a valid scaled add is of floats"),
         })
     }
@@ -293,32 +293,32 @@ pub(crate) enum Elementwise {
 impl Elementwise {
     /// An op with a type that it is defined on.
     fn ops(self) -> impl Strategy<Value = (Op, DType)> {
-        use DType::*;
-        let types = [F32, F16, U8, I32, U32, I64, Bool];
+        let (types, floats) = (values::device_types(), strategy::Types::All.floats(DType::is_working_float));
         let ops: Vec<Op> = match self {
             Self::Unary => UNARY.iter().copied().map(Op::Unary).collect(),
             Self::Binary => BINARY.iter().copied().map(Op::Binary).collect(),
             Self::Select => vec![Op::Select],
-            // Only f16 has modes of rounding and of overflow, so it is the target three times as often.
-            Self::Cast => types.into_iter().chain([F16; 2]).map(Op::Cast).collect(),
+            // Only narrow floats have modes of rounding and of overflow, so they are the target twice as often.
+            Self::Cast => {
+                let narrow = Float::ALL.iter().filter(|float| float.is_narrow()).map(|float| float.dtype());
+                types.iter().copied().chain(narrow).map(Op::Cast).collect()
+            }
             Self::ScaledAdd => {
-                let scales = [Factor::Constant, Factor::Tensor(Float::F32), Factor::Tensor(Float::F16)];
-                [Float::F32, Float::F16]
-                    .iter()
-                    .flat_map(|&b| scales.map(|scale| Op::ScaledAdd { b, scale }))
-                    .collect()
+                let scales = || floats.iter().copied().map(Factor::Tensor).chain([Factor::Constant]);
+                floats.iter().flat_map(|&b| scales().map(move |scale| Op::ScaledAdd { b, scale })).collect()
             }
         };
         let defined = |&(op, dtype): &(Op, DType)| match op {
             Op::Unary(op) => op.output_type(dtype).is_ok(),
             Op::Binary(op) => op.output_type(dtype).is_ok(),
-            Op::ScaledAdd { .. } => dtype.is_float(),
+            Op::ScaledAdd { .. } => dtype.is_working_float(),
             Op::Select | Op::Cast(_) => true,
         };
-        let pairs = ops.into_iter().flat_map(|op| types.map(|dtype| (op, dtype))).filter(defined);
+        let pairs =
+            ops.into_iter().flat_map(|op| types.iter().map(move |&dtype| (op, dtype))).filter(defined);
         // Floats have more that can go wrong, so they come up three times as often.
         let weighted =
-            pairs.flat_map(|pair| std::iter::repeat_n(pair, if pair.1.is_float() { 3 } else { 1 }));
+            pairs.flat_map(|pair| std::iter::repeat_n(pair, if pair.1.is_working_float() { 4 } else { 1 }));
         select(weighted.collect::<Vec<_>>())
     }
 }
@@ -365,8 +365,8 @@ impl Property for Elementwise {
 
     fn default_cases(&self) -> u64 {
         match self {
-            Self::Binary | Self::Cast => 1500,
-            Self::Unary => 700,
+            Self::Binary | Self::Cast => 2000,
+            Self::Unary => 900,
             Self::Select | Self::ScaledAdd => 300,
         }
     }
@@ -385,7 +385,9 @@ impl Property for Elementwise {
         let Some(float) = values::float(got.dtype()) else {
             let expected = match expected {
                 Expected::Integers(values) => values,
-                Expected::Rounded(truths) | Expected::Bounded(truths, _) => truths.mapv(|truth| truth as i64),
+                Expected::Rounded(truths) | Expected::Bounded(truths, _) => {
+                    truths.mapv(|truth| truth as i128)
+                }
             };
             return check.equal(&name, &integers(got), &expected);
         };
@@ -399,8 +401,11 @@ impl Property for Elementwise {
                     return Ok(());
                 }
                 // IEEE arithmetic leaves no choice, not even at a tie.
-                let last = if float == Float::F16 { Precision::F16 } else { Precision::F32 };
-                check.equal(&name, &got, &values.mapv(|value| last.round(Precision::F32.round(value))))
+                check.equal(
+                    &name,
+                    &got,
+                    &values.mapv(|value| float.oracle().round(Precision::F32.round(value))),
+                )
             }
             Expected::Integers(_) => unreachable!("the result is a float"),
         }

@@ -50,7 +50,7 @@ impl Case {
 
     fn indices(&self) -> Array {
         let size = self.entries as i64;
-        let least = if matches!(self.index_type, DType::I32 | DType::I64) { -size } else { 0 };
+        let least = if values::limits(self.index_type).0 < 0 { -size } else { 0 };
         let mut indices = self.data.integers("indices", &*self.indices, least, (size - 1).max(least));
         if self.crowded {
             indices.mapv_inplace(|index| index - index % (size / 3 + 1));
@@ -102,9 +102,9 @@ impl Property for Gather {
         let entries = proptest::prop_oneof![strategy::size(0, 1025), 30..=600usize];
         let dtype = match self {
             Self::Forward => values::any_dtype().boxed(),
-            Self::Gradient => strategy::float().prop_map(values::dtype).boxed(),
+            Self::Gradient => strategy::working_float().prop_map(values::dtype).boxed(),
         };
-        let types = (dtype, select(&[DType::I64, DType::I64, DType::I32, DType::U32, DType::U8][..]));
+        let types = (dtype, strategy::Types::All.integer(DType::I64));
         let stray = weighted(0.06, select(&[Stray::JustAbove, Stray::JustBelow, Stray::FarAbove][..]));
         (
             (axes(9), entries, axes(65), axes(257)),
@@ -147,7 +147,7 @@ impl Property for Gather {
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {
-        if !case.index_type.is_integer() || (*self == Self::Gradient && !case.dtype.is_float()) {
+        if !case.index_type.is_integer() || (*self == Self::Gradient && !case.dtype.is_working_float()) {
             return Err(format!("{} does not take {} at {}", self.name(), case.dtype, case.index_type));
         }
         [&[case.entries], &*case.indices]
@@ -166,8 +166,10 @@ impl Property for Gather {
             Self::Forward => ("table", "y", shape.clone()),
             Self::Gradient => ("dy", "d_table", case.with_axes(&case.indices)),
         };
-        let (operand, picks) =
-            (values::generate(case.data, given, &operand, case.dtype), values::integers(&indices));
+        let (operand, picks) = (
+            values::generate(case.data, given, &operand, case.dtype),
+            values::indices(&values::integers(&indices)),
+        );
         let strays = oracle::gather(&ArrayD::from_elem(vec![case.entries], ()), &picks, 0).is_err();
         let outputs = case.device.run(check, |bench| {
             bench.plan_for(case.tile_bytes)?;

@@ -14,11 +14,12 @@ use tilewright_oracles::gemm as oracle;
 use crate::bound::{Accumulator, Bounded};
 use crate::data::Data;
 use crate::device::{Bench, Device, values};
+use crate::strategy::Types;
 use crate::{Check, Failure, Float, Property, strategy};
 
 /// The device rounds f16 partial sums after this many terms.
 pub(crate) const TERMS_PER_ROUNDING: usize = 16;
-/// Past this length the worst case for f16 partials says little, and exact data does the checking.
+/// Past this length the worst case for narrow partials says little, and exact data does the checking.
 const LONG_SUM: usize = 64;
 
 type OnDevice = dyn Fn(&mut Graph, &mut Program, [&Tensor; 3], GemmSettings) -> Result<()> + Send + Sync;
@@ -38,7 +39,7 @@ enum Kernel {
 
 /// The property `gemm`: `c = alpha * a * b + beta * c`, where a `beta` of 0 does not read `c`.
 #[derive(Default)]
-pub struct Gemm(Kernel);
+pub struct Gemm(Kernel, Types);
 
 /// What a gemm on the device is asked for.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +64,7 @@ impl Gemm {
         + Sync
         + 'static,
     ) -> Self {
-        Self(Kernel::Device(Box::new(kernel)))
+        Self(Kernel::Device(Box::new(kernel)), Types::Basic)
     }
 
     /// Checks `multiply(alpha, a, b, beta, c)`, whose operands and result are values of `dtype`, and whose sums are
@@ -84,7 +85,13 @@ impl Gemm {
         partials: Float,
         multiply: impl Fn(f32, ArrayView2<f32>, ArrayView2<f32>, f32, ArrayViewMut2<f32>) + Send + Sync + 'static,
     ) -> Self {
-        Self(Kernel::Host { dtype, partials, multiply: Box::new(multiply) })
+        Self(Kernel::Host { dtype, partials, multiply: Box::new(multiply) }, Types::Basic)
+    }
+
+    /// Gives a kernel on the device bf16 too, and FP8 as operands, besides f32 and f16.
+    #[must_use]
+    pub fn every_type(self) -> Self {
+        Self(self.0, Types::All)
     }
 }
 
@@ -283,7 +290,7 @@ impl Property for Gemm {
         (
             (side(), strategy::size(0, 4099), side(), volume),
             weighted(0.3, groups),
-            (strategy::float(), strategy::float(), strategy::float()),
+            (self.1.factor(), self.1.working_float(), self.1.working_float()),
             any::<(bool, bool)>(),
             factor(),
             weighted(0.7, prop_oneof![1 => Just(0.0), 2 => factor()]),
@@ -319,6 +326,7 @@ impl Property for Gemm {
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {
+        values::require_working(&[case.partials, case.output])?;
         if !(case.alpha.is_finite() && case.beta().is_finite()) {
             return Err("`alpha` and `beta` must be finite in f32".into());
         }
@@ -330,7 +338,7 @@ impl Property for Gemm {
     }
 
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
-        let is_long = case.partials == Float::F16 && case.k > LONG_SUM;
+        let is_long = case.partials.is_narrow() && case.k > LONG_SUM;
         let precision = format!("{}/{} to {}", case.dtype, case.partials, case.output);
         check.classify(precision, case.data.is_well_scaled() && !is_long);
         let (operands, device) = (case.operands(), case.device.clone().unwrap_or_default());

@@ -15,6 +15,7 @@ use super::nonlinearity::ln;
 use crate::bound::{Accumulator, Accuracy, Bounded};
 use crate::data::{Data, Kind};
 use crate::device::{Bench, Device, values};
+use crate::strategy::Types;
 use crate::{Check, Failure, Float, Property, strategy};
 
 type OnDevice = dyn Fn(&mut Graph, &mut Program, kernels::Loss, &Tensor, &Tensor, Option<&Tensor>) -> Result<(Tensor, Tensor)>
@@ -34,6 +35,7 @@ pub struct Loss {
     only: Option<Formula>,
     /// Whether it is tilewright's kernel, which promises more than the formula as written.
     is_own: bool,
+    types: Types,
 }
 
 impl Loss {
@@ -89,13 +91,19 @@ impl Loss {
     }
 
     fn of(kernel: Kernel) -> Self {
-        Self { kernel, accuracy: Accuracy::default(), only: None, is_own: false }
+        Self { kernel, accuracy: Accuracy::default(), only: None, is_own: false, types: Types::Basic }
     }
 
     /// States how accurate the kernel's logarithm is.
     #[must_use]
     pub fn accuracy(self, accuracy: Accuracy) -> Self {
         Self { accuracy, ..self }
+    }
+
+    /// Gives a kernel on the device bf16 too, and labels of every integer type.
+    #[must_use]
+    pub fn every_type(self) -> Self {
+        Self { types: Types::All, ..self }
     }
 
     /// Keeps to this one loss, with these scales, for a kernel that has no other.
@@ -170,8 +178,8 @@ impl Case {
         let best = tilewright_oracles::reduce::argmax(outputs, &[1]);
         let label = |row: usize| match choices[row] {
             0 | 1 if masks => MASKED,
-            2 | 3 => (best[[row]] as i64).min(greatest) as u32,
-            _ => random[row].min(greatest) as u32,
+            2 | 3 => (best[[row]] as i128).min(greatest) as u32,
+            _ => i128::from(random[row]).min(greatest) as u32,
         };
         (0..self.batch).map(label).collect()
     }
@@ -180,7 +188,7 @@ impl Case {
     fn bad_label(&self) -> Option<(usize, i64)> {
         let (least, greatest) = values::limits(self.label_type);
         let label = if self.bad_row? % 2 == 1 && least < 0 { -1 } else { self.classes as i64 };
-        (label <= greatest).then_some((self.bad_row?.checked_rem(self.batch)?, label))
+        (i128::from(label) <= greatest).then_some((self.bad_row?.checked_rem(self.batch)?, label))
     }
 
     fn build(
@@ -220,7 +228,7 @@ impl From<kernels::Loss> for Formula {
 }
 
 fn epsilon(dtype: Float) -> f64 {
-    if dtype == Float::F16 { Float::F16.least() } else { Float::F32.least_normal() }
+    dtype.least().max(Float::F32.least_normal())
 }
 
 impl Formula {
@@ -307,8 +315,8 @@ impl Property for Loss {
             .prop_map(|(output_scale, delta_scale)| Formula::CrossEntropy { output_scale, delta_scale });
         (
             prop_oneof![Just(Formula::SumSquared), cross_entropy].prop_map(move |any| only.unwrap_or(any)),
-            (strategy::size(0, 200), strategy::size(1, 1100), strategy::float()),
-            select(&[DType::U32, DType::U32, DType::I64, DType::I32, DType::U8][..]),
+            (strategy::size(0, 200), strategy::size(1, 1100), self.types.working_float()),
+            self.types.integer(DType::U32),
             any::<bool>(),
             weighted(0.05, 0..100usize),
             weighted(0.8, 0..1000u32),

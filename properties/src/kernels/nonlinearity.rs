@@ -227,7 +227,7 @@ impl Property for Nonlinearities {
             any_activation(),
             backward,
             any::<bool>(),
-            strategy::float(),
+            strategy::working_float(),
             strategy::shape(3, 700),
             Data::any(),
             Device::any(2),

@@ -208,7 +208,7 @@ impl Property for Norm {
             select(&[0u8, 0, 0, 0, 3, 50][..]),
             select(&[1e-5f32, 1e-5, 1e-12, 0.1, 0.0][..]),
         );
-        let types = (strategy::float(), strategy::float());
+        let types = (strategy::working_float(), strategy::working_float());
         (
             axes(65, outer),
             axes(1025, inner),

@@ -13,6 +13,7 @@ use crate::bound::Bounded;
 use crate::data::{Data, Kind};
 use crate::device::{Device, values};
 use crate::large::{Family, Stretch};
+use crate::strategy::Types;
 use crate::{Check, Failure, Float, Property, strategy};
 
 type OnDevice =
@@ -25,7 +26,7 @@ enum Kernel {
 }
 
 /// The property `normalise`: `(x * in_scale - offset) * scale` on three channels, and a fourth that is exactly 0.
-pub struct Normalise(Kernel);
+pub struct Normalise(Kernel, Types);
 
 impl Default for Normalise {
     fn default() -> Self {
@@ -74,7 +75,7 @@ impl Normalise {
         + Sync
         + 'static,
     ) -> Self {
-        Self(Kernel::Device(Box::new(kernel)))
+        Self(Kernel::Device(Box::new(kernel)), Types::Basic)
     }
 
     /// Checks `normalise(image, in_scale, offsets, scales)`, which computes in f32 on values of `dtype`. The image is
@@ -98,7 +99,13 @@ impl Normalise {
         dtype: Float,
         normalise: impl Fn(ArrayViewD<f32>, f32, [f32; 3], [f32; 3]) -> ArrayD<f32> + Send + Sync + 'static,
     ) -> Self {
-        Self(Kernel::Host(dtype, Box::new(normalise)))
+        Self(Kernel::Host(dtype, Box::new(normalise)), Types::Basic)
+    }
+
+    /// Gives a kernel on the device images in bf16 too, besides f32, f16 and u8.
+    #[must_use]
+    pub fn every_type(self) -> Self {
+        Self(self.0, Types::All)
     }
 
     /// Runs the kernel, holds it to the bound of three f32 operations and a rounding, and gives its result.
@@ -165,7 +172,8 @@ impl Property for Normalise {
 
     fn strategy(&self) -> impl Strategy<Value = Case> {
         let host = if let Kernel::Host(float, _) = self.0 { Some(values::dtype(float)) } else { None };
-        let dtype = select(host.map_or(vec![DType::F32, DType::F16, DType::U8], |dtype| vec![dtype]));
+        let any = self.1.floats(DType::is_working_float).into_iter().map(Float::dtype).chain([DType::U8]);
+        let dtype = select(host.map_or(any.collect(), |dtype| vec![dtype]));
         let in_scale = select(&[1.0, 1.0 / 255.0, 0.5, -3.0f32][..]);
         (strategy::shape(3, 700), dtype, in_scale, Data::any(), super::device_unless(host.is_some(), 3))
             .prop_map(|(pixels, dtype, in_scale, data, device)| Case {
@@ -178,8 +186,8 @@ impl Property for Normalise {
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {
-        if !(case.dtype.is_float() || case.dtype == DType::U8) {
-            return Err(format!("an image is of u8, f16 or f32, not {}", case.dtype));
+        if !(case.dtype.is_working_float() || case.dtype == DType::U8) {
+            return Err(format!("an image is of u8, f16, bf16 or f32, not {}", case.dtype));
         }
         case.device.clone().unwrap_or_default().validate(&[&case.pixels[..], &[4]].concat())
     }

@@ -4,7 +4,8 @@ mod large;
 mod onnx;
 
 use ndarray::ArrayD;
-use proptest::prelude::{Just, Strategy, any, prop_oneof};
+use proptest::prelude::{Strategy, any, prop_oneof};
+use proptest::sample::select;
 use serde::{Deserialize, Serialize};
 use tilewright::{DType, kernels};
 use tilewright_oracles::pool as oracle;
@@ -14,6 +15,9 @@ use crate::bound::{Accumulator, Bounded};
 use crate::data::Data;
 use crate::device::{Device, values};
 use crate::{Check, Failure, Float, Property, strategy};
+
+/// The integers that a maximum is taken of.
+const BYTES: [DType; 2] = [DType::U8, DType::I8];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -103,11 +107,11 @@ impl Pool {
                 .try_for_each(|(name, y)| bench.output(name, y))
         })?;
         let x = x.to_f64();
-        let indices = case.oracle().max_indices(&x).mapv(|index| index.map_or(-1, |index| index as i64));
+        let indices = case.oracle().max_indices(&x).mapv(|index| index.map_or(-1, |index| index as i128));
         check.equal("indices", &values::integers(outputs.typed("indices", DType::I64)?), &indices)?;
         let mut expected = case.oracle().max(&x);
-        if case.dtype == DType::U8 {
-            expected.mapv_inplace(|max| max.max(0.0));
+        if case.dtype.is_integer() {
+            expected.mapv_inplace(|max| max.max(values::limits(case.dtype).0 as f64));
         }
         let rounding = case.device.rounding(values::float(case.dtype).unwrap_or(Float::F32));
         let bounds = expected.mapv(|max| Bounded::exact(max).stored(rounding));
@@ -130,8 +134,8 @@ impl Property for Pool {
     }
 
     fn strategy(&self) -> impl Strategy<Value = Case> {
-        let third = if *self == Self::Max { DType::U8 } else { DType::F32 };
-        let dtype = prop_oneof![2 => Just(DType::F32), 2 => Just(DType::F16), 1 => Just(third)];
+        let others = if *self == Self::Max { &BYTES[..] } else { &[DType::F32] };
+        let dtype = prop_oneof![5 => strategy::working_float().prop_map(Float::dtype), 1 => select(others)];
         let sizes = (strategy::size(0, 5), strategy::size(0, 65));
         (
             sizes,
@@ -163,7 +167,7 @@ impl Property for Pool {
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {
-        if !(case.dtype.is_float() || (*self, case.dtype) == (Self::Max, DType::U8)) {
+        if !(case.dtype.is_working_float() || *self == Self::Max && BYTES.contains(&case.dtype)) {
             return Err(format!("{} does not take {}", self.name(), case.dtype));
         }
         case.device.validate(&[Spatial::validate(&case.axes)?, vec![case.batch, case.channels]].concat())

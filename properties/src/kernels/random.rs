@@ -183,7 +183,7 @@ impl Property for Random {
         (
             draw,
             strategy::size(0, 1500),
-            strategy::float(),
+            strategy::working_float(),
             parameters,
             1..20usize,
             0..64usize,

@@ -60,19 +60,20 @@ impl Op {
         }
     }
 
-    /// Integers are summed in i64, which wraps, and the result keeps its low bits.
-    pub(crate) fn of_integers(self, x: &ArrayRefD<i64>, dtype: DType, axes: &[usize]) -> ArrayD<i64> {
+    /// Integers are summed in i64, or u64 in itself. That wraps, and the result keeps its low bits.
+    pub(crate) fn of_integers(self, x: &ArrayRefD<i128>, dtype: DType, axes: &[usize]) -> ArrayD<i128> {
         let (least, greatest) = values::limits(dtype);
-        let wrap = |x: i64| integer_type(dtype).wrap(x.into()) as i64;
+        let wrap = |x| integer_type(dtype).wrap(x);
+        let accumulator = integer_type(if dtype == DType::U64 { dtype } else { DType::I64 });
         oracle::with(x, axes, |terms| {
-            let sum = terms.iter().map(|&term| i128::from(term)).sum::<i128>() as i64;
+            let sum = accumulator.wrap(terms.iter().sum());
             let max = terms.iter().max();
             match self {
                 Self::Sum => wrap(sum),
-                Self::Mean => wrap(sum.checked_div(terms.len() as i64).unwrap_or(0)),
+                Self::Mean => wrap(sum.checked_div(terms.len() as i128).unwrap_or(0)),
                 Self::Max => *max.unwrap_or(&least),
                 Self::Min => *terms.iter().min().unwrap_or(&greatest),
-                Self::Argmax => terms.iter().position(|term| Some(term) == max).unwrap_or(0) as i64,
+                Self::Argmax => terms.iter().position(|term| Some(term) == max).unwrap_or(0) as i128,
             }
         })
     }
@@ -99,7 +100,14 @@ impl Property for Reduce {
             Self::Argmax => &[Op::Argmax],
         };
         let picks = proptest::collection::vec(0..12usize, 0..6);
-        (select(ops), values::any_dtype(), strategy::shape(4, 4099), picks, Data::any(), Device::any(1))
+        (
+            select(ops),
+            values::computable_dtype(),
+            strategy::shape(4, 4099),
+            picks,
+            Data::any(),
+            Device::any(1),
+        )
             .prop_map(|(op, dtype, shape, picks, data, device)| {
                 let mut axes = Vec::new();
                 for axis in picks.into_iter().filter_map(|pick| pick.checked_rem(shape.len())) {

@@ -6,16 +6,14 @@ use std::collections::HashMap;
 use ndarray::{Array1, ArrayD, Axis};
 use proptest::prelude::{Strategy, any};
 use serde::{Deserialize, Serialize};
-use tilewright::{DType, Overflow, Rounding, Tensor, kernels};
-use tilewright_oracles::rounding::Precision;
+use tilewright::{Overflow, Rounding, Tensor, kernels};
 
 use crate::data::Data;
 use crate::device::Device;
+use crate::float::pow2;
 use crate::large::{Family, Stretch};
 use crate::{Check, Failure, Float, Property, strategy};
 
-/// Halfway from 1 to the next f16.
-const TIE: f64 = 1.0 + 1.0 / 2048.0;
 /// How often each tie is rounded. Two given coins fall alike every time with a chance of 2^-64.
 const TOSSES: usize = 64;
 /// The most ties in an ordinary case, and in a longer one, where they span chunks and hundreds of tiles.
@@ -29,11 +27,18 @@ pub(crate) struct Case {
     len: usize,
     /// The precision of the values, which are held in f32 either way.
     values: Float,
-    /// The values are divided by two to this power, to reach f16's subnormals and below.
+    /// The values are divided by two to this power, to reach subnormals and below.
     halvings: u8,
+    /// The format that they are rounded to.
+    #[serde(default = "half")]
+    to: Float,
     seed: u32,
     data: Data,
     device: Device,
+}
+
+fn half() -> Float {
+    Float::F16
 }
 
 pub(crate) struct Neighbours;
@@ -42,7 +47,7 @@ pub(crate) struct Neighbours;
 fn check_coins(rounded: &ArrayD<f64>) -> Result<(), Failure> {
     let (mut seen, mut heads) = (HashMap::new(), 0);
     for (coin, tosses) in rounded.axis_iter(Axis(1)).enumerate() {
-        let falls = tosses.fold(0u64, |falls, &toss| falls << 1 | u64::from(toss > TIE));
+        let falls = tosses.fold(0u64, |falls, &toss| falls << 1 | u64::from(toss > 1.0));
         if falls == 0 || falls == u64::MAX {
             return Err(Failure::new(format!("tie {coin} always rounds the same way"), ""));
         }
@@ -71,13 +76,14 @@ impl Property for Neighbours {
         let halvings = proptest::prop_oneof![proptest::prelude::Just(0), 0..30u8];
         (
             strategy::size(0, ORDINARY_LEN),
-            strategy::float(),
+            (strategy::working_float(), strategy::Types::All.factor()),
             halvings,
             any::<u32>(),
             Data::any(),
             Device::any(1),
         )
-            .prop_map(|(len, values, halvings, seed, data, device)| Case {
+            .prop_map(|(len, (values, to), halvings, seed, data, device)| Case {
+                to: if to.is_narrow() { to } else { half() },
                 len,
                 values,
                 halvings,
@@ -88,11 +94,15 @@ impl Property for Neighbours {
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {
+        if !case.to.is_narrow() {
+            return Err(format!("nothing is rounded to {}", case.to));
+        }
         case.device.validate(&[case.len])
     }
 
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
-        check.classify(Float::F16, false);
+        let (to, tie) = (case.to, 1.0 + pow2(-case.to.precision()));
+        check.classify(to, false);
         let scale = 0.5f64.powi(case.halvings.into());
         let x = case.data.floats("x", case.len, case.values).mapv(|x| Float::F32.round(x * scale)).into_dyn();
         let coins = case.len.min(if case.len > ORDINARY_LEN { MANY_COINS } else { COINS });
@@ -105,27 +115,27 @@ impl Property for Neighbours {
                 .overflow(Overflow::Infinity)
                 .seed(case.seed.into());
             let x = bench.floats("x", &x, Float::F32)?;
-            let rounded = kernels::cast(&mut bench.graph, &mut bench.program, &x, DType::F16)?;
+            let rounded = kernels::cast(&mut bench.graph, &mut bench.program, &x, to.dtype())?;
             bench.output("rounded", &rounded)?;
-            let ties = bench.floats("ties", &Array1::from_elem(coins, TIE), Float::F32)?;
+            let ties = bench.floats("ties", &Array1::from_elem(coins, tie), Float::F32)?;
             let mut toss = || {
-                kernels::cast(&mut bench.graph, &mut bench.program, &ties, DType::F16)?.reshape(&[1, coins])
+                kernels::cast(&mut bench.graph, &mut bench.program, &ties, to.dtype())?.reshape(&[1, coins])
             };
             let tosses = (0..TOSSES).map(|_| toss()).collect::<Result<Vec<_>, _>>()?;
             bench.output("rounded ties", &Tensor::concat(&tosses, 0)?)
         })?;
-        let rounded = outputs.floats("rounded", Float::F16)?;
+        let rounded = outputs.floats("rounded", to)?;
         let mut allowed = x.clone();
         let mut exact = 0;
         allowed.zip_mut_with(&rounded, |x, &got| {
-            let (below, above) = Precision::F16.neighbours(*x);
+            let (below, above) = to.oracle().neighbours(*x);
             exact += u64::from(below == above);
-            *x = if got == above { above } else { below };
+            *x = if got == above || got.is_nan() && above.is_nan() { above } else { below };
         });
         check.count("exact values", exact);
         check.count("values between neighbours", case.len as u64 - exact);
         check.equal("rounded", &rounded, &allowed)?;
-        check_coins(&outputs.floats("rounded ties", Float::F16)?)
+        check_coins(&outputs.floats("rounded ties", to)?)
     }
 }
 

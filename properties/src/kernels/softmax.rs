@@ -126,7 +126,7 @@ impl Property for Softmax {
         let long_rows = weighted(0.015, (1..=2usize, 0..20usize));
         (
             any::<bool>(),
-            strategy::float(),
+            strategy::working_float(),
             strategy::shape(3, 1100),
             0..6usize,
             long_rows,

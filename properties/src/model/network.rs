@@ -97,7 +97,7 @@ impl Network {
             strategy::size(1, 17),
             vec(select(layers), 1..5),
             1..5usize,
-            strategy::float(),
+            strategy::working_float(),
             data,
         )
             .prop_map(|(rows, width, block, repeats, float, data)| Self {

@@ -105,7 +105,7 @@ impl Property for Optimisers {
         let settings =
             (select(&[0.5, 0.1, 0.001][..]), select(&[0.0, 0.5, 0.9][..]), select(&[0.0, 0.01, 0.25][..]));
         let data = Data::of(select(&[Kind::Exact, Kind::Unit, Kind::Moderate][..]));
-        (counts, strategy::float(), settings, any::<[bool; 4]>(), data).prop_map(
+        (counts, strategy::working_float(), settings, any::<[bool; 4]>(), data).prop_map(
             |(counts, float, settings, flags, data)| {
                 let ((len, tiles, replicas, accumulation, steps), (rate, momentum, weight_decay)) =
                     (counts, settings);

@@ -3,6 +3,7 @@
 use ndarray::Axis;
 use proptest::collection::vec;
 use proptest::prelude::{Just, Strategy, any};
+use proptest::sample::select;
 use serde::{Deserialize, Serialize};
 use tilewright::Array;
 use tilewright::model::{Anchor, LossReduction, Model, Origin, Session, Sgd, Training};
@@ -12,6 +13,7 @@ use super::outlining::describe;
 use super::{options, within_limits};
 use crate::data::{Data, Kind};
 use crate::large::{Family, LONG, LONGER, Stretch, Turn};
+use crate::strategy::Types;
 use crate::{Check, Failure, Float, Property, strategy};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,12 +71,13 @@ impl Property for Weights {
     }
 
     fn strategy(&self) -> impl Strategy<Value = Case> {
-        Case::any(Just((Float::F16, true, true)))
+        let narrow = Types::All.floats(|dtype| dtype.is_working_float() && dtype != Float::F32.dtype());
+        Case::any((select(narrow), Just(true), Just(true)))
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {
         let applies =
-            case.stochastic && case.managed && case.network.float == Float::F16 && case.run.replicas > 1;
+            case.stochastic && case.managed && case.network.float.is_narrow() && case.run.replicas > 1;
         case.validate().and(
             applies
                 .then_some(())
@@ -127,7 +130,7 @@ impl Property for Labels {
     }
 
     fn strategy(&self) -> impl Strategy<Value = Case> {
-        Case::any((strategy::float(), any::<bool>(), any::<bool>()))
+        Case::any((strategy::working_float(), any::<bool>(), any::<bool>()))
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {

@@ -122,7 +122,7 @@ impl Property for Sessions {
 
     fn strategy(&self) -> impl Strategy<Value = Case> {
         let counts = proptest::array::uniform6(1..4usize);
-        let settings = (strategy::float(), any::<bool>(), weighted(0.4, any::<u32>()), any::<u32>());
+        let settings = (strategy::working_float(), any::<bool>(), weighted(0.4, any::<u32>()), any::<u32>());
         (counts, strategy::size(1, 16), strategy::size(1, 40), settings).prop_map(
             |(counts, tiles, len, settings)| {
                 let [steps, periods, period, accumulation, replicas, draws] = counts;
@@ -213,7 +213,7 @@ impl Stretch for Sessions {
                 }
                 *count(case) = turn.len;
                 // Only these have generator states.
-                (case.stochastic, case.float) = (true, Float::F16);
+                (case.stochastic, case.float) = (true, turn.narrow(0));
                 case.engine_seed = case.engine_seed.filter(|_| !turn.every(2));
             }
         };

@@ -5,7 +5,7 @@ mod sketch;
 
 use std::path::Path;
 
-pub use runtime::{Answer, on_runtime};
+pub use runtime::{Answer, on_runtime, on_runtime_with};
 use serde_json::Value;
 pub(crate) use sketch::{Sketch, left_open};
 use tilewright::onnx::File;

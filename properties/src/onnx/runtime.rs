@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use proptest::prelude::Strategy;
-use tilewright::{Array, Error};
+use tilewright::{Array, DType, Error};
 
 use super::{Expressible, OnnxCase};
 use crate::bound::Accuracy;
 use crate::device::values::numbers;
+use crate::strategy::Types;
 use crate::{AnyProperty, Check, Failure, Property};
 
 /// What a runtime makes of a case: the model's outputs in order, or `None` if it says that it lacks the type, the
@@ -20,7 +21,8 @@ type Run = dyn Fn(&OnnxCase) -> Answer + Send + Sync;
 ///
 /// Sums may be in any order, and are in f32. `accuracy` covers each transcendental function, activation and softmax,
 /// and each division, which may be a product with the reciprocal. The norms' bounds follow ONNX's formula, which
-/// subtracts the mean first. A case that ONNX cannot express, or that the runtime declines, passes and is counted.
+/// subtracts the mean first. The types are f32, f16, u8, i32, u32, i64 and bool; [`on_runtime_with`] chooses others.
+/// A case that ONNX cannot express, or that the runtime declines, passes and is counted.
 ///
 /// ```
 /// use tilewright::model::{Anchor, Options, Session};
@@ -42,12 +44,23 @@ pub fn on_runtime(
     accuracy: Accuracy,
     run: impl Fn(&OnnxCase) -> Answer + Send + Sync + 'static,
 ) -> Vec<AnyProperty> {
-    let runtime = Runtime { accuracy, run: Arc::new(run) };
+    let types = DType::ALL.iter().copied().filter(|&dtype| Types::Basic.has(dtype));
+    on_runtime_with(&types.collect::<Vec<_>>(), accuracy, run)
+}
+
+/// [`on_runtime`], with the cases whose inputs and outputs are all of these `types`, such as [`DType::ALL`].
+pub fn on_runtime_with(
+    types: &[DType],
+    accuracy: Accuracy,
+    run: impl Fn(&OnnxCase) -> Answer + Send + Sync + 'static,
+) -> Vec<AnyProperty> {
+    let runtime = Runtime { types: types.into(), accuracy, run: Arc::new(run) };
     super::exporters().map(|exporter| exporter.on_runtime(runtime.clone())).collect()
 }
 
 #[derive(Clone)]
 pub(crate) struct Runtime {
+    types: Vec<DType>,
     accuracy: Accuracy,
     run: Arc<Run>,
 }
@@ -89,6 +102,11 @@ impl<P: Expressible> Property for OnRuntime<P> {
             }
             case => case?,
         };
+        let mut arrays = case.inputs.iter().chain(case.outputs.iter().map(|output| &output.rounded));
+        if !arrays.all(|array| self.runtime.types.contains(&array.dtype())) {
+            check.count("cases of other types", 1);
+            return Ok(());
+        }
         if check.is_explaining() {
             for (port, values) in case.model().inputs().iter().zip(case.inputs()) {
                 check.input(&format!("{}: {}", port.name(), values.dtype()), &numbers(values));

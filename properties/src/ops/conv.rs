@@ -17,6 +17,7 @@ use crate::random_model::{Builder, MAX_RANK};
 impl Description for Conv {
     fn forms() -> Vec<Form> {
         let form = Form::new("conv", |b, x| {
+            let x = b.factor(x)?;
             let (x, windows) = windowed(b, x)?;
             let all_channels = b.shape(x)[1];
             let groups =
@@ -108,7 +109,6 @@ fn oracle_of(conv: &Conv) -> oracle::Conv {
 
 /// `x` as a batch of images, and a window for each spatial axis that fits at least once, unless the axis is empty.
 pub(super) fn windowed(b: &mut Builder, x: TensorId) -> Result<(TensorId, Vec<Window>)> {
-    let x = b.floats(x)?;
     let x = b.of_rank(x, 3..=MAX_RANK)?;
     let lengths = b.shape(x).split_off(2);
     let window = |len: usize| {

@@ -39,7 +39,7 @@ impl Description for Unary {
             Value::Floats(x) => one(step.typed(x.mapv(|x| function.apply(x)))),
             Value::Integers(x) => {
                 let of = integer_type(step.input(0).dtype());
-                one(x.mapv(|x| of.unary(function, x.into()) as i64))
+                one(x.mapv(|x| of.unary(function, x)))
             }
         }
     }
@@ -76,9 +76,9 @@ impl Description for Binary {
             Value::Integers(a) => {
                 let of = integer_type(step.input(0).dtype());
                 one(match &inputs[1] {
-                    Value::Integers(b) => zip(a, b, |a, b| of.binary(function, a.into(), b.into()) as i64),
+                    Value::Integers(b) => zip(a, b, |a, b| of.binary(function, a, b)),
                     // Only a power mixes the two kinds.
-                    Value::Floats(b) => zip(a, b, |a, b| of.real_power(a.into(), b) as i64),
+                    Value::Floats(b) => zip(a, b, |a, b| of.real_power(a, b)),
                 })
             }
         }
@@ -167,16 +167,23 @@ impl Description for Select {
 
 impl Description for Cast {
     fn forms() -> Vec<Form> {
-        let form = Form::with_setting("cast", || values::any_dtype().boxed(), |b, to, x| b.model.cast(x, to));
+        let form = Form::with_setting(
+            "cast",
+            || values::any_dtype().boxed(),
+            |b, to: DType, x| {
+                // No gradient passes through a storage format.
+                b.model.cast(x, if b.has_gradients && to.is_storage_only() { DType::F32 } else { to })
+            },
+        );
         vec![form.weight(3).exported_by(|| vec![Box::new(Elementwise::Cast)])]
     }
 
     fn oracle(&self, step: &Step) -> Values {
         match (&step.inputs()[0], self.to) {
             (x, to) if to.is_float() => one(Value::Floats(x.to_f64())),
-            (x, DType::Bool) => one(x.to_f64().mapv(|x| i64::from(oracle::to_bool(x)))),
-            (Value::Floats(x), to) => one(x.mapv(|x| integer_type(to).truncate(x) as i64)),
-            (Value::Integers(x), to) => one(x.mapv(|x| integer_type(to).wrap(x.into()) as i64)),
+            (x, DType::Bool) => one(x.to_f64().mapv(|x| i128::from(oracle::to_bool(x)))),
+            (Value::Floats(x), to) => one(x.mapv(|x| integer_type(to).truncate(x))),
+            (Value::Integers(x), to) => one(x.mapv(|x| integer_type(to).wrap(x))),
         }
     }
 

@@ -27,10 +27,10 @@ impl Description for Gather {
     }
 
     fn oracle(&self, step: &Step) -> Values {
-        let at = step.inputs()[1].integers();
+        let at = step.inputs()[1].indices();
         match &step.inputs()[0] {
-            Value::Floats(table) => one(oracle::gather(table, at, self.axis)?),
-            Value::Integers(table) => one(oracle::gather(table, at, self.axis)?),
+            Value::Floats(table) => one(oracle::gather(table, &at, self.axis)?),
+            Value::Integers(table) => one(oracle::gather(table, &at, self.axis)?),
         }
     }
 
@@ -54,14 +54,14 @@ impl Description for GatherGrad {
 
     fn oracle(&self, step: &Step) -> Values {
         let [dy] = step.floats();
-        one(oracle::gradient(step.shape(), step.inputs()[1].integers(), self.axis, dy)?)
+        one(oracle::gradient(step.shape(), &step.inputs()[1].indices(), self.axis, dy)?)
     }
 
     fn bound<'a>(&'a self, step: &'a Step) -> Bound<'a> {
-        let at = step.inputs()[1].integers();
+        let at = step.inputs()[1].indices();
         Bound::formula(move |y| {
             Sums::in_f32(y, at.len()).bounds(step.floats(), |[dy]| {
-                oracle::gradient(step.shape(), at, self.axis, dy).expect("the op has values")
+                oracle::gradient(step.shape(), &at, self.axis, dy).expect("the op has values")
             })
         })
     }

@@ -13,13 +13,14 @@ impl Description for NormaliseImage {
     fn forms() -> Vec<Form> {
         let form = Form::new("normalise_image", |b, x| {
             let (given, pixels) = (b.dtype(x), b.shape(x).iter().product::<usize>().div_ceil(4));
-            let (of_image, dtype) = if given.is_float() { (given, given) } else { (DType::U8, DType::F16) };
+            let (of_image, dtype) =
+                if given.is_working_float() { (given, given) } else { (DType::U8, DType::F16) };
             let image = b.fitted(x, of_image, &[pixels, 3])?;
             let (offsets, scales, in_scale) =
                 (b.other(dtype, &[3])?, b.other(dtype, &[3])?, b.pick(&[1.0, 0.3]));
             b.model.normalise_image(image, in_scale, offsets, scales)
         });
-        vec![form.exported_by(|| vec![Box::new(Normalise::default())])]
+        vec![form.exported_by(|| vec![Box::new(Normalise::default().every_type())])]
     }
 
     fn oracle(&self, step: &Step) -> Values {

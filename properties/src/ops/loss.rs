@@ -76,14 +76,14 @@ impl Description for OneHot {
 
     fn oracle(&self, step: &Step) -> Values {
         let labels = step.inputs()[0].integers();
-        let counts = |label: i64| Some(label) != self.ignore;
-        let strays = |label: &&i64| counts(**label) && !(0..self.classes as i64).contains(label);
+        let counts = |label: i128| Some(label) != self.ignore.map(Into::into);
+        let strays = |label: &&i128| counts(**label) && !(0..self.classes as i128).contains(label);
         if let Some(&label) = labels.iter().find(strays) {
             return Err(Unevaluated::NotAClass(label));
         }
         one(ArrayD::from_shape_fn(step.shape(), |at| {
             let (&class, row) = at.slice().split_last().expect("there is an axis of classes");
-            i64::from(counts(labels[row]) && labels[row] == class as i64)
+            i128::from(counts(labels[row]) && labels[row] == class as i128)
         }))
     }
 
@@ -127,13 +127,13 @@ impl Description for RowLoss {
             let (losses, correct) = b.model.row_loss(loss, outputs, labels)?;
             Ok(b.pick(&[losses, losses, losses, correct]))
         });
-        vec![form.exported_by(|| vec![Box::new(kernels::Loss::default())])]
+        vec![form.exported_by(|| vec![Box::new(kernels::Loss::default().every_type())])]
     }
 
     fn oracle(&self, step: &Step) -> Values {
         let (outputs, labels) = rows(step)?;
         let scores = Formula::from(self.loss).oracle(step.float()).apply(&outputs, &labels)?;
-        let correct = arr0(i64::from(scores.correct)).into_dyn();
+        let correct = arr0(i128::from(scores.correct)).into_dyn();
         Ok(vec![scores.losses.into_dyn().into(), scores.deltas.into_dyn().into(), correct.into()])
     }
 
@@ -155,6 +155,6 @@ impl Description for RowLoss {
 
 fn rows(step: &Step) -> Result<(Array2<f64>, Vec<u32>), Unevaluated> {
     let outputs = step.inputs()[0].floats().to_owned().into_dimensionality().expect("the outputs are rows");
-    let class = |&label: &i64| u32::try_from(label).map_err(|_| Unevaluated::NotAClass(label));
+    let class = |&label: &i128| u32::try_from(label).map_err(|_| Unevaluated::NotAClass(label));
     Ok((outputs, step.inputs()[1].integers().iter().map(class).collect::<Result<_, _>>()?))
 }

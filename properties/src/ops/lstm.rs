@@ -19,7 +19,7 @@ const REQUIRED_INPUTS: usize = 6;
 impl Description for Lstm {
     fn forms() -> Vec<Form> {
         let form = Form::new("lstm", add);
-        vec![form.exported_by(|| vec![Box::new(kernels::Lstm::forward(kernels::lstm::Ours))])]
+        vec![form.exported_by(|| vec![Box::new(kernels::Lstm::forward(kernels::lstm::Ours).every_type())])]
     }
 
     fn oracle(&self, step: &Step) -> Values {

@@ -10,7 +10,7 @@ use crate::kernels::Gemm;
 impl Description for MatMul {
     fn forms() -> Vec<Form> {
         let form = Form::new("mat_mul", |b, x| {
-            let x = b.floats(x)?;
+            let x = b.factor(x)?;
             let x = b.ranked(x)?;
             let (shape, on_the_left) = (b.shape(x), b.flag());
             let leading = shape.len().saturating_sub(2);
@@ -22,7 +22,7 @@ impl Description for MatMul {
             let other = b.other(b.dtype(x), &[groups, &matrix].concat())?;
             if on_the_left { b.model.matmul(other, x) } else { b.model.matmul(x, other) }
         });
-        vec![form.weight(4).exported_by(|| vec![Box::new(Gemm::default())])]
+        vec![form.weight(4).exported_by(|| vec![Box::new(Gemm::default().every_type())])]
     }
 
     fn oracle(&self, step: &Step) -> Values {

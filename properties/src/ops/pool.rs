@@ -18,6 +18,7 @@ const ONLY_PADDING: &str = "a window holds nothing but padding";
 impl Description for MaxPool {
     fn forms() -> Vec<Form> {
         let form = Form::new("max_pool", |b, x| {
+            let x = b.floats(x)?;
             let (x, windows) = windowed(b, x)?;
             match (b.flag(), b.choose(4)) {
                 (ceil_mode, 0 | 1) => b.model.max_pool(x, &windows, ceil_mode),
@@ -39,7 +40,7 @@ impl Description for MaxPool {
             }
         };
         let indices =
-            self.indices.then(|| indices().mapv(|index| index.map_or(-1, |index| index as i64)).into());
+            self.indices.then(|| indices().mapv(|index| index.map_or(-1, |index| index as i128)).into());
         Ok([largest].into_iter().chain(indices).collect())
     }
 
@@ -79,6 +80,7 @@ impl Description for MaxPoolGrad {
 impl Description for AveragePool {
     fn forms() -> Vec<Form> {
         let form = Form::new("average_pool", |b, x| {
+            let x = b.floats(x)?;
             let (x, windows) = windowed(b, x)?;
             let (ceil_mode, count_padding) = (b.flag(), b.flag());
             b.model.average_pool(x, &windows, ceil_mode, count_padding)

@@ -14,6 +14,7 @@ impl Description for Reduce {
     fn forms() -> Vec<Form> {
         let form = Form::new("reduce", |b, x| {
             let reduction = b.pick(&[Reduction::Sum, Reduction::Mean, Reduction::Max, Reduction::Min]);
+            let x = b.computable(x)?;
             let adds_bools = b.dtype(x) == DType::Bool && adds(reduction);
             let (x, keep_axes) = (if adds_bools { b.floats(x)? } else { x }, b.flag());
             let axes: Vec<usize> = (0..b.shape(x).len()).filter(|_| b.flag()).collect();
@@ -50,6 +51,7 @@ impl Description for Reduce {
 impl Description for ArgMax {
     fn forms() -> Vec<Form> {
         let form = Form::new("arg_max", |b, x| {
+            let x = b.computable(x)?;
             let ((x, axis), keep_axis) = (b.with_axis(x)?, b.flag());
             b.model.argmax(x, axis, keep_axis)
         });

@@ -23,7 +23,7 @@ impl Description for Accumulate {
             Value::Floats(sum) => one(zip(sum, term.floats(), |sum, term| sum + term)),
             Value::Integers(sum) => {
                 let of = integer_type(step.input(0).dtype());
-                one(zip(sum, term.integers(), |sum, term| of.wrap(i128::from(sum) + i128::from(term)) as i64))
+                one(zip(sum, term.integers(), |sum, term| of.wrap(sum + term)))
             }
         }
     }

@@ -170,8 +170,7 @@ fn cases(
     functions: impl Strategy<Value = Vec<Vec<Step>>>,
     programs: impl Strategy<Value = Vec<Vec<Step>>>,
 ) -> impl Strategy<Value = Case> {
-    use DType::*;
-    let dtype = || select(&[F32, F16, U8, I32, U32, I64, Bool][..]);
+    let dtype = || select(crate::device::values::device_types());
     let run = (0..6u8, any::<bool>()).prop_map(|(program, write_first)| Run { program, write_first });
     let machine = (
         prop_oneof![4 => 1..=4u8, 1 => 5..=64u8],

@@ -1,27 +1,8 @@
 //! Elements of any type as words that hold their bits, and a codelet that works on those.
 
-use tilewright::{Array, Codelet, DType, Fault, Field, Fields, Result, Worker, f16};
+use tilewright::{Array, Codelet, DType, Fault, Field, Fields, Result, Worker};
 
 use super::case::Access;
-
-/// Evaluates `$body` with `$T` naming the type in which the device stores a `DType`.
-macro_rules! stored_as {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        stored_as!($dtype, $T => $body, F32: f32, F16: f16, I32: i32, U32: u32, I64: i64)
-    };
-    ($dtype:expr, $T:ident => $body:expr, $($name:ident: $type:ty),*) => {
-        match $dtype {
-            $(DType::$name => {
-                type $T = $type;
-                $body
-            })*
-            _ => {
-                type $T = u8;
-                $body
-            }
-        }
-    };
-}
 
 /// An element with all of its bits set.
 pub(super) fn poison(dtype: DType) -> u64 {
@@ -48,21 +29,11 @@ fn encode(dtype: DType, words: &[u64]) -> Vec<u8> {
 }
 
 pub(super) fn to_array(dtype: DType, shape: &[usize], words: &[u64]) -> Result<Array> {
-    if dtype == DType::Bool {
-        return Array::new(shape, &words.iter().map(|&word| word != 0).collect::<Vec<_>>());
-    }
-    let bytes = encode(dtype, words);
-    stored_as!(dtype, T => {
-        Array::new(shape, &bytes.chunks(dtype.size()).map(bytemuck::pod_read_unaligned).collect::<Vec<T>>())
-    })
+    Array::from_bytes(dtype, shape, &encode(dtype, words))
 }
 
 pub(super) fn from_array(array: &Array) -> Result<Vec<u64>> {
-    let bytes: &[u8] = match array.dtype() {
-        DType::Bool => bytemuck::cast_slice(array.as_slice::<bool>()?),
-        dtype => stored_as!(dtype, T => bytemuck::cast_slice(array.as_slice::<T>()?)),
-    };
-    Ok(decode(array.dtype(), bytes))
+    Ok(decode(array.dtype(), array.bytes()))
 }
 
 /// Makes every element that it writes depend on its own place and on every element that it reads, in order.
@@ -104,11 +75,9 @@ impl Codelet for Digest {
         let (mut contents, mut written) = (Vec::new(), Vec::new());
         for (index, &(access, dtype)) in self.fields.iter().enumerate() {
             if access == Access::Input {
-                let bytes = stored_as!(dtype, T => bytemuck::cast_slice(fields.input::<T>(index)?));
-                contents.push(decode(dtype, bytes));
+                contents.push(decode(dtype, fields.bytes(index)?));
             } else {
-                let bytes: &mut [u8] =
-                    stored_as!(dtype, T => bytemuck::cast_slice_mut(fields.output::<T>(index)?));
+                let bytes = fields.bytes_mut(index)?;
                 contents.push(decode(dtype, bytes));
                 written.push((index, dtype, bytes));
             }

@@ -23,8 +23,19 @@ impl Builder {
         self.fitted(x, dtype, &self.shape(x))
     }
 
+    /// In a format that every floating op takes.
     pub(crate) fn floats(&mut self, x: TensorId) -> Result<TensorId> {
-        if self.dtype(x).is_float() { Ok(x) } else { self.typed(x, values::dtype(self.float)) }
+        if self.dtype(x).is_working_float() { Ok(x) } else { self.typed(x, values::dtype(self.float)) }
+    }
+
+    /// In any floating format, as the operand of a product.
+    pub(crate) fn factor(&mut self, x: TensorId) -> Result<TensorId> {
+        if self.dtype(x).is_float() { Ok(x) } else { self.floats(x) }
+    }
+
+    /// In any type but a storage format.
+    pub(crate) fn computable(&mut self, x: TensorId) -> Result<TensorId> {
+        if self.dtype(x).is_storage_only() { self.floats(x) } else { Ok(x) }
     }
 
     /// With at least one axis.

@@ -105,7 +105,8 @@ impl Builder {
 
     /// A builder whose operands are all inputs, and whose adapters make a new one rather than add ops.
     pub(super) fn for_one_op(dtype: DType, data: Data, choices: &[usize], layouts: Vec<Layout>) -> Self {
-        let (float, choices) = (values::float(dtype).unwrap_or_default(), choices.iter().copied().collect());
+        let (float, choices) =
+            (values::float(dtype).unwrap_or_default().of_product(), choices.iter().copied().collect());
         Self { choices, layouts: Some(layouts), ..Self::new(float, data) }
     }
 

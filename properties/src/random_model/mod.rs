@@ -157,7 +157,12 @@ impl Property for Models {
             (optimiser, any::<[bool; 3]>()),
             (anchors, proptest::collection::vec(0..100usize, 0..3)),
             (tiles, copies(), copies()),
-            (strategy::float(), proptest::bool::weighted(0.15), Device::any_overflow(), any::<bool>()),
+            (
+                strategy::working_float(),
+                proptest::bool::weighted(0.15),
+                Device::any_overflow(),
+                any::<bool>(),
+            ),
         )
             .prop_map(
                 move |(recipe, training, (anchors, further), (tiles, batches, replicas), arithmetic)| {

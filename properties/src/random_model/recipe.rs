@@ -91,7 +91,7 @@ impl Recipe {
         kinds: impl Strategy<Value = Kind>,
     ) -> impl Strategy<Value = Self> {
         let shape = prop_oneof![3 => vec(1..6usize, 1..5), 1 => strategy::shape(4, MAX_ELEMENTS)];
-        (strategy::float(), shape, vec(step(), 1..10), wild, Data::of(kinds))
+        (strategy::working_float(), shape, vec(step(), 1..10), wild, Data::of(kinds))
             .prop_map(|(dtype, shape, steps, wild, data)| Self { dtype, shape, steps, wild, data })
     }
 

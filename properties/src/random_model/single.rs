@@ -97,17 +97,26 @@ impl Property for SingleOp {
         let shape = prop_oneof![1 => vec(1..6usize, 1..5), 2 => strategy::shape(4, ELEMENTS)];
         let flags = (proptest::bool::weighted(0.3), proptest::bool::weighted(0.6));
         let operand = (values::any_dtype(), shape, Data::any());
-        (self.form.any_setting(), vec(0..60usize, 0..32), operand, flags, strategy::float(), Device::any(3))
-            .prop_map(|(op, choices, (dtype, shape, data), (wild, backward), partials, device)| Case {
-                op,
-                choices,
-                dtype,
-                shape,
-                wild,
-                backward,
-                partials,
-                data,
-                device,
+        (
+            self.form.any_setting(),
+            vec(0..60usize, 0..32),
+            operand,
+            flags,
+            strategy::working_float(),
+            Device::any(3),
+        )
+            .prop_map(|(op, choices, (dtype, shape, data), (wild, backward), partials, device)| {
+                Case {
+                    op,
+                    choices,
+                    dtype,
+                    shape,
+                    wild,
+                    backward: backward && !dtype.is_storage_only(),
+                    partials,
+                    data,
+                    device,
+                }
             })
     }
 
@@ -118,6 +127,10 @@ impl Property for SingleOp {
         if case.shape.len() > MAX_RANK || strategy::volume(&case.shape) > MAX_ELEMENTS {
             return Err(format!("{:?} has more than {MAX_RANK} axes or {MAX_ELEMENTS} elements", case.shape));
         }
+        if case.backward && case.dtype.is_storage_only() {
+            return Err(format!("{} has no gradient", case.dtype));
+        }
+        values::require_working(&[case.partials])?;
         case.device.validate(&[])
     }
 

@@ -28,7 +28,8 @@ impl Operator for Accumulate {
         if sum.dtype() == term.dtype() {
             kernels::binary_in_place(device.graph, device.program, Binary::Add, sum, term)?;
         } else {
-            kernels::scaled_add(device.graph, device.program, sum, Scale::Constant(1.0), term)?;
+            let term = device.converted(term.clone(), term.dtype().of_product())?;
+            kernels::scaled_add(device.graph, device.program, sum, Scale::Constant(1.0), &term)?;
         }
         Ok(vec![sum.clone()])
     }

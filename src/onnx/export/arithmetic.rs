@@ -1,11 +1,11 @@
-//! Elementwise functions. One that takes several nodes works in f32, so that f16 is rounded once, as on the device.
+//! Elementwise functions. One that takes several nodes works in f32, so that a narrow float is rounded once, as on the device.
 
 use super::writer::{Value, Writer, float, int, text};
 use crate::kernels::{Activation, Binary, Unary};
 use crate::numeric::DType;
 
-pub(super) fn is_unsigned(dtype: DType) -> bool {
-    matches!(dtype, DType::U8 | DType::U32 | DType::Bool)
+fn is_unsigned(dtype: DType) -> bool {
+    dtype.integer_limits().is_some_and(|[least, _]| least == 0)
 }
 
 pub(super) fn unary(w: &Writer, function: Unary, x: Value) -> Value {
@@ -55,7 +55,9 @@ pub(super) fn binary(w: &Writer, function: Binary, a: Value, b: Value) -> Value 
         Binary::Mul => w.op("Mul", &[a, b]),
         Binary::Div => w.op("Div", &[a, b]),
         Binary::Pow if a.dtype != b.dtype => w.op("Pow", &[a, b]),
-        Binary::Pow => through(if is_unsigned(a.dtype) { DType::I64 } else { a.dtype }, "Pow"),
+        Binary::Pow => {
+            through(if a.dtype.is_float() || a.dtype == DType::I32 { a.dtype } else { DType::I64 }, "Pow")
+        }
         Binary::Min => through(ordered, "Min"),
         Binary::Max => through(ordered, "Max"),
         Binary::Remainder => remainder(w, a, b),

@@ -1,6 +1,5 @@
 //! Reductions and normalisation.
 
-use super::arithmetic::is_unsigned;
 use super::writer::{Value, Writer, float, int};
 use crate::kernels::Reduction;
 use crate::model::ops::{BatchNorm, LayerNorm, Reduce};
@@ -11,8 +10,9 @@ pub(super) fn reduce(w: &Writer, reduce: &Reduce, x: Value, shape: &[usize]) -> 
     let apply = |operator, x| w.reduce(operator, x, axes, keep_axes);
     let terms: usize = axes.iter().map(|&axis| shape[axis]).product();
     let is_float = x.dtype.is_float();
-    // ONNX Runtime reduces no u32 and no bool, and ONNX sums no u8.
-    let dtype = if is_unsigned(x.dtype) { DType::I64 } else { x.dtype };
+    // ONNX Runtime reduces no u32 and no bool, and ONNX sums nothing under 32 bits.
+    let dtype = if is_float || matches!(x.dtype, DType::I32 | DType::U64) { x.dtype } else { DType::I64 };
+    let [least, greatest] = x.dtype.integer_limits().unwrap_or_default().map(|limit| limit as f64);
     let extreme = |operator, of_nothing: f64| match terms {
         0 if dtype != x.dtype => {
             w.cast(w.with("Add", apply("ReduceSum", w.cast(x, dtype)), of_nothing), x.dtype)
@@ -25,11 +25,11 @@ pub(super) fn reduce(w: &Writer, reduce: &Reduce, x: Value, shape: &[usize]) -> 
         Reduction::Mean if is_float && terms > 0 => apply("ReduceMean", x),
         Reduction::Mean if is_float => w.with("Add", apply("ReduceSum", x), f64::NAN),
         Reduction::Mean => {
-            w.within(DType::I64, x, |x| w.with("Div", apply("ReduceSum", x), terms.max(1) as f64))
+            let wide = if dtype == DType::I32 { DType::I64 } else { dtype };
+            w.within(wide, x, |x| w.with("Div", apply("ReduceSum", x), terms.max(1) as f64))
         }
-        Reduction::Max => extreme("ReduceMax", 0.0),
-        // Narrowed, this is the greatest value of each unsigned type.
-        Reduction::Min => extreme("ReduceMin", u32::MAX.into()),
+        Reduction::Max => extreme("ReduceMax", least),
+        Reduction::Min => extreme("ReduceMin", greatest),
     }
 }
 

@@ -93,10 +93,15 @@ impl File {
             let output = shapes(op.outputs()).first().copied().unwrap_or_default();
             let shapes = Shapes { inputs: shapes(op.inputs()), output };
             writer.enter(op.name());
-            let made = translate(&writer, op, &inputs, &shapes);
+            // Few of ONNX's operators take FP8. An op on it gives the same in f32, since it moves or multiplies it.
+            let widened = Vec::from_iter(inputs.iter().map(|&x| writer.cast(x, x.dtype.of_product())));
+            let made = translate(&writer, op, &widened, &shapes);
             for (slot, &output) in op.outputs().iter().enumerate() {
                 let info = model.tensor(output)?;
                 let value = match &made {
+                    Ok(made) if slot < made.len() && info.dtype().is_storage_only() => {
+                        writer.cast(made[slot], info.dtype())
+                    }
                     Ok(made) if slot < made.len() => made[slot],
                     Ok(_) => writer.refuse(format!("what {} saves for its gradient", name_of(op)), &inputs),
                     Err(what) => writer.refuse(what.clone(), &inputs),

@@ -85,9 +85,12 @@ pub(super) fn max_pool(w: &Writer, pool: &MaxPool, x: Value, shapes: &Shapes) ->
     };
     let Some([padding, overhang]) = &pooling.explicit else { return apply(x) };
     let pads: Vec<_> = padding.iter().zip(overhang).map(|(padding, overhang)| padding + overhang).collect();
-    // As floats, so that the padding is below every u8.
+    // As floats, so that the padding is below every integer.
     let mut results = apply(w.pad(w.cast(x, DType::F32), &pads, f64::NEG_INFINITY));
-    results[0] = w.cast(if dtype == DType::U8 { w.op("Relu", &results[..1]) } else { results[0] }, dtype);
+    results[0] = match dtype.integer_limits() {
+        Some([least, _]) => w.cast(w.with("Max", results[0], least as f64), dtype),
+        None => w.cast(results[0], dtype),
+    };
     if let Some(indices) = results.get_mut(1) {
         let places = w.pad(w.reshape(w.count(shape.iter().product()), shape), &pads, -1.0);
         *indices = w.op("Gather", &[w.op("Reshape", &[places, w.list(&[-1])]), *indices]);

@@ -174,7 +174,11 @@ impl Writer {
         if x.dtype == dtype {
             return x;
         }
-        Value { dtype, ..self.node("Cast", &[x], [int("to", code_of(dtype) as usize)]) }
+        let overflow = dtype.is_storage_only().then(|| int("saturate", false));
+        Value {
+            dtype,
+            ..self.node("Cast", &[x], [int("to", code_of(dtype) as usize)].into_iter().chain(overflow))
+        }
     }
 
     /// `formula` in another type than that of `x`, which its result has again.

@@ -4,7 +4,7 @@ use super::{Case, Conv};
 use crate::Float;
 use crate::device::values;
 use crate::kernels::windows::{Long, Spatial};
-use crate::large::{Family, Stretch, Turn, VAST_TILE};
+use crate::large::{Family, Stretch, Turn, VAST_TILE, exact_partials};
 
 fn stretch(long: Long) -> impl Fn(&mut Case, Turn) {
     move |case, turn| {
@@ -31,9 +31,7 @@ impl Case {
         (self.axes, self.input_dilation, self.device.tiles) = (vec![Spatial::dense(positions, 1)], [1; 3], 1);
         let elements = self.groups * (positions * channels + channels * filters + positions * filters);
         self.tile_bytes = (!turn.every(2)).then_some(elements * values::dtype(self.dtype).size() * 9 / 4);
-        if channels > 600 {
-            self.partials = Float::F32;
-        }
+        self.partials = exact_partials(self.partials, channels);
         turn.exact(&mut self.data);
     }
 }

@@ -3,6 +3,7 @@
 use tilewright::DType;
 
 use super::{Case, Gather};
+use crate::device::values;
 use crate::large::{Family, Stretch, Turn, VAST_TILE};
 
 impl Case {
@@ -10,7 +11,7 @@ impl Case {
         (self.entries, self.indices, self.stray) = (entries, vec![indices], None);
         (self.before, self.after) =
             if self.before.is_empty() { (vec![], vec![columns]) } else { (vec![columns], vec![]) };
-        if self.index_type == DType::U8 && entries > 255 {
+        if entries as i128 > values::limits(self.index_type).1 {
             self.index_type = DType::U32;
         }
         turn.dtype(&mut self.dtype);

@@ -3,10 +3,7 @@
 use super::{Case, Gemm, Groups, Plan};
 use crate::Float;
 use crate::device::values;
-use crate::large::{Family, Stretch, Turn};
-
-/// Sums of more whole numbers than this outgrow f16's run of integers, and their bound then says nothing.
-const EXACT_IN_HALVES: usize = 600;
+use crate::large::{Family, Stretch, Turn, exact_partials};
 
 impl Case {
     fn resize(&mut self, [groups, m, k, n]: [usize; 4], turn: Turn) {
@@ -18,9 +15,7 @@ impl Case {
             _ => Some(Groups::Both(groups)),
         };
         turn.exact(&mut self.data);
-        if k > EXACT_IN_HALVES {
-            self.partials = Float::F32;
-        }
+        self.partials = exact_partials(self.partials, k);
     }
 
     fn tiles(&mut self) -> &mut usize {

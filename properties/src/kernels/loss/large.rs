@@ -4,6 +4,7 @@ use tilewright::DType;
 
 use super::{Case, Loss};
 use crate::data::Kind;
+use crate::device::values;
 use crate::large::{Family, Stretch, Turn};
 
 impl Case {
@@ -14,7 +15,7 @@ impl Case {
         // The counter starts where f32 no longer holds it.
         (self.bad_row, self.counter) = (None, Some((1 << 24) + self.counter.unwrap_or(0)));
         self.masks &= !turn.is_huge();
-        if self.label_type == DType::U8 && self.classes > 255 {
+        if self.classes as i128 > values::limits(self.label_type).1 {
             self.label_type = DType::I32;
         }
         // Among whole numbers, the first maximum of a long row would always come early.

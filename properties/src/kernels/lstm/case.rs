@@ -88,6 +88,7 @@ fn any_cell(differentiable: bool) -> impl Strategy<Value = LstmCell> {
 
 impl Case {
     pub(super) fn any(
+        types: strategy::Types,
         most_steps: usize,
         differentiable: bool,
         data: impl Strategy<Value = Data>,
@@ -101,7 +102,7 @@ impl Case {
         let training = ([0.7, 0.6, 0.6].map(proptest::bool::weighted), select(&[1.0, 0.5, 0.01f32][..]));
         let variant = select(&[Variant::Saving, Variant::Saving, Variant::Lean, Variant::Leanest][..]);
         let splits = weighted(0.4, [1..5usize, 1..7usize]);
-        (sizes, strategy::float(), any::<bool>(), layer, training, variant, splits, data, Device::any(7))
+        (sizes, types.working_float(), any::<bool>(), layer, training, variant, splits, data, Device::any(7))
             .prop_map(
                 |(
                     mut sizes,

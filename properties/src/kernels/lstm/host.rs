@@ -161,7 +161,8 @@ impl Property for HostLstm {
     }
 
     fn strategy(&self) -> impl Strategy<Value = Case> {
-        Case::any(MOST_STEPS, false, Data::any()).prop_map(|case| self.confined(case))
+        Case::any(crate::strategy::Types::Basic, MOST_STEPS, false, Data::any())
+            .prop_map(|case| self.confined(case))
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {

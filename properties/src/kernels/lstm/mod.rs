@@ -25,6 +25,7 @@ use run::Passes;
 
 use crate::data::{Data, Kind};
 use crate::device::Outputs;
+use crate::strategy::Types;
 use crate::{Check, Failure, Float, Property};
 
 /// Bounds that are carried through more steps than this say little in f16.
@@ -45,28 +46,35 @@ enum Pass {
 pub struct Lstm {
     pass: Pass,
     kernel: Box<dyn LstmKernel>,
+    types: Types,
 }
 
 impl Lstm {
     /// `lstm_forward`: each step follows from the state that the step before it saved, and saving changes no bit.
     pub fn forward(kernel: impl LstmKernel) -> Self {
-        Self { pass: Pass::Forward, kernel: Box::new(kernel) }
+        Self { pass: Pass::Forward, kernel: Box::new(kernel), types: Types::Basic }
     }
 
     /// `lstm_backward`: each step follows from the saved activations and the gradients carried into it, and saving
     /// those changes no bit.
     pub fn backward(kernel: impl LstmKernel) -> Self {
-        Self { pass: Pass::Backward, kernel: Box::new(kernel) }
+        Self { pass: Pass::Backward, kernel: Box::new(kernel), types: Types::Basic }
     }
 
     /// `lstm_update`: the deltas and the update, alone or fused, follow from the states and the gate gradients.
     pub fn update(kernel: impl LstmKernel) -> Self {
-        Self { pass: Pass::Update, kernel: Box::new(kernel) }
+        Self { pass: Pass::Update, kernel: Box::new(kernel), types: Types::Basic }
     }
 
     /// `lstm_training`: all three passes over at most three steps follow from the inputs alone.
     pub fn training(kernel: impl LstmKernel) -> Self {
-        Self { pass: Pass::Training, kernel: Box::new(kernel) }
+        Self { pass: Pass::Training, kernel: Box::new(kernel), types: Types::Basic }
+    }
+
+    /// Gives the kernel bf16 too, besides f32 and f16.
+    #[must_use]
+    pub fn every_type(self) -> Self {
+        Self { types: Types::All, ..self }
     }
 
     /// Runs the kernel, and works out what its outputs should be.
@@ -155,9 +163,9 @@ impl Property for Lstm {
         if self.pass == Pass::Training {
             // Wilder data leaves a carried bound nothing to say; the other three properties have it.
             let kinds = select(&[Kind::Exact, Kind::Unit, Kind::Unit, Kind::Positive, Kind::Moderate][..]);
-            return Case::any(TRAINING_STEPS, true, Data::of(kinds)).boxed();
+            return Case::any(self.types, TRAINING_STEPS, true, Data::of(kinds)).boxed();
         }
-        Case::any(MOST_STEPS, self.pass != Pass::Forward, Data::any()).boxed()
+        Case::any(self.types, MOST_STEPS, self.pass != Pass::Forward, Data::any()).boxed()
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {

@@ -18,7 +18,7 @@ impl Case {
         } else {
             // The extreme must be as likely to come late as early, so values must seldom tie.
             self.data = self.data.with_kind(Kind::Wide);
-            if turn.is_huge() || matches!(self.dtype, DType::Bool | DType::U8) {
+            if turn.is_huge() || self.dtype.size() == 1 {
                 self.dtype = DType::F32;
             }
         }

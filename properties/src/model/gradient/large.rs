@@ -5,7 +5,6 @@ use tilewright::kernels::{Binary, Reduction};
 use tilewright_oracles::reduce;
 
 use super::{Case, Gradients, Op};
-use crate::Float;
 use crate::bound::Bounded;
 use crate::large::{Family, HUGE, Stretch, Turn};
 
@@ -27,7 +26,7 @@ impl Case {
     fn stretch(&mut self, op: Op, axis: usize, turn: Turn) {
         self.shape = self.shape.map(|len| if turn.is_huge() { 1 } else { len.min(2) });
         (self.op, self.shape[axis]) = (op, turn.len);
-        self.float = (op.suits_any_float() && !turn.every(2)).then_some(Float::F16);
+        self.float = (op.suits_any_float() && !turn.every(2)).then(|| turn.narrow(0));
     }
 }
 
