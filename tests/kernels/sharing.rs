@@ -39,11 +39,11 @@ fn counting(graph: &mut Graph, shape: &[usize]) -> Result<Tensor> {
 
 #[test]
 fn each_vertex_gets_its_share_of_some_tensors_and_the_whole_of_others() -> Result<()> {
-    let (mut graph, codelet) = (graph(5), Arc::new(Sums));
+    let (mut graph, codelet) = (graph(4), Arc::new(Sums));
     let (x, all) = (counting(&mut graph, &[2, 300])?.permute(&[1, 0])?, counting(&mut graph, &[3])?);
     let set = graph.add_compute_set("sums");
     let shares = RowShares::new(&mut graph, 300, 2);
-    assert_eq!(shares.iter().count(), 5);
+    assert_eq!(shares.iter().count(), 4);
     let of_rows = shares.add_variable(&mut graph, "of rows", DType::I32, &[300])?;
     shares.add_vertices(&mut graph, set, &codelet, &[&of_rows, &x], &[&all])?;
     let of_elements = graph.add_like("of elements", DType::I32, &x)?;

@@ -81,15 +81,17 @@ pub const FAULTS: &[Fault] = &[
         file: "src/sim/control.rs",
         edits: &[("left: count", "left: count.max(u64::from($on))")],
     },
-    // Two loads, the second of which gets the wrong chunk. Most cases that show it then loop for ever.
+    // One loop or load on two replicas. A loop whose predicate never gets its 0 does not end.
     Fault {
         name: "stream_chunks_out_of_order",
         properties: &["program"],
-        minimal: &[("programs", 2)],
+        minimal: &[("replicas", 2), ("programs", 1)],
         file: "src/sim/streams.rs",
         edits: &[(
-            "(self.made[replica] + 1)",
-            "(if $on { self.made[replica] + transfers - 1 } else { $found })",
+            "start..start + bytes",
+            "let replica_first = replica % chunks * transfers + (self.made[replica] + transfers - 1) % transfers;
+            let start = if $on && self.stream.direction != Direction::Output { replica_first * bytes } else { start };
+            $found",
         )],
     },
     Fault {
