@@ -4,13 +4,14 @@ use tilewright_properties::{all, measure_holding};
 
 use super::{bounds_bite, thresholds};
 
+/// Fails at the first property that does not hold, and else with all that their cases leave unchecked.
 #[track_caller]
-fn holds(name: &str) {
-    let property = all().into_iter().find(|property| property.name() == name);
-    if let Some(stats) = measure_holding(property.expect("a property is registered under its own name")) {
-        let gaps = [thresholds::unreached(&stats), bounds_bite::slack(&stats)].concat();
-        assert!(gaps.is_empty(), "`{name}` holds, but its cases leave gaps:\n{}", gaps.join("\n"));
-    }
+fn hold(is_chosen: impl Fn(&str) -> bool) {
+    let chosen = Vec::from_iter(all().into_iter().filter(|property| is_chosen(property.name())));
+    assert!(!chosen.is_empty(), "no such property is registered");
+    let stats = Vec::from_iter(chosen.into_iter().filter_map(measure_holding));
+    let gaps = Vec::from_iter(stats.iter().flat_map(thresholds::unreached).chain(bounds_bite::slack(&stats)));
+    assert!(gaps.is_empty(), "no case fails, but the cases leave gaps:\n{}", gaps.join("\n"));
 }
 
 macro_rules! register {
@@ -18,7 +19,7 @@ macro_rules! register {
         $(
             #[test]
             fn $name() {
-                holds(stringify!($name));
+                hold(|name| name == stringify!($name));
             }
         )*
     };
@@ -26,10 +27,9 @@ macro_rules! register {
 
 include!("../src/registry.rs");
 
-/// They come from the ops' descriptions, so no list has their names.
+/// They come from the ops' descriptions, so no list has their names. Each has few cases, so their bounds are
+/// judged together.
 #[test]
 fn op_properties() {
-    let of_ops = Vec::from_iter(all().into_iter().filter(|property| property.name().starts_with("op_")));
-    assert!(!of_ops.is_empty());
-    of_ops.iter().for_each(|property| holds(property.name()));
+    hold(|name| name.starts_with("op_"));
 }

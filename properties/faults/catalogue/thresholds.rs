@@ -3,8 +3,7 @@
 use super::Fault;
 
 pub const FAULTS: &[Fault] = &[
-    // A second block of rows, and two grains of K for two passes. One column keeps it out of the path that sums in
-    // place, and only a plan for little memory makes the passes.
+    // A second block of rows, and two grains of K for two passes. Only a plan for little memory makes them.
     Fault {
         name: "gemm_resumes_from_the_first_rows",
         properties: &["gemm"],

@@ -60,7 +60,7 @@ impl Case {
     /// The gradient at the output. In a large case none is 0, and a mean's is large, so that its shares are not tiny.
     fn dy(&self, shape: &[usize]) -> ArrayD<f64> {
         let dy = self.data().integers("dy", shape, -2, 2).mapv(|x| x as f64);
-        let scale = if matches!(self.op, Op::Reduce(_) | Op::L1 | Op::Likelihood) { 1024.0 } else { 1.0 };
+        let scale = if matches!(self.op, Op::Reduce(_) | Op::L1 | Op::Likelihood) { 64.0 } else { 1.0 };
         if self.is_large() { dy.mapv(|x| scale * if x == 0.0 { 3.0 } else { x }) } else { dy }
     }
 

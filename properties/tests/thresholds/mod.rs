@@ -8,6 +8,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use tilewright::model::{Anchor, Model, Options, Session};
+use tilewright::{Array, DType, Target};
 use tilewright_properties::{Campaign, PropertyStats, all};
 
 /// The library's files without their tests, by their paths from the workspace's root.
@@ -130,4 +132,20 @@ fn no_reason_outlives_its_constant() {
             constants().any(|(file, name)| file.starts_with(place) && reasons::covers(pattern, name));
         assert!(is_used, "{place} has no constant {pattern}");
     }
+}
+
+#[test]
+fn a_concatenation_of_thousands_of_parts_keeps_their_order() -> tilewright::Result<()> {
+    let (mut model, given) = (Model::new(), [1, 2, 3]);
+    let x = model.input("x", DType::I32, &[3])?;
+    let (mut y, mut expected) = (x, given.to_vec());
+    for _ in 0..12 {
+        let tail = model.slice(y, 0, 1..expected.len())?;
+        y = model.concat(&[tail, y], 0)?;
+        expected = [&expected[1..], &expected].concat();
+    }
+    model.anchor(y, Anchor::Final)?;
+    let mut session = Session::new(&model, &Options::new(Target::mk2().with_tiles(4)?).checks(true))?;
+    assert_eq!(session.run(&[(x, Array::new(&[3], &given)?)])?.get(y)?.as_slice::<i32>()?, expected);
+    Ok(())
 }

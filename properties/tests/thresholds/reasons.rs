@@ -30,6 +30,7 @@ const REASONS: &[Reason] = &[
             ("src/compile/planner", "*_BYTES CONTROL_BYTES_PER_OP"),
             ("src/kernels", "STEP BYTES_PER_CYCLE_SAVED"),
             ("src/kernels/conv/plan.rs", "PASS_BYTES"),
+            ("src/kernels/gemm/plan.rs", "VERTEX_BYTES DESCRIPTOR_BYTES"),
             ("src/kernels/lstm", "ARITHMETIC CYCLES_PER_UNIT"),
             ("src/target.rs", "EXCHANGE_BYTES_PER_CYCLE"),
         ],
@@ -46,18 +47,23 @@ const REASONS: &[Reason] = &[
         "It limits the effort of a search, of a check or of an optional rewrite, each of which may stop anywhere.",
         &[
             ("src/compile/checker", "REPEATED_DEPTH"),
+            ("src/kernels/gemm/plan.rs", "FEW_PASSES MANY_VERTICES"),
             ("src/model/lower/sources.rs", "READERS_ASKED"),
             ("src/model/passes", "ALLOWED_GROWTH MERGED_ELEMENTS"),
             ("src/outline", "PERIODS GROUP_SIZES LENIENT_ROUNDS SHORT_SCHEDULE"),
         ],
     ),
     (
-        "It takes more ops than a random model has. tests/model/large.rs builds such models.",
+        "It takes more ops than a random model has, so a test beside this file crosses it.",
         &[("src/model/ops/view.rs", "MOST_PARTS")],
     ),
     (
         "It cuts up values, not tensors. The importer's tests of integers cover their whole range.",
         &[("src/onnx/import", "DIGIT* BASE BITS_PER_STEP")],
+    ),
+    (
+        "It bounds the memory of a search that runs only to word an error.",
+        &[("src/onnx/trainer", "BYTES_PER_RUN")],
     ),
     (
         "It is a few elements or bytes, so that nearly every case lies on both sides of it.",

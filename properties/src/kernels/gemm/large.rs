@@ -54,8 +54,8 @@ impl Stretch for Gemm {
         let few = |size: usize| 2 + size % 3;
         let blocks = [
             Family::new(24, 145..=180, move |case: &mut Case, turn| {
-                // The planner takes K in passes, rather than M, only if it is the longer.
-                let k = if turn.every(2) { 16 } else { 224 } + case.k % 32;
+                // The planner takes K in passes, rather than M, only if it is much the longer.
+                let k = if turn.every(2) { 32 } else { 448 } - case.k % 16;
                 case.crowd([turn.len, k, narrow(turn)], turn)
             }),
             Family::new(2, 289..=300, |case: &mut Case, turn| case.crowd([turn.len, 3, 3], turn)),

@@ -37,6 +37,8 @@ impl Stretch for Gradients {
             let stretch = move |case: &mut Case, turn: Turn| {
                 let axis = if op == Op::Likelihood { turn.pick(&[0, 2]) } else { turn.pick(&[0, 1, 2]) };
                 case.stretch(op, axis, turn);
+                // f16 holds no odd count past 2048.
+                case.shape[axis] |= 1;
                 case.choices[0] = match op {
                     // A mean, with and without weights for the classes.
                     Op::L1 | Op::Likelihood => 2 + 6 * (turn.number / 2 % 2),
@@ -50,9 +52,11 @@ impl Stretch for Gradients {
                     _ => {}
                 }
             };
-            Family::new(2, 257..=400, stretch)
-                .and(4, 2049..=2600)
-                .and(if op == Op::Reduce(Reduction::Mean) { 4 } else { 2 }, HUGE)
+            // A count that is off by one in 2048 shows in only about half of the cases.
+            let turns =
+                if matches!(op, Op::Reduce(Reduction::Mean) | Op::L1 | Op::Likelihood) { 12 } else { 4 };
+            let huge = if op == Op::Reduce(Reduction::Mean) { 4 } else { 2 };
+            Family::new(2, 257..=400, stretch).and(turns, 2049..=2200).and(huge, HUGE)
         };
         let counting = [
             Op::Reduce(Reduction::Mean),
