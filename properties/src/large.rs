@@ -77,10 +77,12 @@ impl Turn {
         *float = [Float::F32, self.narrow(0), self.narrow(1), *float][self.number % 4];
     }
 
-    /// One of the narrow formats that every kernel takes. Each `nth` gives another.
+    /// One of the narrow formats that every kernel takes. Each `nth` gives another. A huge case has too
+    /// few turns for chance, so it starts with f16, in which its length overflows.
     pub fn narrow(self, nth: usize) -> Float {
         let narrow = Types::All.floats(|dtype| dtype.is_working_float() && dtype != DType::F32);
-        narrow[(self.drawn + nth) % narrow.len()]
+        let f16 = narrow.iter().position(|&float| float == Float::F16).filter(|_| self.is_huge());
+        narrow[(f16.unwrap_or(self.drawn) + nth) % narrow.len()]
     }
 
     /// Likewise, unless it is not a floating type.
