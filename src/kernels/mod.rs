@@ -7,24 +7,24 @@
 
 mod activation;
 mod blocks;
-mod collective;
-mod conv;
+pub(crate) mod collective;
+pub(crate) mod conv;
 mod descent;
-mod elementwise;
-mod gather;
-mod gemm;
+pub(crate) mod elementwise;
+pub(crate) mod gather;
+pub(crate) mod gemm;
 mod lanes;
-mod loss;
-mod lstm;
-mod norm;
-mod normalise;
+pub(crate) mod loss;
+pub(crate) mod lstm;
+pub(crate) mod norm;
+pub(crate) mod normalise;
 mod operands;
-mod pool;
-mod random;
-mod reduce;
+pub(crate) mod pool;
+pub(crate) mod random;
+pub(crate) mod reduce;
 mod sharing;
 mod signature;
-mod softmax;
+pub(crate) mod softmax;
 mod window;
 
 pub use activation::Activation;

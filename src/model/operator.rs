@@ -60,6 +60,35 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
         let fields = debug.split_once(" { ").and_then(|(_, fields)| fields.strip_suffix(" }"));
         fields.unwrap_or_default().into()
     }
+
+    /// Itself, if it is one. Only our own ops can say so.
+    #[doc(hidden)]
+    fn rearrangement(&self) -> Option<&dyn Rearrangement> {
+        None
+    }
+
+    /// When it may be left out. Only our own ops can say so.
+    #[doc(hidden)]
+    fn idle(&self) -> Idle {
+        Idle::Never
+    }
+}
+
+/// A view that holds each element of its one input exactly once.
+pub trait Rearrangement {
+    /// The input, as a view of the output.
+    fn input_view(&self, output: &Tensor, input_shape: &[usize]) -> Result<Tensor>;
+}
+
+/// When an op changes nothing, given that its one output has the type and the shape of its one input.
+#[derive(Clone, Copy, Debug)]
+pub enum Idle {
+    Never,
+    Always,
+    /// Unless storing the values changes them.
+    ButForStoring,
+    /// Likewise, and on a single replica.
+    ButForStoringAndReplicas,
 }
 
 /// How an op's outputs compare between replicas.

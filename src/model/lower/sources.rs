@@ -141,7 +141,8 @@ impl Lowerer<'_> {
                         .iter()
                         .rev()
                         .try_fold(created, |output, op| {
-                            op.kind.input_view(&output, model.info(op.inputs[0]).shape())
+                            let view = op.operator().rearrangement().expect("the path has nothing else");
+                            view.input_view(&output, model.info(op.inputs[0]).shape())
                         })
                         .map(Some);
                 }

@@ -5,6 +5,7 @@ use super::rules::{factors, floats, has_shape, require};
 use crate::error::Result;
 use crate::graph::Tensor;
 use crate::kernels::{self, Window};
+use crate::model::operator::Rearrangement;
 use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 use crate::numeric::DType;
 
@@ -139,7 +140,7 @@ pub struct FlipWeights {
 }
 
 impl FlipWeights {
-    pub(super) fn flip(&self, w: &Tensor) -> Result<Tensor> {
+    fn flip(&self, w: &Tensor) -> Result<Tensor> {
         let (filters, channels, window) = (w.shape()[0] / self.groups, w.shape()[1], &w.shape()[2..]);
         let mirrored = (2..w.rank()).try_fold(w.clone(), |view, axis| view.reverse(axis))?;
         let grouped = mirrored.reshape(&[&[self.groups, filters, channels], window].concat())?;
@@ -167,6 +168,16 @@ impl Operator for FlipWeights {
 
     fn traits(&self) -> Traits {
         Traits::view()
+    }
+
+    fn rearrangement(&self) -> Option<&dyn Rearrangement> {
+        Some(self)
+    }
+}
+
+impl Rearrangement for FlipWeights {
+    fn input_view(&self, output: &Tensor, _: &[usize]) -> Result<Tensor> {
+        self.flip(output)
     }
 }
 

@@ -4,6 +4,7 @@ use super::rules::{arity, broadcast, require_type, same_dtype};
 use crate::error::{Error, Result};
 use crate::graph::Tensor;
 use crate::kernels::{self, Binary, Unary};
+use crate::model::operator::Idle;
 use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 use crate::numeric::DType;
 
@@ -197,6 +198,10 @@ impl Operator for Cast {
 
     fn attributes(&self) -> String {
         String::new()
+    }
+
+    fn idle(&self) -> Idle {
+        Idle::ButForStoring
     }
 }
 

@@ -38,8 +38,6 @@ pub use update::{Accumulate, AdamUpdate, AllReduce, SgdUpdate};
 pub use view::{Concat, Expand, Identity, Reshape, Slice, SliceGrad, Transpose};
 
 use super::Operator;
-use crate::error::Result;
-use crate::graph::Tensor;
 use crate::kernels::{Activation, Binary, Unary};
 
 /// The outlining value of a kernel whose operands are exchanged by a plan: a product or a convolution.
@@ -104,15 +102,6 @@ with_primitive_ops!(op_kinds);
 impl OpKind {
     /// Whether it is a view that holds each element of its one input exactly once.
     pub(super) fn rearranges(&self) -> bool {
-        matches!(self, Self::Identity(_) | Self::Reshape(_) | Self::Transpose(_) | Self::FlipWeights(_))
-    }
-
-    /// The input of an op that [rearranges](Self::rearranges), as a view of its output.
-    pub(super) fn input_view(&self, output: &Tensor, input_shape: &[usize]) -> Result<Tensor> {
-        match self {
-            Self::Transpose(transpose) => output.permute(&transpose.inverse()),
-            Self::FlipWeights(flip) => flip.flip(output),
-            _ => output.reshape(input_shape),
-        }
+        self.operator().rearrangement().is_some()
     }
 }

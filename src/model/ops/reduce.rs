@@ -4,6 +4,7 @@ use super::rules::{arity, axis_len, require, require_type};
 use crate::error::Result;
 use crate::graph::Tensor;
 use crate::kernels::{self, Binary, Reduction};
+use crate::model::operator::Idle;
 use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 use crate::numeric::DType;
 use crate::threshold::threshold;
@@ -83,6 +84,10 @@ impl Operator for Reduce {
 
     fn attributes(&self) -> String {
         format!("axes: {:?}", self.axes)
+    }
+
+    fn idle(&self) -> Idle {
+        Idle::ButForStoring
     }
 }
 

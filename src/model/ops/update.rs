@@ -4,7 +4,7 @@ use super::rules::{arity, floats, has_shape, require, require_type};
 use crate::error::Result;
 use crate::graph::Tensor;
 use crate::kernels::{self, Binary, Collective, Decay, Descent, DescentFields, Groups, Rule, Scale};
-use crate::model::operator::AcrossReplicas;
+use crate::model::operator::{AcrossReplicas, Idle};
 use crate::model::{Adam, Lowering, Model, Operator, Sgd, TensorId, TensorType, Traits};
 use crate::numeric::DType;
 
@@ -61,6 +61,10 @@ impl Operator for AllReduce {
 
     fn traits(&self) -> Traits {
         Traits { pure: false, replicas: AcrossReplicas::Equal, ..Traits::pure() }
+    }
+
+    fn idle(&self) -> Idle {
+        Idle::ButForStoringAndReplicas
     }
 }
 

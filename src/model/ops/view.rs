@@ -4,6 +4,7 @@ use super::rules::{arity, axis_len, require, same_dtype, stretches};
 use crate::error::Result;
 use crate::graph::Tensor;
 use crate::kernels;
+use crate::model::operator::{Idle, Rearrangement};
 use crate::model::{Backward, Lowering, Model, Operator, TensorId, TensorType, Traits};
 
 /// The input itself.
@@ -27,6 +28,20 @@ impl Operator for Identity {
 
     fn traits(&self) -> Traits {
         Traits::view()
+    }
+
+    fn idle(&self) -> Idle {
+        Idle::Always
+    }
+
+    fn rearrangement(&self) -> Option<&dyn Rearrangement> {
+        Some(self)
+    }
+}
+
+impl Rearrangement for Identity {
+    fn input_view(&self, output: &Tensor, _: &[usize]) -> Result<Tensor> {
+        Ok(output.clone())
     }
 }
 
@@ -59,6 +74,20 @@ impl Operator for Reshape {
     fn traits(&self) -> Traits {
         Traits::view()
     }
+
+    fn idle(&self) -> Idle {
+        Idle::Always
+    }
+
+    fn rearrangement(&self) -> Option<&dyn Rearrangement> {
+        Some(self)
+    }
+}
+
+impl Rearrangement for Reshape {
+    fn input_view(&self, output: &Tensor, input_shape: &[usize]) -> Result<Tensor> {
+        output.reshape(input_shape)
+    }
 }
 
 /// The axes in another order.
@@ -70,7 +99,7 @@ pub struct Transpose {
 }
 
 impl Transpose {
-    pub(super) fn inverse(&self) -> Vec<usize> {
+    fn inverse(&self) -> Vec<usize> {
         let mut inverse = vec![0; self.order.len()];
         self.order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
         inverse
@@ -95,6 +124,20 @@ impl Operator for Transpose {
 
     fn traits(&self) -> Traits {
         Traits::view()
+    }
+
+    fn idle(&self) -> Idle {
+        if self.order.is_sorted() { Idle::Always } else { Idle::Never }
+    }
+
+    fn rearrangement(&self) -> Option<&dyn Rearrangement> {
+        Some(self)
+    }
+}
+
+impl Rearrangement for Transpose {
+    fn input_view(&self, output: &Tensor, _: &[usize]) -> Result<Tensor> {
+        output.permute(&self.inverse())
     }
 }
 
@@ -123,6 +166,10 @@ impl Operator for Expand {
 
     fn traits(&self) -> Traits {
         Traits::view()
+    }
+
+    fn idle(&self) -> Idle {
+        Idle::Always
     }
 }
 
@@ -182,6 +229,10 @@ impl Operator for Slice {
 
     fn traits(&self) -> Traits {
         Traits::view()
+    }
+
+    fn idle(&self) -> Idle {
+        if self.step == 1 { Idle::Always } else { Idle::Never }
     }
 }
 
@@ -264,6 +315,10 @@ impl Operator for Concat {
 
     fn traits(&self) -> Traits {
         Traits::view()
+    }
+
+    fn idle(&self) -> Idle {
+        Idle::Always
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::model::operator::Idle;
 use crate::model::ops::{Identity, Reshape, Transpose};
 use crate::model::{Model, Op, OpId, OpKind, Options, Origin, TensorId};
 use crate::numeric::Overflow;
@@ -64,12 +65,10 @@ fn changes_nothing(model: &Model, op: &Op, options: &Options) -> bool {
     // A kernel stores its result, and the other overflow modes do not store an infinity in a narrow type.
     let stores_all = dtype.narrow().is_none() || options.engine.overflow == Overflow::Infinity;
     model.info(*input).ty == model.info(*output).ty
-        && match &op.kind {
-            OpKind::Identity(_) | OpKind::Reshape(_) | OpKind::Expand(_) | OpKind::Concat(_) => true,
-            OpKind::Cast(_) | OpKind::Reduce(_) => stores_all,
-            OpKind::Transpose(transpose) => transpose.order.is_sorted(),
-            OpKind::Slice(slice) => slice.step == 1,
-            OpKind::AllReduce(_) => stores_all && options.replicas == 1,
-            _ => false,
+        && match op.operator().idle() {
+            Idle::Never => false,
+            Idle::Always => true,
+            Idle::ButForStoring => stores_all,
+            Idle::ButForStoringAndReplicas => stores_all && options.replicas == 1,
         }
 }

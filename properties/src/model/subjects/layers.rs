@@ -1,13 +1,14 @@
 //! The subjects that take more than a few lines.
 
-use ndarray::{ArrayD, Axis, Dimension, Slice, Zip};
+use ndarray::{Axis, Dimension, Slice, Zip};
 use tilewright::kernels::{Activation, Loss, LstmCell};
 use tilewright::model::{ClassLoss, LstmInputs, Model, Padding, TensorId};
 use tilewright::{Array, Result};
 use tilewright_oracles::{self as oracles, elementwise, lstm, norm, reduce};
 
 use super::{Case, LOSS_REDUCTIONS, Subject, Values, exact, integers, reduced, reshaped};
-use crate::bound::{Accumulator, Bounded};
+use crate::bound::Bounded;
+use crate::bound::norm::Moments;
 use crate::kernels::{nonlinearity, softmax};
 
 fn fixed_rank<D: Dimension>(values: &Values) -> ndarray::Array<f64, D> {
@@ -82,30 +83,10 @@ pub(super) fn layer_norm(case: &Case) -> Subject {
     let oracle =
         move |x: &[Values]| norm::Norm::layer(3, axis, EPSILON.into()).apply(&x[0], &x[1], &x[2], None);
     exact(inputs.to_vec(), move |m, x| m.layer_norm(x[0], x[1], Some(x[2]), axis, EPSILON), oracle).bounded(
-        |inputs, dy| {
-            let flat = |values: &Values| values.iter().copied().map(Bounded::exact).collect::<Vec<_>>();
-            let (x, scale, dy, len) = (flat(&inputs[0]), flat(&inputs[1]), flat(dy), inputs[1].len());
-            let mean =
-                |term: &dyn Fn(usize) -> Bounded| Accumulator::F32.sum((0..len).map(term)) / len as f64;
-            let (mut dx, mut standard) = (Vec::new(), Vec::new());
-            for (x, dy) in x.chunks(len).zip(dy.chunks(len)) {
-                let centre = mean(&|i| x[i]);
-                let variance = mean(&|i| (x[i] - centre) * (x[i] - centre)) + f64::from(EPSILON);
-                // Multiplying by the reciprocal rounds once more than dividing does, so it covers both.
-                let inverse = Bounded::exact(1.0) / variance.monotone(f64::sqrt, 1.0);
-                let (z, g) = (|i: usize| (x[i] - centre) * inverse, |i: usize| dy[i] * scale[i]);
-                let (level, tilt) = (mean(&g), mean(&|i| g(i) * z(i)));
-                dx.extend((0..len).map(|i| (g(i) - level - z(i) * tilt) * inverse));
-                standard.extend((0..len).map(z));
-            }
-            let columns = |term: &dyn Fn(usize) -> Bounded| {
-                (0..len).map(|i| Accumulator::F32.sum((i..x.len()).step_by(len).map(term))).collect()
-            };
-            let gradients =
-                [dx, columns(&|i| dy[i] * standard[i]), columns(&|i| dy[i])].into_iter().zip(inputs);
-            gradients
-                .map(|(bounds, input)| ArrayD::from_shape_vec(input.shape(), bounds).expect("one for each"))
-                .collect()
+        move |inputs, dy| {
+            let moments = Moments::new(&inputs[0], &Vec::from_iter(axis..3), None, EPSILON);
+            let gradients = moments.gradients(&inputs[1], dy, &Vec::from_iter(0..axis));
+            gradients.iter().zip(inputs).map(|(bounds, input)| reshaped(bounds, input.shape())).collect()
         },
     )
 }

@@ -14,6 +14,9 @@ use tilewright_oracles::{self as oracles, elementwise, norm, reduce};
 use super::gradient::Case;
 use crate::Float;
 use crate::bound::Bounded;
+use crate::evaluate::products::oracle_windows;
+use crate::evaluate::reshaped;
+use crate::kernels::elementwise::{binary_oracle, unary_oracle};
 use crate::kernels::nonlinearity;
 
 type Values = ArrayD<f64>;
@@ -49,37 +52,31 @@ pub(super) enum Op {
     Lstm,
 }
 
-/// Each function with its oracle, and the roundings in its gradient. Exp, Log and Pow count twice, and an argument's
+/// Each function with the roundings in its gradient. Exp, Log and Pow count twice, and an argument's
 /// rounding counts as often as the function magnifies it: at most 4 times in Erf's `exp(-x x)`, and twice in Pow.
-const UNARY: [(Unary, elementwise::Unary, i32); 12] = {
-    use elementwise::Unary as O;
-    [
-        (Unary::Neg, O::Neg, 0),
-        (Unary::Abs, O::Abs, 0),
-        (Unary::Sign, O::Sign, 0),
-        (Unary::Floor, O::Floor, 0),
-        (Unary::Ceil, O::Ceil, 0),
-        (Unary::Square, O::Square, 0),
-        (Unary::Sqrt, O::Sqrt, 2),
-        (Unary::Rsqrt, O::Rsqrt, 4),
-        (Unary::Reciprocal, O::Reciprocal, 4),
-        (Unary::Exp, O::Exp, 3),
-        (Unary::Log, O::Log, 1),
-        (Unary::Erf, O::Erf, 9),
-    ]
-};
-const BINARY: [(Binary, elementwise::Binary, i32); 7] = {
-    use elementwise::Binary as O;
-    [
-        (Binary::Add, O::Add, 0),
-        (Binary::Sub, O::Sub, 0),
-        (Binary::Mul, O::Mul, 0),
-        (Binary::Min, O::Min, 0),
-        (Binary::Max, O::Max, 0),
-        (Binary::Div, O::Div, 3),
-        (Binary::Pow, O::Pow, 6),
-    ]
-};
+const UNARY: [(Unary, i32); 12] = [
+    (Unary::Neg, 0),
+    (Unary::Abs, 0),
+    (Unary::Sign, 0),
+    (Unary::Floor, 0),
+    (Unary::Ceil, 0),
+    (Unary::Square, 0),
+    (Unary::Sqrt, 2),
+    (Unary::Rsqrt, 4),
+    (Unary::Reciprocal, 4),
+    (Unary::Exp, 3),
+    (Unary::Log, 1),
+    (Unary::Erf, 9),
+];
+const BINARY: [(Binary, i32); 7] = [
+    (Binary::Add, 0),
+    (Binary::Sub, 0),
+    (Binary::Mul, 0),
+    (Binary::Min, 0),
+    (Binary::Max, 0),
+    (Binary::Div, 3),
+    (Binary::Pow, 6),
+];
 const LOSS_REDUCTIONS: [LossReduction; 3] = [LossReduction::None, LossReduction::Sum, LossReduction::Mean];
 
 impl Op {
@@ -167,10 +164,6 @@ fn exact(
     Subject { inputs, build: Box::new(build), oracle: Box::new(oracle), accuracy: Accuracy::Roundings(0) }
 }
 
-fn reshaped(values: &Values, shape: &[usize]) -> Values {
-    values.to_shape(shape).expect("the size is the same").into_owned()
-}
-
 fn integers(model: &mut Model, values: &ArrayD<i64>) -> Result<TensorId> {
     model.constant(&Array::from_ndarray(values)?)
 }
@@ -194,18 +187,14 @@ impl Case {
 
     /// Two windows that fit an input of `[shape[1] + 2, shape[2] + 2]`, and the oracle's.
     fn windows(&self, most_padding: usize) -> (Vec<Window>, Vec<oracles::Window>) {
-        let both = [0, 1].map(|axis| {
+        let ours = [0, 1].map(|axis| {
             let (first, second) = (self.choices[2 * axis], self.choices[2 * axis + 1]);
             let (size, stride, dilation) = (1 + first % 2, 1 + first / 2 % 3 / 2, 1 + first / 6);
             let [pad_before, pad_after] =
                 [second % 3, second / 4].map(|pad| pad.min(most_padding * size - 1));
-            let ours = Window::new(size)
-                .with_stride(stride)
-                .with_dilation(dilation)
-                .with_padding(pad_before, pad_after);
-            (ours, oracles::Window { size, stride, dilation, pad_before, pad_after })
+            Window::new(size).with_stride(stride).with_dilation(dilation).with_padding(pad_before, pad_after)
         });
-        both.into_iter().unzip()
+        (ours.to_vec(), oracle_windows(&ours))
     }
 }
 
@@ -215,15 +204,15 @@ impl Subject {
         let (x, len) = (case.whole("x", &shape, 4), shape[axis]);
         match case.op {
             Op::Unary(function) => {
-                let (_, oracle, roundings) =
-                    *UNARY.iter().find(|entry| entry.0 == function).expect("it is listed");
+                let (_, roundings) = *UNARY.iter().find(|entry| entry.0 == function).expect("it is listed");
+                let oracle = unary_oracle(function);
                 let x = case.between("x", &shape, (if roundings == 0 { -2.0 } else { 0.25 }, 2.0));
                 exact(vec![x], move |m, x| m.unary(function, x[0]), move |x| x[0].mapv(|x| oracle.apply(x)))
                     .rounding(roundings)
             }
             Op::Binary(function) => {
-                let (_, oracle, roundings) =
-                    *BINARY.iter().find(|entry| entry.0 == function).expect("it is listed");
+                let (_, roundings) = *BINARY.iter().find(|entry| entry.0 == function).expect("it is listed");
+                let oracle = binary_oracle(function);
                 let inputs = match roundings {
                     0 => {
                         vec![case.whole("a", &case.stretching(a), 4), case.whole("b", &case.stretching(b), 4)]
