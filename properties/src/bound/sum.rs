@@ -1,5 +1,7 @@
 //! Sums and dot products, in any order.
 
+use ndarray::ArrayD;
+
 use super::{Bounded, Overflow, Rounding};
 use crate::float::pow2;
 
@@ -24,6 +26,21 @@ impl Accumulator {
         let mut totals = Totals::NONE;
         terms.into_iter().for_each(|term| totals.add(term, Bounded::exact(1.0)));
         self.bound(&totals, totals.count.saturating_sub(1))
+    }
+
+    /// An array in which each element is the sum of the terms that are sent to its row-major index.
+    pub(crate) fn scatter(
+        self,
+        shape: &[usize],
+        sent: impl Iterator<Item = (usize, Bounded)>,
+    ) -> ArrayD<Bounded> {
+        let mut sent = Vec::from_iter(sent);
+        sent.sort_by_key(|&(index, _)| index);
+        let mut sums = vec![Bounded::exact(0.0); shape.iter().product()];
+        for terms in sent.chunk_by(|a, b| a.0 == b.0) {
+            sums[terms[0].0] = self.sum(terms.iter().map(|&(_, term)| term));
+        }
+        ArrayD::from_shape_vec(shape, sums).expect("one sum for each element")
     }
 
     /// The sum of the products of `pairs`. Fused or not, a product passes through at most n roundings.

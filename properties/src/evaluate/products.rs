@@ -81,31 +81,23 @@ pub(crate) fn taps(windows: &[Window]) -> usize {
     windows.iter().map(|window| window.size).product()
 }
 
-/// A result in which each element sums at most so many `terms`: products of one element of each operand.
+/// A result in which each element sums at most so many `terms`: products of one element of each operand. Its bound is
+/// [`Accumulator::dot`]'s, from totals, since a real model has too many terms to take one by one.
 pub(crate) struct Sums<'a> {
     value: &'a ArrayRefD<f64>,
     terms: usize,
     accumulator: Accumulator,
-    divided: bool,
 }
 
 impl<'a> Sums<'a> {
-    pub(crate) fn in_f32(y: &Ideal<'a>, terms: usize) -> Self {
-        Self { value: y.values, terms, accumulator: Accumulator::F32, divided: false }
-    }
-
     /// In the partial sums that the session gives products of the step's first input.
     pub(crate) fn of_products(y: &Ideal<'a>, step: &Step, terms: usize) -> Self {
         let partials = y.arithmetic.rounding(y.arithmetic.partials(step.input(0).dtype()));
         Self {
+            value: y.values,
+            terms,
             accumulator: Accumulator::rounding_every(TERMS_PER_ROUNDING, partials),
-            ..Self::in_f32(y, terms)
         }
-    }
-
-    /// Each sum, or each term, is also divided by a count of at most `terms`.
-    pub(crate) fn divided(self) -> Self {
-        Self { divided: true, ..self }
     }
 
     /// The `oracle` that gave the value, given the operands' magnitudes, sums the magnitudes of the terms.
@@ -125,13 +117,9 @@ impl<'a> Sums<'a> {
         let grain_of = |operand: &&ArrayRefD<f64>| {
             operand.iter().filter(|x| x.is_finite()).fold(grain(0.0), |finest, &x| finest.min(grain(x)))
         };
-        let grain = if self.divided { i32::MIN } else { operands.iter().map(grain_of).sum() };
-        // A sum that is still to be divided is at most this many times the result, which bears on overflow.
-        let count = if self.divided { self.terms as f64 } else { 1.0 };
+        let grain = operands.iter().map(grain_of).sum();
         Zip::from(self.value).and(&finite).and(&magnitudes).map_collect(|&sum, &finite, &magnitude| {
-            let bound =
-                self.accumulator.dot_of_totals(self.terms, sum, count * finite, count * magnitude, grain);
-            if self.divided { bound / count } else { bound }
+            self.accumulator.dot_of_totals(self.terms, sum, finite, magnitude, grain)
         })
     }
 }

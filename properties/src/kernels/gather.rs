@@ -3,7 +3,7 @@
 mod large;
 mod onnx;
 
-use ndarray::ArrayD;
+use ndarray::{ArrayD, ArrayRefD};
 use proptest::option::weighted;
 use proptest::prelude::{Strategy, any};
 use proptest::sample::select;
@@ -66,19 +66,19 @@ impl Case {
         Array::from_f64(self.index_type, &self.indices, &flat)
             .expect("a valid case is within the size limits")
     }
+}
 
-    /// Each element of the table sums in f32 what picked it.
-    fn gradient_bounds(&self, indices: &ArrayD<i64>, dy: &ArrayD<f64>) -> ArrayD<Bounded> {
-        let shape = self.with_axes(&[self.entries]);
-        let mut terms = vec![Vec::new(); shape.iter().product()];
-        let places =
-            ArrayD::from_shape_vec(&*shape, (0..terms.len()).collect()).expect("one for each element");
-        for (place, &dy) in oracle::gather(&places, indices, self.before.len()).into_iter().flatten().zip(dy)
-        {
-            terms[place].push(Bounded::exact(dy));
-        }
-        places.mapv(|place| Accumulator::F32.sum(terms[place].iter().copied()))
-    }
+/// Each element of a `table` of this shape sums in f32 what picked it. No index may stray.
+pub(crate) fn gradient_bounds(
+    table: &[usize],
+    indices: &ArrayRefD<i64>,
+    axis: usize,
+    dy: &ArrayRefD<f64>,
+) -> ArrayD<Bounded> {
+    let places =
+        ArrayD::from_shape_vec(table, (0..table.iter().product()).collect()).expect("one for each element");
+    let picked = oracle::gather(&places, indices, axis).expect("none strays");
+    Accumulator::F32.scatter(table, picked.into_iter().zip(dy.iter().copied().map(Bounded::exact)))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -201,8 +201,8 @@ impl Property for Gather {
         };
         let dy = operand.to_f64();
         let expected = oracle::gradient(&shape, &picks, axis, &dy).expect("none strays");
-        let bounds =
-            case.gradient_bounds(&picks, &dy).mapv(|bound| bound.stored(case.device.rounding(float)));
+        let bounds = gradient_bounds(&shape, &picks, axis, &dy)
+            .mapv(|bound| bound.stored(case.device.rounding(float)));
         check.within(name, &got.to_f64(), &expected, &bounds)
     }
 }

@@ -1,9 +1,10 @@
 //! Max and average pooling, and their gradients.
 
+pub(crate) mod bounds;
 mod large;
 mod onnx;
 
-use ndarray::ArrayD;
+use bounds::Pooling;
 use proptest::prelude::{Strategy, any, prop_oneof};
 use proptest::sample::select;
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use tilewright::{DType, kernels};
 use tilewright_oracles::pool as oracle;
 
 use super::windows::Spatial;
-use crate::bound::{Accumulator, Bounded};
+use crate::bound::Bounded;
 use crate::data::Data;
 use crate::device::{Device, values};
 use crate::{Check, Failure, Float, Property, strategy};
@@ -49,37 +50,6 @@ impl Case {
 
     fn shape(&self) -> Vec<usize> {
         [self.batch, self.channels].into_iter().chain(self.axes.iter().map(|axis| axis.len)).collect()
-    }
-
-    /// For each element of an output of this shape, the indices of the inputs under it, and its average's divisor.
-    fn windows(&self, y: &[usize]) -> Vec<(Vec<usize>, f64)> {
-        let area: usize = self.axes.iter().map(|axis| axis.len).product();
-        let (taps, padded) =
-            (Spatial::taps(&self.axes, &y[2..]), Spatial::padded_counts(&self.axes, &y[2..]));
-        let of_image = |image: usize| {
-            taps.iter().zip(&padded).map(move |(taps, &padded)| {
-                let inputs: Vec<_> = taps.iter().flatten().map(|at| image * area + at).collect();
-                let count = if self.count_include_pad { padded } else { inputs.len() };
-                (inputs, count as f64)
-            })
-        };
-        (0..self.batch * self.channels).flat_map(of_image).collect()
-    }
-
-    /// The bound of each window's average, for an output of the shape `y`.
-    fn means(&self, x: &ArrayD<f64>, y: &[usize]) -> Vec<Bounded> {
-        let inputs: Vec<_> = x.iter().copied().map(Bounded::exact).collect();
-        let mean = |(under, count): (Vec<usize>, f64)| {
-            Accumulator::F32.sum(under.iter().map(|&at| inputs[at])) / count
-        };
-        self.windows(y).into_iter().map(mean).collect()
-    }
-
-    /// Each input's gradient is a sum in f32 of the terms that are sent to its index.
-    fn sums(&self, terms: impl Iterator<Item = (usize, Bounded)>) -> Vec<Bounded> {
-        let mut received = vec![Vec::new(); self.shape().iter().product()];
-        terms.for_each(|(index, term)| received[index].push(term));
-        received.into_iter().map(|terms| Accumulator::F32.sum(terms)).collect()
     }
 }
 
@@ -186,28 +156,17 @@ impl Property for Pool {
         let x = case.data.floats("x", case.shape(), float);
         let y = pool.average(&x, padded);
         let dy = case.data.floats("dy", y.shape(), float);
-        let gradients = dy.iter().copied().map(Bounded::exact);
-        let (name, expected, bounds) = match self {
+        let windows = Vec::from_iter(case.axes.iter().map(Spatial::on_device));
+        let pooling = Pooling { x: x.shape(), windows: &windows, count_padding: padded };
+        let (name, bounds, expected) = match self {
             Self::MaxGradient => {
-                let sent = pool
-                    .max_indices(&x)
-                    .into_iter()
-                    .zip(gradients)
-                    .filter_map(|(index, dy)| Some((index?, dy)));
-                ("dx", pool.max_gradient(&x, &dy), case.sums(sent))
+                ("dx", bounds::max_gradient(x.shape(), pool.max_indices(&x), &dy), pool.max_gradient(&x, &dy))
             }
             Self::AverageGradient => {
-                let windows = case.windows(y.shape()).into_iter().zip(gradients);
-                let sent = windows
-                    .flat_map(|((inputs, count), dy)| inputs.into_iter().map(move |at| (at, dy / count)));
-                ("dx", pool.average_gradient(x.shape(), &dy, padded), case.sums(sent))
+                ("dx", pooling.average_gradient(&dy), pool.average_gradient(x.shape(), &dy, padded))
             }
-            Self::Max | Self::Average => {
-                let bounds = case.means(&x, y.shape());
-                ("y", y, bounds)
-            }
+            Self::Max | Self::Average => ("y", pooling.average(&x, y.shape(), None), y),
         };
-        let bounds = ArrayD::from_shape_vec(expected.shape(), bounds).expect("one bound for each element");
 
         let outputs = case.device.run(check, |bench| {
             bench.plan_for(case.tile_bytes)?;

@@ -25,6 +25,10 @@ pub(super) struct Spatial {
 }
 
 impl Spatial {
+    pub fn new(len: usize, &Window { size, stride, dilation, pad_before, pad_after, .. }: &Window) -> Self {
+        Self { len, size, stride, dilation, pad_before, pad_after }
+    }
+
     /// One to three axes, on most of which at least one window fits.
     pub fn any() -> impl Strategy<Value = Vec<Self>> {
         let step = || prop_oneof![5 => Just(1), 4 => 2..=3usize, 1 => 4..=7usize];

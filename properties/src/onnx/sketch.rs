@@ -78,11 +78,6 @@ impl Sketch {
         Ok(())
     }
 
-    /// Refuses the case if ONNX leaves open the result of an op so far.
-    pub(crate) fn require_settled(&self) -> Result<()> {
-        self.evaluate().map(drop)
-    }
-
     /// What is expected of each op whose inputs are known exactly. Refuses the case if ONNX leaves any of that open.
     fn evaluate(&self) -> Result<Vec<(TensorId, Expected)>> {
         let (mut evaluation, mut reached) = (Evaluation::new(&self.model), Vec::new());

@@ -4,7 +4,6 @@ use tilewright::model::ops::{Gather, GatherGrad};
 use tilewright_oracles::gather as oracle;
 
 use super::{Bound, Description, Form, Indexing, Values, one};
-use crate::evaluate::products::Sums;
 use crate::evaluate::{Step, Value};
 use crate::kernels;
 use crate::random_model::MAX_RANK;
@@ -59,10 +58,7 @@ impl Description for GatherGrad {
 
     fn bound<'a>(&'a self, step: &'a Step) -> Bound<'a> {
         let at = step.inputs()[1].indices();
-        Bound::formula(move |y| {
-            Sums::in_f32(y, at.len()).bounds(step.floats(), |[dy]| {
-                oracle::gradient(step.shape(), &at, self.axis, dy).expect("the op has values")
-            })
-        })
+        let [dy] = step.floats();
+        Bound::formula(move |_| kernels::gather::gradient_bounds(step.shape(), &at, self.axis, dy))
     }
 }

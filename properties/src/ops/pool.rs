@@ -8,9 +8,10 @@ use tilewright_oracles::pool::Pool;
 use super::conv::windowed;
 use super::{Bound, Description, Form, Values, one};
 use crate::device::values;
-use crate::evaluate::products::{Sums, oracle_windows, taps};
+use crate::evaluate::products::oracle_windows;
 use crate::evaluate::{Step, Value};
 use crate::kernels;
+use crate::kernels::pool::bounds::{self, Pooling};
 use crate::onnx::NAN_IN_AN_EXTREME;
 
 const ONLY_PADDING: &str = "a window holds nothing but padding";
@@ -71,9 +72,7 @@ impl Description for MaxPoolGrad {
 
     fn bound<'a>(&'a self, step: &'a Step) -> Bound<'a> {
         let ([dy, x], MaxPool { windows, ceil_mode, .. }) = (step.floats(), &self.pool);
-        Bound::formula(move |y| {
-            Sums::in_f32(y, taps(windows)).bounds([dy], |[dy]| pool(windows, *ceil_mode).max_gradient(x, dy))
-        })
+        Bound::formula(move |_| bounds::max_gradient(x.shape(), pool(windows, *ceil_mode).max_indices(x), dy))
     }
 }
 
@@ -94,11 +93,8 @@ impl Description for AveragePool {
     }
 
     fn bound<'a>(&'a self, step: &'a Step) -> Bound<'a> {
-        let pool = pool(&self.windows, self.ceil_mode);
-        Bound::formula(move |y| {
-            let means = Sums::in_f32(y, taps(&self.windows)).divided();
-            y.of_library(means.bounds(step.floats(), |[x]| pool.average(x, self.count_padding)))
-        })
+        let [x] = step.floats();
+        Bound::formula(|y| pooling(self, x.shape()).average(x, step.shape(), y.arithmetic.runtime))
     }
 
     fn left_open(&self, step: &Step) -> Option<&'static str> {
@@ -119,15 +115,15 @@ impl Description for AveragePoolGrad {
     }
 
     fn bound<'a>(&'a self, step: &'a Step) -> Bound<'a> {
-        let AveragePool { windows, ceil_mode, count_padding, .. } = &self.pool;
-        Bound::formula(move |y| {
-            Sums::in_f32(y, taps(windows)).divided().bounds(step.floats(), |[dy]| {
-                pool(windows, *ceil_mode).average_gradient(step.shape(), dy, *count_padding)
-            })
-        })
+        let [dy] = step.floats();
+        Bound::formula(|_| pooling(&self.pool, step.shape()).average_gradient(dy))
     }
 }
 
 fn pool(windows: &[Window], ceil_mode: bool) -> Pool {
     Pool { windows: oracle_windows(windows), ceil_mode }
+}
+
+fn pooling<'a>(op: &'a AveragePool, x: &'a [usize]) -> Pooling<'a> {
+    Pooling { x, windows: &op.windows, count_padding: op.count_padding }
 }
