@@ -32,6 +32,7 @@ pub mod loss;
 pub mod lstm;
 pub mod nonlinearity;
 pub mod norm;
+pub mod onnx;
 pub mod optimiser;
 pub mod outline;
 pub mod pool;
