@@ -177,10 +177,20 @@ impl Model {
             let inputs = [x, self.stretched(scale, row)?, self.stretched(bias, row)?];
             return self.apply(norm, &inputs);
         }
-        let inputs = [x, self.full(ty.dtype, row, 1.0)?, self.full(ty.dtype, row, 0.0)?];
+        // The kernel takes one row of each, so these come after it: in f32, for the result to be rounded once.
+        let (mut operands, mut working) = ([x, scale, bias], ty.dtype);
+        if working.is_working_float() && [self.dtype(scale)?, self.dtype(bias)?] == [working; 2] {
+            working = DType::F32;
+            for operand in &mut operands {
+                *operand = self.converted(*operand, working)?;
+            }
+        }
+        let [x, scale, bias] = operands;
+        let inputs = [x, self.full(working, row, 1.0)?, self.full(working, row, 0.0)?];
         let standard = self.apply(norm, &inputs)?;
         let scaled = self.mul(standard, scale)?;
-        self.add(scaled, bias)
+        let shifted = self.add(scaled, bias)?;
+        self.converted(shifted, ty.dtype)
     }
 
     /// Normalises each channel of `x`, `[batch, channels, ...]`, by given statistics, as in inference. The
