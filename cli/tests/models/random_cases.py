@@ -3,6 +3,8 @@
 Usage: random_cases.py OUT_DIR COUNT SEED
 
 A case is kept if ONNX Runtime and ONNX's own evaluator give the same outputs, or if only one of them can run it.
+So these cases show only that tilewright is right where the references are. The `onnx_` properties also draw the
+combinations that are dropped here, such as automatic padding with dilations, and judge them by the specification.
 """
 
 import sys

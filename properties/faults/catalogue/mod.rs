@@ -2,6 +2,7 @@
 //! was written even if it turned out wrong.
 
 mod device;
+mod files;
 mod kernels;
 mod layers;
 mod models;
@@ -23,7 +24,7 @@ pub struct Fault {
 pub type Edit = (&'static str, &'static str);
 
 pub fn all() -> impl Iterator<Item = &'static Fault> {
-    [kernels::FAULTS, layers::FAULTS, device::FAULTS, models::FAULTS, thresholds::FAULTS]
+    [kernels::FAULTS, layers::FAULTS, device::FAULTS, models::FAULTS, thresholds::FAULTS, files::FAULTS]
         .into_iter()
         .flatten()
 }

@@ -1,0 +1,42 @@
+//! For each operator, how to draw a node of it and how close its results must be.
+
+mod constants;
+mod elementwise;
+mod layers;
+mod layout;
+mod losses;
+mod lstm;
+mod reductions;
+mod windows;
+
+pub(crate) use constants::CONSTANTS;
+pub(crate) use elementwise::ELEMENTWISE;
+pub(crate) use layers::LAYERS;
+pub(crate) use layout::LAYOUT;
+pub(crate) use losses::LOSSES;
+pub(crate) use lstm::LSTM;
+pub(crate) use reductions::REDUCTIONS;
+pub(crate) use windows::WINDOWS;
+
+use super::bounds::Rule;
+use super::draw::Draw;
+
+pub(super) struct Operator {
+    pub(super) name: &'static str,
+    pub(super) draw: fn(&mut Draw),
+    pub(super) rule: Rule,
+}
+
+const fn operator(name: &'static str, draw: fn(&mut Draw), rule: Rule) -> Operator {
+    Operator { name, draw, rule }
+}
+
+/// One input of any shape.
+fn unary(draw: &mut Draw) {
+    let shape = draw.shape(0..=4);
+    draw.data(&shape);
+}
+
+fn to_list(lengths: &[usize]) -> Vec<i64> {
+    lengths.iter().map(|&length| length as i64).collect()
+}
