@@ -3,8 +3,10 @@
 
 use tilewright_properties::{Campaign, OutputStats, PropertyStats, all};
 
-/// Fewer rounded elements than this may all have small errors by chance.
-const FAIR_SAMPLE: u64 = 30;
+/// Fewer rounded elements than this may all have small errors by chance. So may those of a few arrays, whose elements
+/// can be all alike.
+const FAIR_ELEMENTS: u64 = 30;
+const FAIR_ARRAYS: u64 = 5;
 
 /// The figures of several properties, with those of one output and precision joined.
 fn pooled(stats: &[PropertyStats]) -> Vec<OutputStats> {
@@ -17,6 +19,7 @@ fn pooled(stats: &[PropertyStats]) -> Vec<OutputStats> {
             continue;
         };
         pool.rounded += output.rounded;
+        pool.rounded_arrays += output.rounded_arrays;
         pool.well_scaled += output.well_scaled;
         pool.bound_over_value += output.bound_over_value;
         pool.worst_error_over_bound = pool.worst_error_over_bound.max(output.worst_error_over_bound);
@@ -30,7 +33,8 @@ pub fn slack(stats: &[PropertyStats]) -> Vec<String> {
     // Nothing in f64 comes from the device. Those are finite differences, whose bound is their resolution.
     for output in pooled(stats).iter().filter(|output| output.rounded > 0 && output.precision != "f64") {
         let name = format!("`{}` in {}", output.output, output.precision);
-        if output.worst_error_over_bound < 0.05 && output.rounded >= FAIR_SAMPLE {
+        let is_fair = output.rounded >= FAIR_ELEMENTS && output.rounded_arrays >= FAIR_ARRAYS;
+        if output.worst_error_over_bound < 0.05 && is_fair {
             let (share, count) = (100.0 * output.worst_error_over_bound, output.rounded);
             gaps.push(format!("{name}: the worst of {count} errors is only {share:.1} % of its bound"));
         }

@@ -5,12 +5,12 @@ use super::Bounded;
 impl Bounded {
     /// As [`math::exp`](tilewright::kernels::math::exp) computes it.
     pub fn exp(self) -> Self {
-        self.monotone(libm::exp, 2.0)
+        self.monotone_and_exact_at(0.0, libm::exp, 2.0)
     }
 
     /// As [`math::ln`](tilewright::kernels::math::ln) computes it.
     pub fn ln(self) -> Self {
-        self.monotone(libm::log, 2.0)
+        self.monotone_and_exact_at(1.0, libm::log, 2.0)
     }
 
     /// As [`math::sigmoid`](tilewright::kernels::math::sigmoid) computes it.

@@ -13,6 +13,15 @@ pub(crate) enum Range {
     Overflows(f64),
 }
 
+impl Range {
+    fn result(self) -> Option<f64> {
+        match self {
+            Self::Inside => None,
+            Self::MayOverflow(result) | Self::Overflows(result) => Some(result),
+        }
+    }
+}
+
 /// An ideal value, and how far from it a kernel that computes in f32 can be.
 ///
 /// Each operator passes on its operands' errors and adds one f32 rounding, which also covers a kernel that fuses
@@ -61,7 +70,18 @@ impl Bounded {
 
     /// This f32 result, stored in a tensor.
     pub fn stored(self, rounding: Rounding) -> Self {
-        if rounding.float.is_narrow() { self.round(rounding) } else { self }
+        if !rounding.float.is_narrow() {
+            return self;
+        }
+        let stored = self.round(rounding);
+        // What an earlier overflow left is known only if it overflows here too, or is what an overflow here gives.
+        match (self.range.result(), stored.range.result()) {
+            (None, _) => stored,
+            (Some(earlier), Some(later)) if earlier.is_infinite() || earlier.total_cmp(&later).is_eq() => {
+                stored
+            }
+            (Some(_), _) => Self::UNBOUNDED,
+        }
     }
 
     /// A library function `f` that never falls, or never rises, computed to within a relative error of `units`
@@ -80,6 +100,11 @@ impl Bounded {
             return Self::UNBOUNDED;
         }
         Self::new(value, below.max(above)).off_by(units)
+    }
+
+    /// [`monotone`](Self::monotone), for a function that is exact at one argument, as every exp is at 0.
+    pub(crate) fn monotone_and_exact_at(self, at: f64, f: impl Fn(f64) -> f64, units: f64) -> Self {
+        self.monotone(f, if self.value == at && self.error == 0.0 { 0.0 } else { units })
     }
 
     /// A library function `f` whose slope is at most `slope` in magnitude, with `units` as in

@@ -130,6 +130,7 @@ impl Check {
                 Judgement::Overflowed => continue,
                 Judgement::Within(share) => {
                     stats.rounded += u64::from(limit > 0.0);
+                    stats.rounded_arrays = stats.rounded.min(1);
                     stats.worst_error_over_bound = stats.worst_error_over_bound.max(share);
                     continue;
                 }

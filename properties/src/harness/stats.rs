@@ -20,6 +20,8 @@ pub struct OutputStats {
     pub elements: u64,
     /// Those that passed under a bound above 0.
     pub rounded: u64,
+    /// The comparisons that had any of those, of which a case usually makes one.
+    pub rounded_arrays: u64,
     /// Those accepted unseen, because an intermediate may have overflowed.
     pub unchecked: u64,
     /// Those compared under a bound on well-scaled data.
@@ -39,6 +41,7 @@ impl OutputStats {
     fn absorb(&mut self, other: &Self) {
         self.elements += other.elements;
         self.rounded += other.rounded;
+        self.rounded_arrays += other.rounded_arrays;
         self.unchecked += other.unchecked;
         self.well_scaled += other.well_scaled;
         self.bound_over_value += other.bound_over_value;

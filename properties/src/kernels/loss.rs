@@ -293,7 +293,7 @@ impl Formula {
         for (row, &label) in labels.iter().enumerate().filter(|&(_, &label)| label != MASKED) {
             let p = Bounded::exact(outputs[[row, label as usize]]) + epsilon(dtype);
             if (0.5 * scale..=2.0 * scale).contains(&Float::F32.round(p.value())) {
-                losses[row] = ((Bounded::exact(scale) - p) / p).monotone(libm::log1p, 2.0);
+                losses[row] = ((Bounded::exact(scale) - p) / p).monotone_and_exact_at(0.0, libm::log1p, 2.0);
             }
         }
         (losses, deltas)

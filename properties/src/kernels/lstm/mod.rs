@@ -25,14 +25,14 @@ use run::Passes;
 
 use crate::data::{Data, Kind};
 use crate::device::Outputs;
+use crate::float::pow2;
+use crate::kernels::gemm::TERMS_PER_ROUNDING;
 use crate::strategy::Types;
 use crate::{Check, Failure, Float, Property};
 
 /// Bounds that are carried through more steps than this say little in f16.
 const TRAINING_STEPS: usize = 3;
 const MOST_STEPS: usize = 13;
-/// Past this length the worst case for f16 partials says little, and exact data does the checking.
-const LONG_SUM: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
@@ -147,6 +147,18 @@ impl Lstm {
     }
 }
 
+/// Whether a bound that is carried through the whole case must say little, because its sums are rounded more coarsely
+/// than f16 rounds once. The link-by-link properties, and exact data, check such sizes.
+///
+/// Each step's backward pass sums over four gates for each unit. The worst case of n such terms exceeds their usual
+/// sum by about the root of n, and the steps compound that.
+fn outgrows_its_format(case: &Case) -> bool {
+    let terms = 4 * case.hidden;
+    let roundings = if case.partials.is_narrow() { 1 + terms.div_ceil(TERMS_PER_ROUNDING) } else { 1 };
+    let unit = roundings as f64 * pow2(-case.dtype.precision());
+    unit > pow2(-Float::F16.precision()) && unit * (terms as f64).sqrt().powi(case.steps as i32) > 1.0 / 32.0
+}
+
 impl Property for Lstm {
     type Case = Case;
 
@@ -181,9 +193,7 @@ impl Property for Lstm {
     }
 
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
-        // The backward pass sums over four gates for each unit, and here the error of that is carried on.
-        let is_long =
-            self.pass == Pass::Training && case.partials != Float::F32 && 4 * case.hidden > LONG_SUM;
+        let is_long = self.pass == Pass::Training && outgrows_its_format(case);
         check.classify(
             format_args!("{}/{}", case.dtype, case.partials),
             case.data.is_well_scaled() && !is_long,
