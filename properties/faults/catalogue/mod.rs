@@ -3,9 +3,11 @@
 
 mod device;
 mod files;
+mod formats;
 mod kernels;
 mod layers;
 mod models;
+mod rare;
 mod thresholds;
 
 pub struct Fault {
@@ -24,9 +26,18 @@ pub struct Fault {
 pub type Edit = (&'static str, &'static str);
 
 pub fn all() -> impl Iterator<Item = &'static Fault> {
-    [kernels::FAULTS, layers::FAULTS, device::FAULTS, models::FAULTS, thresholds::FAULTS, files::FAULTS]
-        .into_iter()
-        .flatten()
+    [
+        kernels::FAULTS,
+        layers::FAULTS,
+        device::FAULTS,
+        models::FAULTS,
+        thresholds::FAULTS,
+        files::FAULTS,
+        rare::FAULTS,
+        formats::FAULTS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 impl Fault {
