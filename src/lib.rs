@@ -74,9 +74,7 @@ pub use graph::{
     OutputStream, Program, Tensor, Worker,
 };
 pub use half::{bf16, f16};
-pub use numeric::{
-    Array, DType, Element, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, Generator, Overflow, Rounding,
-};
+pub use numeric::{Array, DType, Element, Generator, Overflow, Rounding, fp8};
 pub use sim::{Engine, EngineOptions, Profile, Sink, Source, StepProfile};
 pub use target::{Target, TileId};
 

@@ -91,10 +91,6 @@ element!(native f64, F64);
 element!(native f32, F32);
 element!(narrow f16, F16);
 element!(narrow bf16, BF16);
-element!(byte F8E4M3FN);
-element!(byte F8E4M3FNUZ);
-element!(byte F8E5M2);
-element!(byte F8E5M2FNUZ);
 element!(native i8, I8);
 element!(native u8, U8);
 element!(native i16, I16);
@@ -104,6 +100,16 @@ element!(native u32, U32);
 element!(native i64, I64);
 element!(native u64, U64);
 element!(bool, Bool, |x| x != 0.0, f64::from);
+
+/// The host's types for the FP8 formats.
+pub mod fp8 {
+    use super::*;
+
+    element!(byte F8E4M3FN);
+    element!(byte F8E4M3FNUZ);
+    element!(byte F8E5M2);
+    element!(byte F8E5M2FNUZ);
+}
 
 /// Evaluates `$body` with `$T` naming the [`Element`] of a run-time [`DType`].
 macro_rules! with_element {
@@ -118,8 +124,8 @@ macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::numeric::with_element!(@arms $dtype, $T => $body;
             F64: f64, F32: f32, F16: half::f16, BF16: half::bf16,
-            F8E4M3FN: $crate::numeric::F8E4M3FN, F8E4M3FNUZ: $crate::numeric::F8E4M3FNUZ,
-            F8E5M2: $crate::numeric::F8E5M2, F8E5M2FNUZ: $crate::numeric::F8E5M2FNUZ,
+            F8E4M3FN: $crate::fp8::F8E4M3FN, F8E4M3FNUZ: $crate::fp8::F8E4M3FNUZ,
+            F8E5M2: $crate::fp8::F8E5M2, F8E5M2FNUZ: $crate::fp8::F8E5M2FNUZ,
             I8: i8, U8: u8, I16: i16, U16: u16, I32: i32, U32: u32, I64: i64, U64: u64, Bool: bool
         )
     };

@@ -15,7 +15,7 @@ pub use array::Array;
 pub(crate) use array::{element_count, swap_if_big_endian};
 pub use dtype::DType;
 pub(crate) use dtype::{Integer, Kind};
-pub use element::{Element, F8E4M3FN, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ};
+pub use element::{Element, fp8};
 pub(crate) use element::{with_element, with_integer};
 pub(crate) use encoding::{Encoding, integer_rounded_to_odd, rounded_to_odd};
 pub use generator::Generator;

@@ -47,6 +47,9 @@ const ELEMENTS: &[(i64, &str, Class)] = &[
 ];
 
 impl Element {
+    /// How many types there are.
+    pub const COUNT: usize = ELEMENTS.len();
+
     fn all() -> impl Iterator<Item = Self> {
         ELEMENTS.iter().map(|&(code, name, class)| Self { code, name, class })
     }

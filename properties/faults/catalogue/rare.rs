@@ -70,8 +70,8 @@ pub const FAULTS: &[Fault] = &[
         minimal: &[("programs", 1), ("count", 257), ("body", 1), ("transfers", 257)],
         file: "src/sim/streams.rs",
         edits: &[(
-            "start..start + bytes",
-            "if $on { self.made[replica] = usize::from(self.made[replica] as u8); } $found",
+            "(self.made[replica] + 1) % transfers",
+            "if $on { usize::from(($found) as u8) } else { $found }",
         )],
     },
     // The loss scale times the micro-batches of a mean is rounded to the loss's type, as the scale alone must be. With

@@ -30,6 +30,8 @@ const TYPES: &[(DType, &str)] = &[
 ];
 
 const _: () = assert!(TYPES.len() + [DType::F64].len() == DType::ALL.len(), "each device type needs a row");
+const _: () =
+    assert!(Element::COUNT + 1 == DType::ALL.len(), "each device type needs a row in the ONNX oracle");
 
 pub(crate) fn all() -> impl Iterator<Item = DType> {
     TYPES.iter().map(|row| row.0)

@@ -67,7 +67,7 @@ impl Gemm {
         Self(Kernel::Device(Box::new(kernel)), Types::Basic)
     }
 
-    /// Checks `multiply(alpha, a, b, beta, c)`, whose operands and result are values of `dtype`, and whose sums are
+    /// Checks `multiply(alpha, a, b, beta, c)`, whose operands and result are values of `dtype` (for FP8 the result is f32), and whose sums are
     /// held in `partials`, in any order. `a` and `b` may be column-major, and `c` is row-major. Where `beta` is 0,
     /// `c` is full of NaN. Any size may be 0.
     ///
@@ -272,7 +272,7 @@ impl Property for Gemm {
 
     fn strategy(&self) -> impl Strategy<Value = Case> {
         let host = match self.0 {
-            Kernel::Host { dtype, partials, .. } => Some((dtype, partials, dtype)),
+            Kernel::Host { dtype, partials, .. } => Some((dtype, partials, dtype.of_product())),
             _ => None,
         };
         let (side, count) = (|| strategy::size(0, 300), || strategy::size(0, 5));

@@ -151,12 +151,16 @@ impl Lstm {
 /// than f16 rounds once. The link-by-link properties, and exact data, check such sizes.
 ///
 /// Each step's backward pass sums over four gates for each unit. The worst case of n such terms exceeds their usual
-/// sum by about the root of n, and the steps compound that.
+/// sum by about the root of n, and the steps compound that. Positive data also drives tanh to 1 - 2 exp(-2 z), for z
+/// about a quarter of the forward terms, and once that rounds to 1 its slope is all error.
 fn outgrows_its_format(case: &Case) -> bool {
     let terms = 4 * case.hidden;
     let roundings = if case.partials.is_narrow() { 1 + terms.div_ceil(TERMS_PER_ROUNDING) } else { 1 };
     let unit = roundings as f64 * pow2(-case.dtype.precision());
-    unit > pow2(-Float::F16.precision()) && unit * (terms as f64).sqrt().powi(case.steps as i32) > 1.0 / 32.0
+    let compounds = unit * (terms as f64).sqrt().powi(case.steps as i32) > 1.0 / 32.0;
+    let saturates =
+        case.data.kind() == Kind::Positive && libm::exp(-((case.inputs + case.hidden) as f64) / 2.0) < unit;
+    unit > pow2(-Float::F16.precision()) && (compounds || saturates)
 }
 
 impl Property for Lstm {
