@@ -6,6 +6,9 @@
 
 use std::cell::RefCell;
 
+/// Whether this build of the library has its marks.
+pub const MARKED: bool = cfg!(debug_assertions);
+
 /// A marked condition: its file, its line and its text.
 pub type Mark = (&'static str, u32, &'static str);
 
@@ -47,7 +50,7 @@ macro_rules! threshold {
         $($crate::threshold::threshold!(@mark stringify!($condition), $condition);)+
     };
     (@mark $text:expr, $condition:expr) => {
-        if cfg!(debug_assertions) && $crate::threshold::is_watched() {
+        if $crate::threshold::MARKED && $crate::threshold::is_watched() {
             static MARK: $crate::threshold::Mark = (file!(), line!(), $text);
             $crate::threshold::record(&MARK, $condition);
         }

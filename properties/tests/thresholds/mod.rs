@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use tilewright::model::{Anchor, Model, Options, Session};
+use tilewright::threshold::MARKED;
 use tilewright::{Array, DType, Target};
 use tilewright_properties::{Campaign, PropertyStats, all};
 
@@ -55,7 +56,7 @@ pub fn unreached(stats: &PropertyStats) -> Vec<String> {
     let is_due = |mark: &Mark| mark.properties.split(' ').any(|pattern| matches(pattern, &stats.name));
     let mut gaps = Vec::new();
     // A release build has no marks.
-    for Mark { file, line, conditions, .. } in marks().filter(is_due).filter(|_| cfg!(debug_assertions)) {
+    for Mark { file, line, conditions, .. } in marks().filter(is_due).filter(|_| MARKED) {
         let here = stats.thresholds.iter().filter(|(at, _)| Path::new(at.0).ends_with(file) && at.1 == line);
         if here.clone().next().is_none() {
             gaps.push(format!("{file}:{line}: no case comes to `{conditions}`"));
@@ -82,12 +83,11 @@ fn marks_name_registered_properties() {
 }
 
 #[test]
-#[cfg(debug_assertions)]
 fn a_side_that_no_case_takes_is_named() {
     let mut properties = all();
     properties.retain(|property| property.name() == "model_optimiser");
     let gaps = unreached(&Campaign::new(0).cases(10).run(&properties).unwrap()[0]);
-    assert!(gaps.iter().any(|gap| gap.ends_with("`step > 2048` is never true")), "{gaps:?}");
+    assert_eq!(gaps.iter().any(|gap| gap.ends_with("`step > 2048` is never true")), MARKED, "{gaps:?}");
 }
 
 fn mentions(text: &str, name: &str) -> bool {
