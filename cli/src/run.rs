@@ -79,7 +79,8 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         let start = values.preview(SHOWN);
         text += &format!("{}: {} {:?} = {start}\n", one_line(name), values.dtype(), values.shape());
         rows.push(json!({ "name": name, "dtype": values.dtype(), "shape": values.shape() }));
-        let not_finite = if values.dtype().is_float() { values.iter_f64().filter(|x| !x.is_finite()).count() } else { 0 };
+        let not_finite =
+            if values.dtype().is_float() { values.iter_f64().filter(|x| !x.is_finite()).count() } else { 0 };
         if not_finite > 0 {
             notify(&[format!(
                 "'{name}' has {not_finite} infinite or NaN elements; `tilewright compare` finds the first"

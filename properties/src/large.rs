@@ -98,11 +98,12 @@ impl Turn {
         *data = data.with_kind(if self.number % 5 == 4 { Kind::Moderate } else { Kind::Exact });
     }
 
-    /// Cuts down the sizes beside the long one, and leaves none 0.
+    /// Cuts down the sizes beside the long one, and leaves none 0. On one tile they may multiply to 2 however long
+    /// that is, since an offset of one whole length can outgrow its type where no position does.
     pub fn thin(self, sizes: &mut [usize]) {
         const ELEMENTS: usize = 9000;
         sizes.iter_mut().for_each(|size| *size = (*size).max(1));
-        strategy::fit(sizes, ELEMENTS / self.drawn);
+        strategy::fit(sizes, (ELEMENTS / self.drawn).max(if self.every(2) { 2 } else { 1 }));
     }
 
     /// Makes one axis the long one, and thins the rest.

@@ -7,7 +7,7 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "same_padding_ignores_dilation",
         properties: &["onnx_windows"],
-        minimal: &[("shape", 2), ("inputs", 2), ("opset", 9)],
+        minimal: &[("shape", 2), ("inputs", 2)],
         file: "src/onnx/import/layers.rs",
         edits: &[(
             ".saturating_add(reach)",

@@ -214,7 +214,7 @@ impl Codelet for Convolve {
             wide && groups > 1,
             wide && strip < BLOCK_PANELS * PANEL
         );
-        threshold!("conv", tall && self.resumes, wide && self.resumes);
+        threshold!("conv", tall && self.resumes, wide && self.resumes, groups > 1 && self.resumes);
         for (group, columns) in (0..groups).flat_map(|g| pieces(filters, strip).map(move |c| (g, c))) {
             let (first, width) = (group * terms.len() * filters + columns.start, columns.len());
             let (b, b_step) = panels(weights, first, filters, [terms.len(), width], panel_room);

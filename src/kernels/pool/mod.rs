@@ -149,6 +149,7 @@ impl Layout {
         check_spatial(name, x, &pool.windows)?;
         element_count(dtype, x)?;
         threshold!("pool*", [x[0], x[1]] > u16::MAX);
+        threshold!("pool*", x[0] > 1 && x[1] > 1 && x[2..].iter().product::<usize>() > u16::MAX.into());
         let (mut y, mut axes) = (x.to_vec(), Vec::new());
         for (window, len) in pool.windows.iter().zip(&mut y[2..]) {
             let count = window.count(*len, pool.ceil_mode)?;

@@ -53,6 +53,11 @@ impl Stretch for Conv {
                 }),
                 Family::new(12, 65..=140, |case: &mut Case, turn| case.crowd([3, 96, turn.len], turn)),
                 Family::new(4, 97..=110, |case: &mut Case, turn| case.crowd([turn.len, 2, 70], turn)),
+                // More terms than the codelet takes at once, so that several groups resume.
+                Family::new(4, 4097..=4400, |case: &mut Case, turn| {
+                    case.crowd([2, turn.len, 2], turn);
+                    (case.groups, case.tile_bytes) = (2, Some(VAST_TILE));
+                }),
                 Family::new(3, 1025..=2100, |case: &mut Case, turn| {
                     case.crowd([1, turn.len, 50], turn);
                     case.tile_bytes = Some(VAST_TILE);

@@ -3,7 +3,7 @@
 use super::{Case, Pool};
 use crate::data::Kind;
 use crate::kernels::windows::{Long, Spatial};
-use crate::large::{Family, Stretch, Turn, VAST_TILE};
+use crate::large::{Family, HUGE, Stretch, Turn, VAST_TILE};
 
 impl Pool {
     fn stretch(self, long: Long) -> impl Fn(&mut Case, Turn) {
@@ -33,7 +33,13 @@ impl Stretch for Pool {
     fn families(&self) -> Vec<Family<Case>> {
         let axes = [Long::Other(0), Long::Other(1), Long::Windows, Long::Taps, Long::Distances];
         let (windows, overlapping) = (self.stretch(Long::Windows), self.stretch(Long::Taps));
+        let planes = self.stretch(Long::Windows);
         let others = [
+            // The offset of a second channel, or of a second image, outgrows a u16.
+            Family::new(1, HUGE, move |case: &mut Case, turn| {
+                planes(case, turn);
+                (case.batch, case.channels, case.tile_bytes) = (2, 2, Some(VAST_TILE));
+            }),
             Family::new(1, 131_073..=132_000, move |case: &mut Case, turn| {
                 windows(case, turn);
                 case.tile_bytes = Some(VAST_TILE);
