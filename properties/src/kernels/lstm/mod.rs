@@ -25,8 +25,6 @@ use run::Passes;
 
 use crate::data::{Data, Kind};
 use crate::device::Outputs;
-use crate::float::pow2;
-use crate::kernels::gemm::TERMS_PER_ROUNDING;
 use crate::strategy::Types;
 use crate::{Check, Failure, Float, Property};
 
@@ -147,22 +145,6 @@ impl Lstm {
     }
 }
 
-/// Whether a bound that is carried through the whole case must say little, because its sums are rounded more coarsely
-/// than f16 rounds once. The link-by-link properties, and exact data, check such sizes.
-///
-/// Each step's backward pass sums over four gates for each unit. The worst case of n such terms exceeds their usual
-/// sum by about the root of n, and the steps compound that. Positive data also drives tanh to 1 - 2 exp(-2 z), for z
-/// about a quarter of the forward terms, and once that rounds to 1 its slope is all error.
-fn outgrows_its_format(case: &Case) -> bool {
-    let terms = 4 * case.hidden;
-    let roundings = if case.partials.is_narrow() { 1 + terms.div_ceil(TERMS_PER_ROUNDING) } else { 1 };
-    let unit = roundings as f64 * pow2(-case.dtype.precision());
-    let compounds = unit * (terms as f64).sqrt().powi(case.steps as i32) > 1.0 / 32.0;
-    let saturates =
-        case.data.kind() == Kind::Positive && libm::exp(-((case.inputs + case.hidden) as f64) / 2.0) < unit;
-    unit > pow2(-Float::F16.precision()) && (compounds || saturates)
-}
-
 impl Property for Lstm {
     type Case = Case;
 
@@ -197,10 +179,13 @@ impl Property for Lstm {
     }
 
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
-        let is_long = self.pass == Pass::Training && outgrows_its_format(case);
+        // A bound that is carried through whole steps often exceeds the value where sums are rounded more coarsely than
+        // f16 rounds once. The properties that go link by link are the sharp ones there.
+        let is_coarse = case.partials.is_narrow() || case.dtype.precision() < Float::F16.precision();
+        let says_little = self.pass == Pass::Training && is_coarse;
         check.classify(
             format_args!("{}/{}", case.dtype, case.partials),
-            case.data.is_well_scaled() && !is_long,
+            case.data.is_well_scaled() && !says_little,
         );
         let problem = Problem::new(case);
         let (outputs, expected) = self.trial(&problem, check)?;
