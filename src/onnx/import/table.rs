@@ -1,95 +1,16 @@
 //! Every supported operator: its inputs, its attributes and what builds it.
 
-use std::ops::Range;
-
-use super::node::{Made, Node};
-use super::{arithmetic, constants, layers, layout, lstm, reductions};
+use super::rule::{Known, any, flag, of, one_of, until};
+pub(super) use super::rule::{Rule, Slot};
+use super::{arithmetic, constants, layer_table, layout, reductions};
 use crate::kernels::{Activation, Binary, Reduction, Unary};
 use crate::onnx::proto::{NodeProto, is_standard};
 
 /// The newest opset whose definitions of these operators the table follows.
 pub(super) const NEWEST_OPSET: i64 = 29;
 
-/// How an operator uses an input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Slot {
-    /// It computes with the values.
-    Data,
-    /// Likewise, but training leaves them alone.
-    Statistic,
-    /// It needs the values at compile time.
-    Setting,
-    /// It looks only at the type and the shape.
-    Type,
-}
-
-/// An attribute, the opsets that have it, and the values that are supported. An older opset gets a notice, and a
-/// newer one is refused.
-#[derive(Clone, Debug)]
-pub(super) struct Known {
-    pub name: &'static str,
-    pub opsets: Range<i64>,
-    /// Any, if there are none. An integer is written in decimal.
-    pub values: &'static [&'static str],
-}
-
-const fn any(name: &'static str) -> Known {
-    one_of(name, &[])
-}
-
-const fn one_of(name: &'static str, values: &'static [&'static str]) -> Known {
-    Known { name, opsets: 0..i64::MAX, values }
-}
-
-const fn flag(name: &'static str) -> Known {
-    one_of(name, &["0", "1"])
-}
-
-/// An attribute that became an input in this opset.
-const fn until(opset: i64, name: &'static str) -> Known {
-    Known { name, opsets: 0..opset, values: &[] }
-}
-
-impl Known {
-    const fn since(self, opset: i64) -> Self {
-        Self { opsets: opset..self.opsets.end, ..self }
-    }
-}
-
-pub(super) struct Rule {
-    /// The first opset that has the operator, if we read older ones.
-    pub since: i64,
-    /// Whether it only changes the type of its first input.
-    pub is_cast: bool,
-    /// None stands for any number of data inputs.
-    pub slots: Option<&'static [Slot]>,
-    pub attributes: Vec<Known>,
-    pub build: fn(&mut Node) -> Made,
-}
-
-impl Rule {
-    fn since(self, opset: i64) -> Self {
-        Self { since: opset, ..self }
-    }
-
-    pub fn slot(&self, index: usize) -> Slot {
-        self.slots.and_then(|slots| slots.get(index).copied()).unwrap_or(Slot::Data)
-    }
-
-    pub fn computes_with(&self, index: usize) -> bool {
-        matches!(self.slot(index), Slot::Data | Slot::Statistic)
-    }
-}
-
 pub(super) fn rule(node: &NodeProto) -> Option<Rule> {
-    use Slot::{Data, Setting, Statistic, Type};
-    let of = |slots: &'static [Slot], attributes: &[Known], build| Rule {
-        since: 0,
-        is_cast: false,
-        slots: Some(slots),
-        attributes: attributes.to_vec(),
-        build,
-    };
+    use Slot::{Data, Setting, Type};
     let one = |build| of(&[Data], &[], build);
     let two = |build| of(&[Data, Data], &[], build);
     let many = |attributes: &[Known], build| Rule { slots: None, ..of(&[], attributes, build) };
@@ -100,11 +21,6 @@ pub(super) fn rule(node: &NodeProto) -> Option<Rule> {
             build,
         )
     };
-    let windowed = |slots, more: &[Known], build| {
-        let auto_pad = one_of("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]);
-        of(slots, &[&[auto_pad, any("kernel_shape"), any("pads"), any("strides")], more].concat(), build)
-    };
-    let ceil_mode = flag("ceil_mode").since(10);
     let loss = |build| {
         of(&[Data; 3], &[any("ignore_index"), one_of("reduction", &["mean", "sum", "none"])], build).since(12)
     };
@@ -160,45 +76,6 @@ pub(super) fn rule(node: &NodeProto) -> Option<Rule> {
         "Gelu" => of(&[Data], &[one_of("approximate", &["none", "tanh"])], arithmetic::gelu).since(20),
         "Softmax" => of(&[Data], &[any("axis")], |n| reductions::softmax(n, false)),
         "LogSoftmax" => of(&[Data], &[any("axis")], |n| reductions::softmax(n, true)),
-
-        "MatMul" => two(layers::matmul),
-        "Gemm" => of(&[Data; 3], &[any("alpha"), any("beta"), any("transA"), any("transB")], layers::gemm),
-        "Conv" => windowed(&[Data; 3], &[any("dilations"), any("group")], layers::conv),
-        "MaxPool" => windowed(
-            &[Data],
-            &[ceil_mode, any("dilations").since(10), flag("storage_order")],
-            layers::max_pool,
-        ),
-        "AveragePool" => windowed(
-            &[Data],
-            &[ceil_mode, any("dilations").since(19), flag("count_include_pad")],
-            layers::average_pool,
-        ),
-        "GlobalAveragePool" => one(reductions::global_average),
-        // The momentum only bears on training mode.
-        "BatchNormalization" => of(
-            &[Data, Data, Data, Statistic, Statistic],
-            &[any("epsilon"), any("momentum"), one_of("training_mode", &["0"]).since(14)],
-            layers::batch_norm,
-        ),
-        "LayerNormalization" => {
-            of(&[Data; 3], &[any("axis"), any("epsilon"), one_of("stash_type", &["1"])], layers::layer_norm)
-                .since(17)
-        }
-        "LSTM" => of(
-            &[Data; 8],
-            &[
-                any("activation_alpha"),
-                any("activation_beta"),
-                any("activations"),
-                any("clip"),
-                one_of("direction", &["forward", "reverse", "bidirectional"]),
-                any("hidden_size"),
-                flag("input_forget"),
-                flag("layout").since(14),
-            ],
-            lstm::lstm,
-        ),
 
         "ReduceSum" => reduction(13, |n| reductions::reduce(n, Reduction::Sum)),
         "ReduceMean" => reduction(18, reductions::mean),
@@ -256,7 +133,7 @@ pub(super) fn rule(node: &NodeProto) -> Option<Rule> {
 
         "SoftmaxCrossEntropyLoss" => loss(reductions::cross_entropy),
         "NegativeLogLikelihoodLoss" => loss(reductions::likelihood),
-        _ => return None,
+        other => return layer_table::rule(other),
     })
 }
 
