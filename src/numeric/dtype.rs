@@ -136,6 +136,11 @@ formats! {
 }
 
 impl DType {
+    /// Its name in NumPy, or in `ml_dtypes` for a type that NumPy lacks.
+    pub const fn numpy_name(self) -> &'static str {
+        self.format().numpy_name
+    }
+
     /// Bytes per element.
     #[inline]
     pub const fn size(self) -> usize {

@@ -1,0 +1,22 @@
+//! `tilewright._native`: what the Python package needs of the libraries.
+
+#[allow(dead_code, reason = "not yet called")]
+mod arrays;
+mod errors;
+#[allow(dead_code, reason = "not yet called")]
+mod waiting;
+
+use pyo3::prelude::*;
+
+/// The command line, which gives its exit status.
+#[pyfunction]
+fn main(py: Python, words: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| tilewright_cli::main(words))
+}
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(main, module)?)?;
+    Ok(())
+}
