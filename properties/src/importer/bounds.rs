@@ -13,19 +13,19 @@ use crate::formats::elements;
 use crate::{Check, Failure, Float};
 
 /// A bound for each element of an output, in row-major order.
-pub(super) type Bounds = Result<Vec<Bounded>, Invalid>;
+pub(crate) type Bounds = Result<Vec<Bounded>, Invalid>;
 
 /// One output of a node, as the oracle has it.
-pub(super) struct Output<'a> {
-    pub(super) node: &'a Node,
-    pub(super) slot: usize,
-    pub(super) ideal: &'a Tensor,
+pub(crate) struct Output<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) slot: usize,
+    pub(crate) ideal: &'a Tensor,
     /// Whether f32 may be computed in f16.
-    pub(super) half: bool,
+    pub(crate) half: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Rule {
+pub(crate) enum Rule {
     /// Correctly rounded, with the right sign on a zero.
     Exact,
     /// Correctly rounded. ONNX does not say which of two zeros a maximum gives.
@@ -35,7 +35,7 @@ pub(super) enum Rule {
 
 impl Output<'_> {
     /// The format that the result is rounded to.
-    pub(super) fn float(&self) -> Option<Float> {
+    pub(crate) fn float(&self) -> Option<Float> {
         let float = values::float(elements::dtype(self.ideal.element()))?;
         Some(if self.half && float == Float::F32 { Float::F16 } else { float })
     }
@@ -72,7 +72,7 @@ impl Output<'_> {
     }
 
     /// The bounds with the last rounding, or `None` if the result must be the rounded ideal.
-    pub(super) fn bounds(&self, rule: Rule) -> Result<Option<ArrayD<Bounded>>, Invalid> {
+    pub(crate) fn bounds(&self, rule: Rule) -> Result<Option<ArrayD<Bounded>>, Invalid> {
         let Some(float) = self.float() else { return Ok(None) };
         let bounds = match rule {
             Rule::Within(bounds) => bounds(self)?,
@@ -94,7 +94,7 @@ impl Output<'_> {
     }
 
     /// The ideal, rounded once to its type.
-    pub(super) fn rounded(&self) -> ArrayD<Number> {
+    pub(crate) fn rounded(&self) -> ArrayD<Number> {
         self.ideal.values().mapv(|x| match (x, self.float()) {
             (Number::Float(x), Some(float)) => Number::Float(float.round(x)),
             _ => x,

@@ -21,22 +21,22 @@ const MAX_OPERANDS: usize = 32;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Case {
-    pub(super) operator: String,
-    pub(super) opset: u32,
-    pub(super) attributes: BTreeMap<String, Attribute>,
+    pub(crate) operator: String,
+    pub(crate) opset: u32,
+    pub(crate) attributes: BTreeMap<String, Attribute>,
     /// An optional input that is absent has an empty name in the file.
-    pub(super) inputs: Vec<Option<Operand>>,
+    pub(crate) inputs: Vec<Option<Operand>>,
     /// Likewise an output that is not used.
-    pub(super) outputs: Vec<bool>,
+    pub(crate) outputs: Vec<bool>,
     /// `ImportOptions::half`. The f32 operands then have values that f16 holds.
-    pub(super) half: bool,
-    pub(super) tiles: usize,
-    pub(super) data: Data,
+    pub(crate) half: bool,
+    pub(crate) tiles: usize,
+    pub(crate) data: Data,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-pub(super) enum Attribute {
+pub(crate) enum Attribute {
     Int(i64),
     Float(f32),
     Text(String),
@@ -48,15 +48,15 @@ pub(super) enum Attribute {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Operand {
-    pub(super) dtype: DType,
-    pub(super) elements: Elements,
-    pub(super) source: Source,
+pub(crate) struct Operand {
+    pub(crate) dtype: DType,
+    pub(crate) elements: Elements,
+    pub(crate) source: Source,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub(super) enum Elements {
+pub(crate) enum Elements {
     /// The case's data, in this shape.
     Data {
         shape: Vec<usize>,
@@ -79,7 +79,7 @@ pub(super) enum Elements {
 /// How an operand reaches the node.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Source {
+pub(crate) enum Source {
     Input,
     Initializer,
     /// A Constant node.
@@ -93,7 +93,7 @@ pub(super) enum Source {
 }
 
 impl Elements {
-    pub(super) fn shape_mut(&mut self) -> Option<&mut Vec<usize>> {
+    pub(crate) fn shape_mut(&mut self) -> Option<&mut Vec<usize>> {
         match self {
             Self::Data { shape } | Self::Magnitudes { shape } | Self::Between { shape, .. } => Some(shape),
             Self::List(_) | Self::Integer(_) | Self::Real(_) => None,
@@ -101,7 +101,7 @@ impl Elements {
     }
 }
 
-pub(super) fn input_name(slot: usize) -> String {
+pub(crate) fn input_name(slot: usize) -> String {
     format!("in{slot}")
 }
 
@@ -148,12 +148,12 @@ impl Case {
         self.attributes.iter().map(value).collect()
     }
 
-    pub(super) fn used_outputs(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn used_outputs(&self) -> impl Iterator<Item = usize> {
         (0..self.outputs.len()).filter(|&slot| self.outputs[slot])
     }
 
     /// The node with its values, or why there is none.
-    pub(super) fn node(&self) -> Result<Node, String> {
+    pub(crate) fn node(&self) -> Result<Node, String> {
         if self.opset > LAST_OPSET || self.inputs.len().max(self.outputs.len()) > MAX_OPERANDS {
             return Err(format!("the opset may be {LAST_OPSET}, and the operands {MAX_OPERANDS}, at most"));
         }
@@ -174,7 +174,7 @@ impl Case {
     }
 
     /// The file's bytes, and the values to give its inputs.
-    pub(super) fn to_model(&self, node: &Node, results: &[Tensor]) -> (Vec<u8>, Vec<(String, Tensor)>) {
+    pub(crate) fn to_model(&self, node: &Node, results: &[Tensor]) -> (Vec<u8>, Vec<(String, Tensor)>) {
         let (mut graph, mut given) = (Graph::default(), Vec::new());
         let mut inputs = vec![String::new(); self.inputs.len()];
         for (slot, operand) in self.inputs.iter().enumerate() {

@@ -18,12 +18,22 @@ use crate::formats::elements;
 use crate::strategy;
 
 /// How many choices and candidate types a case gets. Further choices are all 0.
-pub(super) const CHOICES: usize = 112;
-pub(super) const TYPES: usize = 8;
+pub(crate) const CHOICES: usize = 112;
+pub(crate) const TYPES: usize = 8;
 /// The most elements of a drawn shape.
 const ELEMENTS: usize = 400;
 
-pub(super) struct Draw<'a> {
+/// What a node must suit, to follow another in a model.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Steer<'a> {
+    /// One that has the operator.
+    pub(crate) opset: Option<u32>,
+    /// The first shape that is drawn, if its rank will do.
+    pub(crate) shape: Option<&'a [usize]>,
+}
+
+pub(crate) struct Draw<'a> {
+    first_shape: Option<&'a [usize]>,
     choices: std::slice::Iter<'a, u16>,
     types: std::slice::Iter<'a, DType>,
     bound: BTreeMap<&'static str, DType>,
@@ -32,24 +42,33 @@ pub(super) struct Draw<'a> {
 }
 
 impl<'a> Draw<'a> {
-    pub(super) fn case(
+    pub(crate) fn case(
         operator: &Operator,
         choices: &'a [u16],
         types: &'a [DType],
         data: Data,
         tiles: usize,
+        steer: Steer<'a>,
     ) -> Case {
         let history: Vec<_> = Schema::history(operator.name).collect();
         let (attributes, inputs, outputs) = (BTreeMap::new(), Vec::new(), vec![true]);
         let name = operator.name.into();
         let case = Case { operator: name, opset: 0, attributes, inputs, outputs, half: false, tiles, data };
         let (choices, types) = (choices.iter(), types.iter());
-        let mut draw = Self { choices, types, bound: BTreeMap::new(), schema: history[0], case };
+        let mut draw = Self {
+            first_shape: steer.shape,
+            choices,
+            types,
+            bound: BTreeMap::new(),
+            schema: history[0],
+            case,
+        };
 
         // An importer goes wrong where a signature changes, so most opsets are just either side of that.
         let (first, change) = (history[0].since(), draw.pick(&history).since());
         let any = draw.between(first.into()..=LAST_OPSET.into()) as u32;
         draw.case.opset = draw.pick(&[LAST_OPSET, any, any, change, change, (change - 1).max(first)]);
+        draw.case.opset = steer.opset.unwrap_or(draw.case.opset);
         draw.schema = Schema::find(operator.name, draw.case.opset).expect("the operator is in this opset");
         (operator.draw)(&mut draw);
 
@@ -88,6 +107,9 @@ impl<'a> Draw<'a> {
 
     /// A shape with no empty axis.
     pub(super) fn full_shape(&mut self, ranks: RangeInclusive<usize>) -> Vec<usize> {
+        if let Some(shape) = self.first_shape.take().filter(|shape| ranks.contains(&shape.len())) {
+            return shape.to_vec();
+        }
         let mut shape: Vec<_> = (0..self.count(ranks)).map(|_| self.size()).collect();
         strategy::fit(&mut shape, ELEMENTS);
         shape

@@ -3,11 +3,11 @@
 //! To add an operator, give it an arm in `oracles/src/onnx/mod.rs` and a row in the table of its family under
 //! `operators/`. Its opsets, types, attribute names and defaults come from ONNX's schemas.
 
-mod bounds;
-mod case;
-mod draw;
+pub(crate) mod bounds;
+pub(crate) mod case;
+pub(crate) mod draw;
 mod operators;
-mod simpler;
+pub(crate) mod simpler;
 #[cfg(test)]
 mod tests;
 
@@ -22,19 +22,24 @@ use crate::device::{Device, values};
 use crate::formats::elements;
 use crate::{Check, Failure, Property, strategy};
 use case::Case;
-use draw::Draw;
-use operators::Operator;
+use draw::{Draw, Steer};
+pub(crate) use operators::Operator;
 pub(crate) use operators::{CONSTANTS, ELEMENTWISE, LAYERS, LAYOUT, LOSSES, LSTM, REDUCTIONS, WINDOWS};
 
 /// The newest opset that cases use.
 pub(crate) const LAST_OPSET: u32 = 29;
 
+/// Every operator is in one of these, from where other runtimes get it too.
+#[allow(dead_code)]
+pub(crate) const FAMILIES: &[Family] =
+    &[CONSTANTS, ELEMENTWISE, LAYERS, LAYOUT, LOSSES, LSTM, REDUCTIONS, WINDOWS];
+
 /// Operators that share a property.
 pub(crate) struct Family {
     name: &'static str,
     /// In a plain `cargo test`. Operators with more attributes need more, for each pair of them to meet.
-    cases_per_operator: u64,
-    operators: &'static [Operator],
+    pub(crate) cases_per_operator: u64,
+    pub(crate) operators: &'static [Operator],
 }
 
 impl Family {
@@ -67,7 +72,7 @@ impl Property for Family {
         let draws = (vec(values::any_dtype(), draw::TYPES), vec(any::<u16>(), draw::CHOICES));
         (0..operators.len(), Data::any(), strategy::tiles(), draws).prop_map(
             move |(index, data, tiles, (types, choices))| {
-                Draw::case(&operators[index], &choices, &types, data, tiles)
+                Draw::case(&operators[index], &choices, &types, data, tiles, Steer::default())
             },
         )
     }

@@ -4,7 +4,7 @@ use tilewright::DType;
 
 use super::case::{Attribute, Case, Elements, Operand};
 
-pub(super) fn than(case: &Case) -> Vec<Case> {
+pub(crate) fn than(case: &Case) -> Vec<Case> {
     let mut cases = Vec::new();
     let mut edit = |change: &dyn Fn(&mut Case)| {
         let mut edited = case.clone();

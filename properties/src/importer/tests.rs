@@ -13,8 +13,6 @@ use super::bounds::Output;
 use super::*;
 use crate::formats::protobuf::{self, Payload};
 
-const FAMILIES: [Family; 8] = [CONSTANTS, ELEMENTWISE, LAYERS, LAYOUT, LOSSES, LSTM, REDUCTIONS, WINDOWS];
-
 #[test]
 fn every_operator_of_the_manual_has_a_row() {
     let manual = include_str!("../../../docs/onnx.md");

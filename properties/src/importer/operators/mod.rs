@@ -21,10 +21,10 @@ pub(crate) use windows::WINDOWS;
 use super::bounds::Rule;
 use super::draw::Draw;
 
-pub(super) struct Operator {
-    pub(super) name: &'static str,
+pub(crate) struct Operator {
+    pub(crate) name: &'static str,
     pub(super) draw: fn(&mut Draw),
-    pub(super) rule: Rule,
+    pub(crate) rule: Rule,
 }
 
 const fn operator(name: &'static str, draw: fn(&mut Draw), rule: Rule) -> Operator {
