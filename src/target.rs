@@ -25,6 +25,8 @@ pub struct Target {
     chip: Chip,
     tiles: usize,
     tile_bytes: usize,
+    /// `None` stands for all of a tile.
+    memory_budget: Option<usize>,
 }
 
 /// Workers per tile, served in rotation.
@@ -48,12 +50,12 @@ const MAX_TILE_BYTES: usize = 1 << 30;
 impl Target {
     /// The first generation: 1216 tiles of 256 KiB at 1.6 GHz.
     pub fn mk1() -> Self {
-        Self { chip: Chip::Mk1, tiles: 1216, tile_bytes: 262_144 }
+        Self { chip: Chip::Mk1, tiles: 1216, tile_bytes: 262_144, memory_budget: None }
     }
 
     /// The second generation: 1472 tiles of 624 KiB at 1.33 GHz.
     pub fn mk2() -> Self {
-        Self { chip: Chip::Mk2, tiles: 1472, tile_bytes: 638_976 }
+        Self { chip: Chip::Mk2, tiles: 1472, tile_bytes: 638_976, memory_budget: None }
     }
 
     /// A Mk2 clocked at 1.85 GHz.
@@ -76,6 +78,13 @@ impl Target {
         Ok(Self { tile_bytes, ..self })
     }
 
+    /// The same machine, whose kernels size their steps as if a tile had only this many bytes. They then take more and
+    /// smaller steps, and may split a sum differently.
+    #[must_use]
+    pub fn with_memory_budget(self, bytes: usize) -> Self {
+        Self { memory_budget: (bytes < self.tile_bytes).then_some(bytes), ..self }
+    }
+
     /// `mk1`, `mk2` or `bow`, which is also what [`str::parse`] takes.
     pub fn name(&self) -> &'static str {
         match self.chip {
@@ -93,6 +102,11 @@ impl Target {
     /// Bytes per tile, for code and data together.
     pub fn tile_bytes(&self) -> usize {
         self.tile_bytes
+    }
+
+    /// The bytes of a tile that kernels size their steps by: [`Target::tile_bytes`], unless it has been lowered.
+    pub fn memory_budget(&self) -> usize {
+        self.memory_budget.map_or(self.tile_bytes, |budget| budget.min(self.tile_bytes))
     }
 
     /// Workers per tile.

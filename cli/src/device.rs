@@ -16,6 +16,9 @@ pub struct DeviceArgs {
     /// Tiles per replica [default: all that the target has]
     #[arg(long, value_name = "N")]
     tiles: Option<usize>,
+    /// Bytes per tile, at most 1 GiB; raise it if only the numerics matter [default: what the target has]
+    #[arg(long, value_name = "BYTES")]
+    tile_bytes: Option<usize>,
     /// Host threads; they change no bit [default: one per core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -82,7 +85,8 @@ impl DeviceArgs {
 
     pub fn target(&self) -> anyhow::Result<Target> {
         let machine = self.whole_machine();
-        self.tiles.map_or(Ok(machine), |tiles| machine.with_tiles(tiles)).context("--tiles")
+        let machine = self.tiles.map_or(Ok(machine), |tiles| machine.with_tiles(tiles)).context("--tiles")?;
+        self.tile_bytes.map_or(Ok(machine), |bytes| machine.with_tile_bytes(bytes)).context("--tile-bytes")
     }
 
     pub fn options(&self) -> anyhow::Result<Options> {

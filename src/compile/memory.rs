@@ -146,8 +146,13 @@ impl MemoryUse {
         self.check_fit().is_ok()
     }
 
+    /// The bytes of the fullest tile.
+    pub(crate) fn most_bytes(&self) -> u64 {
+        self.tiles[self.fullest.index()].sum(|_| true)
+    }
+
     pub(crate) fn check_fit(&self) -> Result<()> {
-        let needed = self.tiles[self.fullest.index()].sum(|_| true);
+        let needed = self.most_bytes();
         if needed > self.capacity {
             let largest = self.largest.clone();
             return Err(Error::OutOfMemory { tile: self.fullest, needed, available: self.capacity, largest });

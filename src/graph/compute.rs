@@ -68,8 +68,8 @@ pub(crate) struct ComputeSetData {
     pub name: String,
     pub vertices: Vec<VertexData>,
     pub codelets: Vec<Arc<dyn Codelet>>,
-    /// The index and fields of each codelet, by its address.
-    known: HashMap<usize, (u32, Vec<Field>)>,
+    /// The index, the fields and the ledger's number of each codelet, by its address.
+    known: HashMap<usize, (u32, Vec<Field>, usize)>,
     edges: Vec<Edge>,
     regions: Vec<PackedRegion>,
     dims: Vec<[i32; 3]>,
@@ -184,12 +184,12 @@ impl Graph {
         bindings.iter().try_for_each(|binding| self.check_tensor(binding.tensor()))?;
         let set = &mut self.compute_sets[set.index];
         let counted = set.bytes();
-        let (index, fields) = set
+        let (index, fields, number) = set
             .known
             .entry(Arc::as_ptr(&codelet).addr())
             .or_insert_with(|| {
                 set.codelets.push(codelet.clone());
-                (set.codelets.len() as u32 - 1, codelet.fields())
+                (set.codelets.len() as u32 - 1, codelet.fields(), self.ledger.codelet(codelet.name()))
             })
             .clone();
         let what = || format!("vertex '{}' in '{}'", codelet.name(), set.name);
@@ -210,6 +210,7 @@ impl Graph {
             set.add_edge(field, binding, self.budget, counted)?;
         }
         set.vertices.push(VertexData { tile, codelet: index, edges: first..set.edges.len() as u32 });
+        self.ledger.add_vertex(tile, number, [codelet.code_bytes(), size_of_val(&*codelet)], fields.len());
         self.budget.spend(set.bytes() - counted)
     }
 }

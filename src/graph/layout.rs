@@ -36,7 +36,7 @@ impl Graph {
         };
         self.add_variable(name, dtype, model.shape())?;
         self.budget.spend(self.variable(original).mapping.len() * INTERVAL_BYTES)?;
-        self.variables[next.index()].mapping = self.variable(original).mapping.clone();
+        self.map_like(next, original);
         Ok(view)
     }
 
@@ -79,6 +79,7 @@ impl Graph {
         self.check_not_constant("initialise", id)?;
         let view = Some(tensor.clone());
         self.variables[id.index()].contents = Contents::Values { values: values.clone(), view, constant };
+        self.keep(id);
         Ok(())
     }
 

@@ -72,23 +72,22 @@ impl Graph {
         self.map_ranges(tensor, linear.cut(self.target, tensor.dtype(), tensor.len()))
     }
 
-    /// Maps linearly, starting where the last tensor so mapped ended.
+    /// Maps linearly over the emptiest tiles.
     pub(crate) fn spread(&mut self, tensor: &Tensor) -> Result<()> {
         let ranges = self.spread_ranges(Linear::default(), tensor.dtype(), tensor.len());
         self.map_ranges(tensor, ranges)
     }
 
-    /// Cuts `len` elements linearly over the tiles whose turn it is.
+    /// Cuts `len` elements linearly over the emptiest tiles.
     pub(crate) fn spread_ranges(
         &mut self,
         linear: Linear,
         dtype: DType,
         len: usize,
     ) -> Vec<(TileId, Range<usize>)> {
-        let ranges: Vec<_> =
-            linear.first_tile(TileId::new(self.next_tile)).cut(self.target, dtype, len).collect();
-        self.take_tiles(ranges.len());
-        ranges
+        let ranges = linear.cut(self.target, dtype, len);
+        let tiles = self.deal_tiles(ranges.len());
+        ranges.enumerate().map(|(number, (_, range))| (tiles.tile(number), range)).collect()
     }
 
     /// The first of `count` consecutive tiles, modulo the tile count, whose turn it is.
@@ -112,8 +111,10 @@ impl Graph {
             }
             tensor.resolve(Region::run(range.start, 0, range.len()), |variable, region| {
                 if self.budget.spend(region.run_count().saturating_mul(INTERVAL_BYTES)).is_ok() {
-                    let mapping = &mut self.variables[variable.index()].mapping;
-                    region.for_each_run(&mut |start, end| mapping.insert(start as u32..end as u32, tile));
+                    let variable = &mut self.variables[variable.index()];
+                    region.for_each_run(&mut |start, end| {
+                        self.ledger.assign(variable, start as u32..end as u32, tile)
+                    });
                 }
             })?;
             self.budget.check(0)?;

@@ -6,10 +6,12 @@ mod compute;
 mod fields;
 mod host;
 mod layout;
+mod ledger;
 mod mapping;
 mod overlap;
 mod program;
 mod region;
+mod settle;
 mod storage;
 mod tensor;
 mod worker;
@@ -29,6 +31,7 @@ pub use fields::{Fields, Floats, FloatsMut};
 pub(crate) use host::{Direction, StreamData, StreamHandle, StreamId, check_array};
 pub use host::{InputStream, OutputStream};
 pub(crate) use layout::Share;
+pub(crate) use ledger::Tiles;
 pub use mapping::Linear;
 pub(crate) use overlap::{Clash, Use, find_clash};
 pub(crate) use program::ProgramStep;
@@ -40,6 +43,7 @@ pub use worker::{Fault, Worker};
 use crate::error::{Error, Result, check_limit};
 use crate::numeric::{Array, DType, element_count};
 use crate::target::{Target, TileId};
+use ledger::{Holding, Ledger};
 use storage::Storage;
 
 const MAX_REPLICAS: usize = 1024;
@@ -78,6 +82,10 @@ pub(crate) struct Variable {
     pub len: usize,
     pub contents: Contents,
     pub mapping: RangeMap<u32, TileId>,
+    /// What the ledger counts it as, while it does.
+    holding: Option<Holding>,
+    /// The tiles of the kernel that it was laid out for.
+    dealt: Option<Tiles>,
 }
 
 impl Variable {
@@ -100,7 +108,7 @@ pub struct Graph {
     /// Without a limit, unless the graph is that of a model.
     pub(crate) budget: Budget,
     scope: String,
-    /// Where the next small tensor goes, so that they do not pile up on the first tiles.
+    ledger: Ledger,
     next_tile: usize,
     pub(crate) variables: Vec<Variable>,
     pub(crate) compute_sets: Vec<ComputeSetData>,
@@ -122,6 +130,7 @@ impl Graph {
             transfer_limit: host::MAX_TRANSFER_BYTES,
             budget: Budget::new(usize::MAX),
             scope: String::new(),
+            ledger: Ledger::new(target.tiles()),
             next_tile: 0,
             variables: Vec::new(),
             compute_sets: Vec::new(),
@@ -201,7 +210,17 @@ impl Graph {
         })?;
         self.budget.spend(size_of::<Variable>() + 2 * name.len())?;
         let id = VariableId(self.variables.len() as u32);
-        self.variables.push(Variable { name, dtype, len, contents, mapping: RangeMap::new() });
+        let holding =
+            Some(if matches!(contents, Contents::Unset) { Holding::Passing } else { Holding::Lasting });
+        self.variables.push(Variable {
+            name,
+            dtype,
+            len,
+            contents,
+            mapping: RangeMap::new(),
+            holding,
+            dealt: None,
+        });
         Ok(Tensor::whole(self.id, dtype, shape, Storage::Variable(id)))
     }
 

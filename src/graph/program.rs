@@ -129,6 +129,13 @@ impl Program {
         self.if_else(predicate, stop, Program::new())
     }
 
+    /// Whether a loop is among the steps after the first `older`.
+    pub(crate) fn loops_after(&self, older: usize) -> bool {
+        self.steps[older.min(self.steps.len())..]
+            .iter()
+            .any(|step| matches!(step, ProgramStep::Repeat { .. } | ProgramStep::While { .. }))
+    }
+
     fn nest(&mut self, inner: usize) -> Result<()> {
         self.depth = self.depth.max(one_deeper(inner)?);
         Ok(())

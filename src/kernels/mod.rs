@@ -9,6 +9,7 @@ mod activation;
 mod blocks;
 pub(crate) mod collective;
 pub(crate) mod conv;
+mod cost;
 mod descent;
 pub(crate) mod elementwise;
 pub(crate) mod gather;

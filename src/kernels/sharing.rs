@@ -20,8 +20,8 @@ pub struct RowShares {
 }
 
 impl RowShares {
-    /// Deals out `rows` rows of about `row_len` elements of work each. Short rows go to fewer tiles, and each deal
-    /// starts where the graph's last one ended.
+    /// Deals out `rows` rows of about `row_len` elements of work each. Short rows go to fewer tiles, and those are
+    /// the ones that hold least so far.
     pub fn new(graph: &mut Graph, rows: usize, row_len: usize) -> Self {
         Self { split: RowSplit::new(graph, rows, row_len), rows }
     }

@@ -29,10 +29,12 @@
 
 mod autodiff;
 mod checkpoint;
+mod fit;
 mod ids;
 mod ir;
 mod limits;
 mod lower;
+mod need;
 mod operator;
 pub mod ops;
 mod optimiser;

@@ -58,6 +58,8 @@ pub struct Options {
     pub(super) tie_break: TieBreak,
     pub(super) checks: bool,
     pub(super) compile_limit: usize,
+    pub(super) memory_budget: Option<usize>,
+    tile_bytes: Option<usize>,
     manage_generators: Option<bool>,
     skipped: Vec<Pass>,
 }
@@ -75,6 +77,8 @@ impl Options {
             tie_break: TieBreak::default(),
             checks: false,
             compile_limit: COMPILE_BYTES,
+            memory_budget: None,
+            tile_bytes: None,
             manage_generators: None,
             skipped: Vec::new(),
         }
@@ -132,6 +136,19 @@ impl Options {
         Self { compile_limit, ..self }
     }
 
+    /// Plans the kernels for this [memory budget](Target::with_memory_budget) and no other. By default the budget is
+    /// halved while the model does not fit, which may split sums differently. Two builds of a model give the same bits
+    /// if the second is given the first one's [`Session::memory_budget`](super::Session::memory_budget).
+    pub fn memory_budget(self, bytes: usize) -> Self {
+        Self { memory_budget: Some(bytes), ..self }
+    }
+
+    /// Gives each tile this much memory, at most 1 GiB, while the kernels are still planned for the target's. This
+    /// makes room for further anchors without changing a sum.
+    pub fn tile_bytes(self, tile_bytes: usize) -> Self {
+        Self { tile_bytes: Some(tile_bytes), ..self }
+    }
+
     /// Verifies the model after every pass, and the device's memory and exchange plans. This is for tests: it
     /// costs more than running the model does.
     pub fn checks(self, checks: bool) -> Self {
@@ -145,6 +162,11 @@ impl Options {
 
     pub(crate) fn replica_count(&self) -> usize {
         self.replicas
+    }
+
+    /// The bytes that each tile really has.
+    pub(super) fn room(&self) -> usize {
+        self.tile_bytes.unwrap_or(self.target.tile_bytes())
     }
 
     pub(super) fn runs(&self, pass: Pass) -> bool {

@@ -2,8 +2,9 @@
 //!
 //! Folding goes the whole way itself, with a part of the model, so this stands above the passes and the session.
 
+use super::fit::fit;
 use super::schedule::schedule;
-use super::{Model, Options, Pass, Plan, Session, TensorId, lower, passes, verify};
+use super::{Model, Options, Pass, Plan, Session, TensorId, passes, verify};
 use crate::error::{Error, Result, check_limit};
 use crate::numeric::Array;
 use crate::outline::{self, Outline};
@@ -62,7 +63,7 @@ impl Plan {
     /// Compiles the plan, and gives the memory and the estimated cycles of one step without running it. It also
     /// does so for a model that does not fit.
     pub fn profile(&self) -> Result<Profile> {
-        Profile::estimate(&lower::compile(self, true)?.executable, 0)
+        Profile::estimate(&fit(self)?.compiled.executable, 0)
     }
 }
 
@@ -94,7 +95,9 @@ impl Model {
 }
 
 /// The values of fixed tensors, from a device of their own.
-fn run_fixed(model: &mut Model, tensors: &[TensorId], options: Options) -> Result<Vec<Array>> {
+fn run_fixed(model: &mut Model, tensors: &[TensorId], mut options: Options) -> Result<Vec<Array>> {
+    // A run folds before it knows the budget that it will end with, so a build that repeats it must too.
+    options.memory_budget = None;
     let (part, copies) = passes::part_making(model, tensors)?;
     let mut session = Session::new(&part, &options.pass(Pass::Fold, false).pass(Pass::Outline, false))?;
     model.spend_cycles(Profile::estimate_work(&session.compiled.executable, 0)?)?;

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use super::lower::{self, Compiled, anchor_stream, host_name, state_name};
+use super::fit::{Fitted, fit};
+use super::lower::{Compiled, anchor_stream, host_name, state_name};
 use super::passes::Readback;
 use super::replicas::Class;
 use super::{Origin, Plan, TensorId, TensorInfo};
@@ -41,7 +42,8 @@ impl Session {
     /// Compiles a plan and loads it.
     pub(super) fn load(plan: Plan) -> Result<Self> {
         let engine_options = plan.options.engine;
-        let compiled = lower::compile(&plan, false)?;
+        let Fitted { compiled, plan: changed } = fit(&plan)?;
+        let plan = changed.unwrap_or(plan);
         let engine = Engine::with_options(&compiled.executable, engine_options)?;
         let mut session = Self { plan, compiled, engine };
         session.set_seed(engine_options.seed)?;
@@ -134,6 +136,12 @@ impl Session {
     /// The model as it runs.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// The [memory budget](crate::Target::with_memory_budget) that its kernels were planned for. It is less than the
+    /// target's if the model did not fit at first.
+    pub fn memory_budget(&self) -> usize {
+        self.compiled.executable.0.target.memory_budget()
     }
 
     /// Memory, and the cycles of all steps so far.

@@ -28,6 +28,7 @@ const REASONS: &[Reason] = &[
         &[
             ("src", "*_CYCLES *_SLOTS *_WORK"),
             ("src/compile/planner", "*_BYTES CONTROL_BYTES_PER_OP"),
+            ("src/graph/ledger.rs", "FIELD_BYTES"),
             ("src/kernels", "STEP BYTES_PER_CYCLE_SAVED"),
             ("src/kernels/conv/plan.rs", "PASS_BYTES"),
             ("src/kernels/gemm/plan.rs", "VERTEX_BYTES DESCRIPTOR_BYTES"),
@@ -39,6 +40,7 @@ const REASONS: &[Reason] = &[
         "It is a planner's preference for the size of a share. Either way the same code runs, on another share.",
         &[
             ("src/kernels", "LEAST_* *_GRAIN GRAINS"),
+            ("src/model/lower/balance.rs", "LEAST_SLACK"),
             ("src/kernels/conv/passes.rs", "PIECES_PER_TILE"),
             ("src/kernels/gather/plan.rs", "TABLE_TO_CANDIDATES"),
         ],
@@ -48,6 +50,7 @@ const REASONS: &[Reason] = &[
         &[
             ("src/compile/checker", "REPEATED_DEPTH"),
             ("src/kernels/gemm/plan.rs", "FEW_PASSES MANY_VERTICES"),
+            ("src/model/fit.rs", "MOST_HALVINGS PATIENCE"),
             ("src/model/lower/sources.rs", "READERS_ASKED"),
             ("src/model/passes", "ALLOWED_GROWTH MERGED_ELEMENTS"),
             ("src/outline", "PERIODS GROUP_SIZES LENIENT_ROUNDS SHORT_SCHEDULE"),

@@ -13,9 +13,10 @@ use plan::{GROUPS, GemmPlan, K, M, N, Problem};
 pub(crate) use product::{Product, Scaling};
 
 use super::blocks::grid_index;
+use super::cost::STEP_SHARE;
 use super::operands::{apart_from, broadcast_shapes, check_factor, check_float, check_same_type};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Program, Tensor};
+use crate::graph::{Graph, Program, Tensor, Tiles};
 use crate::numeric::{DType, element_count};
 use crate::threshold::threshold;
 
@@ -43,7 +44,7 @@ impl Default for Gemm {
             transpose_b: false,
             partials: DType::F32,
             output: None,
-            memory_share: 0.4,
+            memory_share: STEP_SHARE,
             splits: None,
         }
     }
@@ -80,7 +81,7 @@ impl Gemm {
         Self { output: Some(output), ..self }
     }
 
-    /// The share of a tile's memory that temporary blocks may take before the product is done in several
+    /// The share of the target's memory budget that temporary blocks may take before the product is done in several
     /// passes. The default is 0.4.
     pub fn memory_share(self, memory_share: f64) -> Self {
         Self { memory_share, ..self }
@@ -114,7 +115,8 @@ pub fn gemm(
     }
     graph.check_writable("gemm", c)?;
     let (a, b) = (apart_from(graph, program, a, c)?, apart_from(graph, program, b, c)?);
-    layout.multiply(graph, program, &a, &b, c)
+    let tiles = layout.tiles(graph, &a, &b);
+    layout.multiply(graph, program, tiles, &a, &b, c)
 }
 
 /// [`gemm`] into a new tensor, which takes no `beta`.
@@ -150,8 +152,9 @@ pub fn matmul(
         return Err(Error::invalid("matmul", "there is no C for beta to scale; use gemm"));
     }
     let layout = Layout::new(graph, a.dtype(), a.shape(), b.shape(), options)?;
-    let c = layout.add_blocked(graph, "matmul", dtype, [M, N], K)?.reshape(&layout.result)?;
-    layout.multiply(graph, program, a, b, &c)?;
+    let tiles = layout.tiles(graph, a, b);
+    let c = layout.add_blocked(graph, &tiles, "matmul", dtype, [M, N], K)?.reshape(&layout.result)?;
+    layout.multiply(graph, program, tiles, a, b, &c)?;
     Ok(c)
 }
 
@@ -240,10 +243,16 @@ impl Layout {
         [GROUPS, rows, columns].map(|axis| self.plan.0[axis].size)
     }
 
+    /// The tiles that an operand was laid out for, the larger one's if there is a choice.
+    fn tiles(&self, graph: &Graph, a: &Tensor, b: &Tensor) -> Tiles {
+        graph.tiles_near(self.plan.tiles(), &if a.len() > b.len() { [a, b] } else { [b, a] })
+    }
+
     /// A `[groups, rows, columns]` variable whose blocks are dealt to the tiles that use them, along `shared`.
     fn add_blocked(
         &self,
         graph: &mut Graph,
+        tiles: &Tiles,
         name: &str,
         dtype: DType,
         [rows, columns]: [usize; 2],
@@ -253,7 +262,11 @@ impl Layout {
         graph.add_blocked(name, dtype, &self.shape([rows, columns]), &block, |at| {
             let mut index = [0; 4];
             [index[GROUPS], index[rows], index[columns]] = grid_index(at);
-            if shared == K { self.plan.finishing_tiles(index) } else { self.plan.tiles_along(shared, index) }
+            if shared == K {
+                self.plan.finishing_tiles(tiles, index)
+            } else {
+                self.plan.tiles_along(tiles, shared, index)
+            }
         })
     }
 
@@ -271,7 +284,10 @@ impl Layout {
             return graph.add_spread(name, self.input, shape);
         }
         let (groups, matrix) = oriented(shape, transposed)?;
-        let blocked = self.add_blocked(graph, name, self.input, axes, shared)?;
+        let role = if shared == N { "left factor" } else { "right factor" };
+        let blocked = graph.add_operand(self.plan.tiles(), role, |graph, tiles| {
+            self.add_blocked(graph, tiles, name, self.input, axes, shared)
+        })?;
         transposed_if(transposed, &blocked.reshape(&[groups, &matrix].concat())?)
     }
 
@@ -279,6 +295,7 @@ impl Layout {
         &self,
         graph: &mut Graph,
         program: &mut Program,
+        tiles: Tiles,
         a: &Tensor,
         b: &Tensor,
         c: &Tensor,
@@ -293,7 +310,7 @@ impl Layout {
         let a = stretched(transposed_if(self.options.transpose_a, a)?)?.reshape(&self.shape([M, K]))?;
         let b = transposed_if(self.options.transpose_b, b)?;
         let b = if self.shares_b { b } else { stretched(b)? }.reshape(&self.shape([K, N]))?;
-        let operands = passes::Operands { a, b, c: c.reshape(&self.shape([M, N]))? };
+        let operands = passes::Operands { a, b, c: c.reshape(&self.shape([M, N]))?, tiles };
         passes::add_passes(graph, program, &self.plan, &operands, self.options.partials, self.options.scaling)
     }
 }

@@ -6,15 +6,16 @@ use super::codelets::{Multiply, MultiplyFields, SumFields, SumPartials};
 use super::plan::{GROUPS, GemmPlan, K, M, N};
 use super::{Product, Scaling};
 use crate::error::Result;
-use crate::graph::{Binding, Graph, Program, Tensor};
+use crate::graph::{Binding, Graph, Program, Tensor, Tiles};
 use crate::numeric::DType;
 use crate::threshold::threshold;
 
-/// `[groups, m, k]`, `[groups, k, n]` and `[groups, m, n]`.
+/// `[groups, m, k]`, `[groups, k, n]` and `[groups, m, n]`, and the tiles that multiply them.
 pub(super) struct Operands {
     pub a: Tensor,
     pub b: Tensor,
     pub c: Tensor,
+    pub tiles: Tiles,
 }
 
 /// A block of C, with its grid index.
@@ -47,7 +48,7 @@ pub(super) fn add_passes(
             }
         }
         if plan.has_partials() {
-            add_partials(graph, plan, &mut blocks, partials)?;
+            add_partials(graph, plan, &operands.tiles, &mut blocks, partials)?;
         }
         for pass in 0..depths.passes() {
             let scaling = if plan.has_partials() { Scaling::NONE } else { scaling };
@@ -59,6 +60,7 @@ pub(super) fn add_passes(
                 graph,
                 program,
                 plan,
+                &operands.tiles,
                 &blocks,
                 SumPartials { partials, output: operands.c.dtype(), scaling },
             )?;
@@ -67,7 +69,13 @@ pub(super) fn add_passes(
     Ok(())
 }
 
-fn add_partials(graph: &mut Graph, plan: &GemmPlan, blocks: &mut [OutputBlock], dtype: DType) -> Result<()> {
+fn add_partials(
+    graph: &mut Graph,
+    plan: &GemmPlan,
+    tiles: &Tiles,
+    blocks: &mut [OutputBlock],
+    dtype: DType,
+) -> Result<()> {
     let shares = plan.0[K].split;
     let all = graph.add_variable(
         "gemm partials",
@@ -79,7 +87,7 @@ fn add_partials(graph: &mut Graph, plan: &GemmPlan, blocks: &mut [OutputBlock], 
         let len = block.c.len();
         let partials = all.slice(0, start..start + shares * len)?.reshape(&[shares, len])?;
         let rows = plan
-            .tiles_along(K, block.index)
+            .tiles_along(tiles, K, block.index)
             .into_iter()
             .zip((0..shares).map(|row| row * len..(row + 1) * len));
         graph.map_ranges(&partials, rows)?;
@@ -122,7 +130,7 @@ fn multiply(
             let (a, b) = (operands.a.block(&[g.clone(), m, k.clone()])?, operands.b.block(&[g, k, n])?);
             graph.add_named(
                 set,
-                plan.tile(index),
+                plan.tile(&operands.tiles, index),
                 &codelets[known.unwrap_or(codelets.len() - 1)],
                 MultiplyFields { a: &a, b: &b, c: &out },
             )?;
@@ -137,12 +145,15 @@ fn add_up(
     graph: &mut Graph,
     program: &mut Program,
     plan: &GemmPlan,
+    tiles: &Tiles,
     blocks: &[OutputBlock],
     codelet: SumPartials,
 ) -> Result<()> {
     let (set, codelet) = (graph.add_compute_set("gemm sum"), Arc::new(codelet));
     for (block, partials) in blocks.iter().filter_map(|block| Some((block, block.partials.as_ref()?))) {
-        for (tile, part) in graph.deal(block.c.dtype(), 0..block.c.len(), plan.finishing_tiles(block.index)) {
+        for (tile, part) in
+            graph.deal(block.c.dtype(), 0..block.c.len(), plan.finishing_tiles(tiles, block.index))
+        {
             let terms = partials.slice(1, part.clone())?;
             let parts = SumFields { partials: Binding::Whole(&terms), c: Binding::range(&block.c, &part) };
             graph.bind_named(set, tile, &codelet, parts)?;

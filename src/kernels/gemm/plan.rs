@@ -7,11 +7,10 @@
 use std::ops::Range;
 
 use super::{PANEL, Product, Scaling};
+use crate::graph::Tiles;
+use crate::kernels::cost::{STEP_CYCLES, add_up_cycles, exchange_cycles, room_beside};
 use crate::numeric::DType;
-use crate::target::{
-    EXCHANGE_BYTES_PER_CYCLE, EXCHANGE_SETUP_CYCLES, MATRIX_UNIT_DEPTH, SYNC_CYCLES, Target, TileId,
-    VERTEX_LAUNCH_CYCLES,
-};
+use crate::target::{MATRIX_UNIT_DEPTH, Target, TileId};
 
 pub(super) const GROUPS: usize = 0;
 pub(super) const M: usize = 1;
@@ -78,19 +77,16 @@ pub(super) struct GemmPlan(pub [Cut; 4]);
 
 impl GemmPlan {
     /// The tile that multiplies the blocks at this grid index. Tiles that share an output block are neighbours.
-    pub fn tile(&self, index: [usize; 4]) -> TileId {
-        TileId::new(
-            [GROUPS, M, N, K]
-                .iter()
-                .fold(0, |tile, &axis| tile * self.0[axis].split + index[axis] % self.0[axis].split),
-        )
+    pub fn tile(&self, tiles: &Tiles, index: [usize; 4]) -> TileId {
+        let place = |number, &axis: &usize| number * self.0[axis].split + index[axis] % self.0[axis].split;
+        tiles.tile([GROUPS, M, N, K].iter().fold(0, place))
     }
 
     /// The tiles that share the blocks at `index`, whatever its entry for `axis`.
-    pub fn tiles_along(&self, axis: usize, mut index: [usize; 4]) -> Vec<TileId> {
+    pub fn tiles_along(&self, tiles: &Tiles, axis: usize, mut index: [usize; 4]) -> Vec<TileId> {
         let tile = |position| {
             index[axis] = position;
-            self.tile(index)
+            self.tile(tiles, index)
         };
         (0..self.0[axis].split).map(tile).collect()
     }
@@ -101,7 +97,7 @@ impl GemmPlan {
         (g * m * n / (self.tiles() / 3).clamp(1, LEAST_PART)).clamp(1, self.0[K].split)
     }
 
-    fn tiles(&self) -> usize {
+    pub fn tiles(&self) -> usize {
         self.0.iter().map(|cut| cut.split).product()
     }
 
@@ -112,8 +108,8 @@ impl GemmPlan {
     }
 
     /// The tiles that finish the block of the result at `index`.
-    pub fn finishing_tiles(&self, index: [usize; 4]) -> Vec<TileId> {
-        let mut tiles = self.tiles_along(K, index);
+    pub fn finishing_tiles(&self, tiles: &Tiles, index: [usize; 4]) -> Vec<TileId> {
+        let mut tiles = self.tiles_along(tiles, K, index);
         tiles.truncate(self.finishers());
         tiles
     }
@@ -177,12 +173,13 @@ impl Problem {
         let code =
             passes.saturating_mul(VERTEX_BYTES + DESCRIPTOR_BYTES * (plan.0[M].split + plan.0[N].split));
         passes.saturating_mul(plan.tiles()) > MANY_VERTICES
-            && code as f64 + self.matrix_bytes_per_tile() > self.target.tile_bytes() as f64
+            && code as f64 + self.matrix_bytes() / self.target.tiles() as f64
+                > self.target.tile_bytes() as f64
     }
 
-    fn matrix_bytes_per_tile(&self) -> f64 {
+    fn matrix_bytes(&self) -> f64 {
         let [g, m, k, n] = self.sizes.map(|size| size as f64);
-        g * (m * k + k * n + m * n) * self.input.size() as f64 / self.target.tiles() as f64
+        g * (m * k + k * n + m * n) * self.input.size() as f64
     }
 
     fn best_with(&self, passes: [usize; 4]) -> GemmPlan {
@@ -231,11 +228,7 @@ impl Problem {
 
     /// How far a tile's temporary memory is over the budget.
     fn excess(&self, plan: &GemmPlan) -> u64 {
-        let operands = self.matrix_bytes_per_tile();
-        // Large operands leave less than the share; a third of what they leave is kept for code and the rest.
-        let capacity = self.target.tile_bytes() as f64;
-        let budget =
-            (self.memory_share * capacity).min(((capacity - operands) * 2.0 / 3.0).max(capacity / 64.0));
+        let budget = room_beside(self.target, self.memory_share, self.matrix_bytes() as usize);
         let (inputs, sums) = self.block_bytes(plan);
         // The sums stand beside the inputs while they are made, and beside other tiles' sums while added up.
         let summands = if plan.has_partials() { (plan.summands() * self.partials.size()) as u64 } else { 0 };
@@ -243,16 +236,12 @@ impl Problem {
     }
 
     fn cycles(&self, plan: &GemmPlan) -> u64 {
-        const STEP: u64 = SYNC_CYCLES + EXCHANGE_SETUP_CYCLES + VERTEX_LAUNCH_CYCLES;
         let [g, m, k, n] = plan.0.map(|cut| cut.block);
         let product = Product { m, k, n, partials: self.partials, resumes: false, scaling: Scaling::NONE };
         let (inputs, sums) = self.block_bytes(plan);
         let multiply =
-            STEP + inputs / EXCHANGE_BYTES_PER_CYCLE + g as u64 * product.cycles(self.input, self.target);
-        let summands = plan.summands();
-        let add_up = STEP
-            + (summands * self.partials.size()) as u64 / EXCHANGE_BYTES_PER_CYCLE
-            + (summands / self.target.vector_width(self.partials)) as u64;
+            STEP_CYCLES + exchange_cycles(inputs) + g as u64 * product.cycles(self.input, self.target);
+        let add_up = add_up_cycles(self.target, self.partials, plan.summands());
         let tiles = plan.tiles() as u64;
         let moved = |bytes: u64| tiles * bytes / BYTES_PER_CYCLE_SAVED;
         // Partial sums are written out, and then fetched.

@@ -93,7 +93,9 @@ impl Lowerer<'_> {
         for (&slot, inner) in matched.results().iter().zip(&body.results) {
             let (id, op) = (result(plan, start, slot), plan.op_at(start + slot.offset));
             let name = op.name().map_or_else(|| plan.model.info(id).label(), |node| format!("{node}/result"));
+            let older = self.graph.variables.len();
             let value = self.graph.add_like(&name, inner.dtype(), inner)?;
+            self.balance.settle(&mut self.graph, std::slice::from_ref(&value), older)?;
             outward.push((inner.clone(), value.clone()));
             self.values[id.index()] = Some(value);
         }

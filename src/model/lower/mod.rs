@@ -8,6 +8,7 @@
 //! ```
 
 mod anchors;
+mod balance;
 mod functions;
 mod generators;
 mod sources;
@@ -16,6 +17,8 @@ use std::ops::Range;
 
 use anchors::Anchors;
 pub(super) use anchors::anchor_stream;
+use balance::Balance;
+pub(super) use balance::Slack;
 use functions::Callee;
 use generators::Generators;
 pub(super) use generators::state_name;
@@ -42,8 +45,17 @@ pub(super) struct Compiled {
     pub classes: &'static [Class],
 }
 
-pub(super) fn compile(plan: &Plan, allow_out_of_memory: bool) -> Result<Compiled> {
-    let mut graph = Graph::replicated(plan.options.target, plan.options.replicas)?;
+/// One way to put a plan on the tiles.
+#[derive(Clone, Copy)]
+pub(super) struct Attempt {
+    pub budget: usize,
+    pub slack: Slack,
+}
+
+/// The result need not fit the tiles.
+pub(super) fn compile(plan: &Plan, attempt: Attempt) -> Result<Compiled> {
+    let target = plan.options.target.with_memory_budget(attempt.budget);
+    let mut graph = Graph::replicated(target, plan.options.replicas)?;
     // A model's user cannot cut a tensor into transfers, so here one step stands for as many as it takes.
     graph.transfer_limit = usize::MAX;
     graph.budget = Budget::new(plan.first_budget());
@@ -54,13 +66,17 @@ pub(super) fn compile(plan: &Plan, allow_out_of_memory: bool) -> Result<Compiled
         callees: functions::callees(plan),
         anchors: Anchors::new(plan, &mut graph)?,
         generators: Generators::new(plan, &mut graph)?,
+        balance: Balance::new(plan, &graph, attempt.slack),
+        followers: sources::followers(plan),
         streamed: Vec::new(),
         stored: Vec::new(),
         graph,
     };
     let step = lowerer.step()?;
-    let options =
-        CompileOptions::default().allow_out_of_memory(allow_out_of_memory).check_plans(plan.options.checks);
+    let options = CompileOptions::default()
+        .allow_out_of_memory(true)
+        .tile_bytes(plan.options.room())
+        .check_plans(plan.options.checks);
     let Lowerer { graph, streamed, mut stored, generators, .. } = lowerer;
     stored.sort_unstable();
     Ok(Compiled {
@@ -81,6 +97,8 @@ struct Lowerer<'a> {
     callees: Vec<Callee>,
     anchors: Anchors,
     generators: Generators,
+    balance: Balance,
+    followers: sources::Followers,
     streamed: Vec<TensorId>,
     stored: Vec<TensorId>,
 }
@@ -146,6 +164,7 @@ impl Lowerer<'_> {
                 self.op(block, plan.op_at(position))?;
                 position += 1;
             }
+            self.balance.retire(&mut self.graph, plan, start..position, &self.values)?;
             if !block.is_body {
                 for &output in (start..position).flat_map(|made| &plan.op_at(made).outputs) {
                     if let Some(value) = &self.values[output.index()] {
@@ -164,13 +183,15 @@ impl Lowerer<'_> {
         self.generators.switch(block, generators::class_used(self.plan, op));
         let scope = op.name().map_or_else(|| format!("{:?}", op.id), String::from);
         let (types, half_partials) = (self.plan.model.types(&op.outputs), self.plan.options.partials);
+        let (older, steps) = (self.graph.variables.len(), block.program.steps.len());
         let outputs = self.graph.scoped(&scope, |graph| {
             // A custom op may have returned a constant or a broadcast, which cannot be overwritten.
             let in_place = self
                 .plan
                 .in_place
                 .slot(op.id)
-                .filter(|&slot| graph.check_writable("", &inputs[slot]).is_ok());
+                .filter(|&slot| graph.check_writable("", &inputs[slot]).is_ok())
+                .filter(|&slot| !self.balance.should_leave(graph, &inputs[slot]));
             lower_op(
                 &mut Lowering { graph, program: &mut block.program, half_partials, in_place },
                 op,
@@ -179,6 +200,10 @@ impl Lowerer<'_> {
             )
         });
         let outputs = outputs.map_err(|error| error.within(&op.describe()))?;
+        // A loop would exchange a moved result in every round.
+        if !block.program.loops_after(steps) {
+            self.balance.settle(&mut self.graph, &outputs, older)?;
+        }
         op.outputs.iter().zip(outputs).for_each(|(id, value)| self.values[id.index()] = Some(value));
         Ok(())
     }

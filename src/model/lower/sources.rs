@@ -1,13 +1,13 @@
 //! Inputs, weights, constants and state. Each is created in the layout that its readers want.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::{BasicBlock, Lowerer};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Program, Tensor};
 use crate::kernels;
 use crate::model::tensor::Lifetime;
-use crate::model::{Lowering, Op, Origin, TensorId, TensorInfo, TensorType};
+use crate::model::{Lowering, Op, Origin, Plan, TensorId, TensorInfo, TensorType};
 use crate::numeric::Array;
 
 /// The most readers that are asked for a layout, so that a long chain of views costs nothing.
@@ -16,6 +16,20 @@ const READERS_ASKED: usize = 32;
 /// The name by which the host reads and writes a weight or a state.
 pub(in crate::model) fn host_name(tensor: TensorId) -> String {
     format!("{tensor:?}")
+}
+
+/// For each weight, the states that are laid out like it: its moments, and the sum of its gradients.
+pub(super) type Followers = HashMap<TensorId, Vec<TensorId>>;
+
+pub(super) fn followers(plan: &Plan) -> Followers {
+    let read: HashSet<_> = plan.ops().flat_map(|op| &op.inputs).collect();
+    let mut followers = Followers::new();
+    for info in plan.model.tensors.iter().filter(|info| read.contains(&info.id)) {
+        if let Some(weight) = info.like.filter(|&like| plan.model.info(like).is_stored()) {
+            followers.entry(weight).or_default().push(info.id);
+        }
+    }
+    followers
 }
 
 impl Lowerer<'_> {
@@ -27,15 +41,14 @@ impl Lowerer<'_> {
         id: TensorId,
         like: Option<&Tensor>,
     ) -> Result<Tensor> {
+        let info = self.plan.model.info(id);
+        if let Some(weight) = info.like.filter(|&like| self.plan.model.info(like).is_stored()) {
+            self.value(block, weight, None)?;
+        }
         if let Some(value) = &self.values[id.index()] {
             return Ok(value.clone());
         }
-        let info = self.plan.model.info(id);
-        let value = self
-            .add_source(block, info, like)
-            .map_err(|error| error.within(&format!("'{}'", info.label())))?;
-        self.values[id.index()] = Some(value.clone());
-        Ok(value)
+        self.add_source(block, info, like).map_err(|error| error.within(&format!("'{}'", info.label())))
     }
 
     /// A program that zeroes the state of this lifetime.
@@ -56,13 +69,8 @@ impl Lowerer<'_> {
         like: Option<&Tensor>,
     ) -> Result<Tensor> {
         let (name, dtype) = (info.label(), info.dtype());
-        let like = match (like, info.like) {
-            (None, Some(weight)) if self.plan.model.info(weight).is_stored() => {
-                Some(self.value(block, weight, None)?)
-            }
-            (None, Some(other)) => self.values[other.index()].clone(),
-            (like, _) => like.cloned(),
-        };
+        let older = self.graph.variables.len();
+        let like = like.cloned().or_else(|| self.values[info.like?.index()].clone());
         let value = match like {
             Some(like) => self.graph.add_like(&name, dtype, &like)?,
             None => match self.ask_readers(block, info, &name)? {
@@ -70,6 +78,27 @@ impl Lowerer<'_> {
                 None => self.graph.add_spread(&name, dtype, info.shape())?,
             },
         };
+        self.connect(block, info, &value)?;
+        let mut together = vec![value.clone()];
+        for follower in self.followers.remove(&info.id).unwrap_or_default() {
+            let follower = self.plan.model.info(follower);
+            let state = self.graph.add_like(&follower.label(), follower.dtype(), &value)?;
+            self.connect(block, follower, &state)?;
+            together.push(state);
+        }
+        if info.is_input() {
+            self.balance.settle(&mut self.graph, &together, older)?;
+            self.balance.hold(&self.graph, info.id, &value)?;
+        } else {
+            self.balance.settle_lasting(&mut self.graph, &together)?;
+        }
+        Ok(value)
+    }
+
+    /// Makes a new variable the source's value, and has it filled.
+    fn connect(&mut self, block: &mut BasicBlock, info: &TensorInfo, value: &Tensor) -> Result<()> {
+        let dtype = info.dtype();
+        self.values[info.id.index()] = Some(value.clone());
         match &info.origin {
             Origin::Input | Origin::BroadcastInput => {
                 let add = if info.origin == Origin::Input {
@@ -79,19 +108,19 @@ impl Lowerer<'_> {
                 };
                 block.program.stream_in(
                     add(&mut self.graph, info.name().unwrap_or_default(), dtype, value.len())?,
-                    &value,
+                    value,
                 );
                 self.streamed.push(info.id);
             }
-            Origin::Constant(values) => self.graph.initialise(&value, values, true)?,
-            Origin::Weight(values) => self.store(info.id, &value, values)?,
+            Origin::Constant(values) => self.graph.initialise(value, values, true)?,
+            Origin::Weight(values) => self.store(info.id, value, values)?,
             Origin::State if info.lifetime == Lifetime::Session => {
-                self.store(info.id, &value, &Array::zeros(dtype, info.shape())?)?
+                self.store(info.id, value, &Array::zeros(dtype, info.shape())?)?
             }
             Origin::State => {}
             Origin::Op(op) => unreachable!("the schedule has {op:?} before its readers"),
         }
-        Ok(value)
+        Ok(())
     }
 
     fn store(&mut self, id: TensorId, value: &Tensor, initial: &Array) -> Result<()> {

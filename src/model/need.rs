@@ -1,0 +1,52 @@
+//! The memory that a plan needs however it is cut and placed.
+
+use super::{Origin, Plan};
+
+impl Plan {
+    /// The bytes of the weights, and of the constants and the state that are read.
+    pub(super) fn lasting_bytes(&self) -> u64 {
+        let mut is_read = vec![false; self.model.tensors.len()];
+        self.ops().flat_map(|op| &op.inputs).for_each(|input| is_read[input.index()] = true);
+        let lasting = self.model.tensors.iter().filter(|info| match info.origin {
+            Origin::Weight(_) => true,
+            Origin::Constant(_) | Origin::State => is_read[info.id.index()],
+            Origin::Input | Origin::BroadcastInput | Origin::Op(_) => false,
+        });
+        lasting.map(|info| info.ty.bytes() as u64).sum()
+    }
+
+    /// The most bytes of inputs and results that are needed at once. A view takes none, and keeps what it views.
+    pub(super) fn largest_live_set(&self) -> u64 {
+        let tensors = &self.model.tensors;
+        // The positions at which each tensor's memory is needed, and whether it has memory of its own.
+        let mut spans: Vec<Option<(usize, usize)>> = vec![None; tensors.len()];
+        let mut owns: Vec<bool> = tensors.iter().map(|info| info.is_input()).collect();
+        for position in (0..self.order.len()).rev() {
+            let op = self.op_at(position);
+            let (traits, overwritten) = (op.traits(), self.in_place.slot(op.id));
+            let mut end = position;
+            for output in &op.outputs {
+                let span = spans[output.index()].get_or_insert((position, position));
+                (span.0, end) = (position, end.max(span.1));
+                owns[output.index()] = !traits.view && traits.modifies.is_empty() && overwritten.is_none();
+            }
+            for (slot, input) in op.inputs.iter().enumerate() {
+                let end = if traits.view || overwritten == Some(slot) { end } else { position };
+                let span = spans[input.index()].get_or_insert((position, end));
+                *span = (position, end.max(span.1));
+            }
+        }
+        let mut changes = vec![0i64; self.order.len() + 1];
+        for (info, span) in tensors.iter().zip(spans).filter(|(info, _)| owns[info.id.index()]) {
+            if let Some((start, end)) = span {
+                changes[start] += info.ty.bytes() as i64;
+                changes[end + 1] -= info.ty.bytes() as i64;
+            }
+        }
+        let live = changes.into_iter().scan(0, |live, change| {
+            *live += change;
+            Some(*live as u64)
+        });
+        live.max().unwrap_or(0)
+    }
+}
