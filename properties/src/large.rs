@@ -24,7 +24,7 @@ pub(crate) const HUGE: RangeInclusive<usize> = 66_000..=70_000;
 /// So far past them that a random position often is too.
 pub(crate) const HUGEST: RangeInclusive<usize> = 120_000..=1 << 17;
 
-/// A tile so large that only the host's scratch area limits what a kernel gives it.
+/// A tile so large that memory does not limit what a kernel gives it.
 pub(crate) const VAST_TILE: usize = 1 << 24;
 
 /// Partial sums in which so many terms of exact data stay whole: these, or else f32. Past a format's run of integers,

@@ -9,7 +9,7 @@ use super::allocate::Peak;
 use super::ids::{OwnerId, StepId};
 use super::liveness::Lifetime;
 use super::memory::{LiveData, MemoryKind, MemoryUse};
-use super::placement::Owner;
+use super::placement::{MemoryBlock, Owner};
 use super::planner::PlannedCode;
 use crate::graph::Graph;
 use crate::target::TileId;
@@ -37,20 +37,27 @@ pub(super) fn account(
             Owner::Variable(_) if lifetimes[owner].permanent => MemoryKind::Variables,
             Owner::Variable(_) => MemoryKind::Temporaries,
         };
-        tiles[block.tile.index()][kind] += block.bytes;
+        tiles[block.tile.index()][kind] += block.bytes - block.working;
+        tiles[block.tile.index()][MemoryKind::WorkingMemory] += block.working;
     }
     for (tile, peak) in tiles.iter_mut().zip(peaks) {
         tile[MemoryKind::Gaps] = peak.bytes - tile.sum(|kind| !kind.is_code());
     }
 
     let fullest = (0..tiles.len()).min_by_key(|&tile| Reverse(tiles[tile].sum(|_| true))).unwrap_or(0);
-    let name = |owner| match plan.placement.owner(owner) {
-        Owner::Variable(id) => graph.variable(id).name.clone(),
-        Owner::Step(id) => format!("exchange buffers of {}", plan.code.steps[id].name),
+    let items = |(owner, block): (OwnerId, &MemoryBlock)| match plan.placement.owner(owner) {
+        Owner::Variable(id) => vec![(graph.variable(id).name.clone(), block.bytes)],
+        Owner::Step(id) => {
+            [("exchange buffers", block.bytes - block.working), ("working memory", block.working)]
+                .into_iter()
+                .filter(|&(_, bytes)| bytes > 0)
+                .map(|(what, bytes)| (format!("{what} of {}", plan.code.steps[id].name), bytes))
+                .collect()
+        }
     };
     let mut largest: Vec<_> = at_peak()
         .filter(|(_, block)| block.tile.index() == fullest)
-        .map(|(owner, block)| (name(owner), block.bytes))
+        .flat_map(items)
         .chain([("code".into(), tiles[fullest].sum(MemoryKind::is_code))])
         .collect();
     largest.sort_by_key(|&(_, bytes)| Reverse(bytes));

@@ -73,6 +73,9 @@ pub(crate) struct FieldSlot<A> {
 pub(crate) struct VertexCall {
     pub codelet: CodeletId,
     pub fields: Span<FieldId>,
+    /// Where its working memory starts among its task's buffers, and its size.
+    pub working_start: u32,
+    pub working_bytes: u32,
 }
 
 /// One tile's part in a step: moves onto it, its vertices, and moves of its results to their homes.
@@ -82,7 +85,7 @@ pub(crate) struct Task<A> {
     pub gather: Span<MoveId>,
     pub vertices: Span<VertexId>,
     pub scatter: Span<MoveId>,
-    /// The exchange buffers, which hold nothing before or after the step.
+    /// The exchange buffers and the working memory, which hold nothing before or after the step.
     pub buffer: A,
     pub buffer_bytes: u32,
 }

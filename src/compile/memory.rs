@@ -33,6 +33,8 @@ pub enum MemoryKind {
     CopyDescriptors,
     /// Descriptions of what the tile sends and receives.
     ExchangeDescriptors,
+    /// What codelets declare that they hold beyond their fields.
+    WorkingMemory,
 }
 
 impl MemoryKind {
@@ -42,6 +44,7 @@ impl MemoryKind {
         Self::Variables,
         Self::Temporaries,
         Self::ExchangeBuffers,
+        Self::WorkingMemory,
         Self::Gaps,
         Self::Codelets,
         Self::VertexState,
@@ -52,7 +55,7 @@ impl MemoryKind {
 
     /// Whether this is code rather than data.
     pub fn is_code(self) -> bool {
-        self as usize >= Self::Codelets as usize
+        (Self::Codelets as usize..=Self::ExchangeDescriptors as usize).contains(&(self as usize))
     }
 }
 
@@ -63,6 +66,7 @@ impl fmt::Display for MemoryKind {
             Self::Variables => "variables",
             Self::Temporaries => "temporaries",
             Self::ExchangeBuffers => "exchange buffers",
+            Self::WorkingMemory => "working memory",
             Self::Gaps => "gaps",
             Self::Codelets => "codelets",
             Self::VertexState => "vertex state",

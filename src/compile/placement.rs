@@ -14,6 +14,8 @@ use crate::target::TileId;
 pub(super) struct MemoryBlock {
     pub tile: TileId,
     pub bytes: u64,
+    /// How many of a step's bytes are working memory. The others are exchange buffers.
+    pub working: u64,
     /// Filled in by the allocator.
     pub offset: u64,
 }
@@ -70,7 +72,7 @@ pub(super) fn place(graph: &Graph) -> Result<Placement> {
                 held += range.end - range.start;
             }
             let bytes = u64::from(held) * variable.dtype.size() as u64;
-            placement.blocks.push(MemoryBlock { tile: *ranges[0].1, bytes, offset: 0 });
+            placement.blocks.push(MemoryBlock { tile: *ranges[0].1, bytes, working: 0, offset: 0 });
         }
         intervals.sort_unstable_by_key(|interval| interval.end);
         placement.intervals.push(intervals);

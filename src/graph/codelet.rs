@@ -100,4 +100,15 @@ pub trait Codelet: Send + Sync + 'static {
     fn code_bytes(&self) -> usize {
         256
     }
+
+    /// The bytes that the vertex's own values take on its tile. One that keeps tables on the host's heap adds them.
+    fn state_bytes(&self) -> usize {
+        size_of_val(self)
+    }
+
+    /// The bytes that one run must hold beyond its fields, from the fields' element counts. They are allocated on the
+    /// tile for the length of the step, and [`Fields::working`] hands them out.
+    fn working_bytes(&self, _lengths: &[usize]) -> usize {
+        0
+    }
 }

@@ -7,9 +7,17 @@ use smallvec::SmallVec;
 
 use super::{Fault, Worker};
 use crate::numeric::{DType, Element, Encoding, widen, widen_one};
+use crate::target::VECTOR_BYTES;
 
-/// The size of [`Fields::scratch`].
-pub(crate) const SCRATCH_FLOATS: usize = 1 << 18;
+/// The size of [`Fields::staging`].
+const STAGING_FLOATS: usize = 4096;
+/// The size of [`Fields::product_staging`].
+pub(crate) const PRODUCT_STAGING_FLOATS: usize = 87 << 10;
+
+/// What taking `len` elements from [`Fields::working`] uses up of a codelet's declaration.
+pub(crate) fn working_room<T>(len: usize) -> usize {
+    (len * size_of::<T>()).next_multiple_of(VECTOR_BYTES)
+}
 
 pub(crate) enum FieldData<'a> {
     Shared(&'a [u8]),
@@ -25,7 +33,9 @@ pub(crate) type Lent<'a> = SmallVec<[(DType, FieldData<'a>); 24]>;
 /// Bool fields are handed out as `u8`. A written field can be taken once.
 pub struct Fields<'a> {
     pub(crate) data: Lent<'a>,
-    pub(crate) scratch: &'a mut [f32],
+    /// What is left of the declared working memory.
+    pub(crate) working: &'a mut [u8],
+    pub(crate) staging: &'a mut [f32],
 }
 
 impl<'a> Fields<'a> {
@@ -82,10 +92,32 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// Host memory that stands in for the tile's registers, in blocks large enough for the host to be fast.
-    /// It has [`SCRATCH_FLOATS`] elements, holds rubbish at first, and can be taken once.
-    pub(crate) fn scratch(&mut self) -> &'a mut [f32] {
-        std::mem::take(&mut self.scratch)
+    /// The next `len` elements of the working memory that [`Codelet::working_bytes`](super::Codelet::working_bytes)
+    /// declared. They hold rubbish until they are written. Each piece starts on a multiple of 8 bytes, and one that
+    /// ends past the declaration is a fault.
+    #[inline]
+    pub fn working<T: Element + Pod>(&mut self, len: usize) -> Result<&'a mut [T], Fault> {
+        let (bytes, left) = (len.saturating_mul(size_of::<T>()), self.working.len());
+        if bytes > left {
+            return Err(Fault::new(format!(
+                "it takes {bytes} bytes of working memory, but only {left} are left of what it declared"
+            )));
+        }
+        let (piece, rest) = std::mem::take(&mut self.working).split_at_mut(working_room::<T>(len).min(left));
+        self.working = rest;
+        Ok(if bytes == 0 { &mut [] } else { bytemuck::cast_slice_mut(&mut piece[..bytes]) })
+    }
+
+    /// Host memory for a few short runs of the fields, widened for the host's vectors. A tile would work on these in
+    /// its registers, so they are not counted. It holds rubbish at first, and can be taken once.
+    pub(crate) fn staging(&mut self) -> &'a mut [f32] {
+        &mut self.product_staging()[..STAGING_FLOATS]
+    }
+
+    /// [`Fields::staging`] for a matrix product, whose operands the host packs into blocks that suit its caches. A
+    /// tile's matrix unit reads them where they lie.
+    pub(crate) fn product_staging(&mut self) -> &'a mut [f32] {
+        std::mem::take(&mut self.staging)
     }
 
     #[inline]

@@ -26,7 +26,7 @@ pub(crate) use codelet::Access;
 pub use codelet::{Codelet, Field};
 pub use compute::ComputeSet;
 pub(crate) use compute::{Binding, ComputeSetData, Edge, VertexData};
-pub(crate) use fields::{FieldData, Lent, SCRATCH_FLOATS};
+pub(crate) use fields::{FieldData, Lent, PRODUCT_STAGING_FLOATS, working_room};
 pub use fields::{Fields, Floats, FloatsMut};
 pub(crate) use host::{Direction, StreamData, StreamHandle, StreamId, check_array};
 pub use host::{InputStream, OutputStream};

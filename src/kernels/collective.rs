@@ -147,7 +147,7 @@ impl Combine {
     fn run_on<L: Lane>(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         let field = self.positions();
         let (rows, mut out) = (Numbers::of(fields, field.rows)?, NumbersMut::of(fields, field.out)?);
-        let (results, buffer) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
+        let (results, buffer) = L::buffers(fields.staging()).split_at_mut(CHUNK);
         let len = out.current().len();
         let term = |x: L| match self.op {
             Collective::And | Collective::Or => L::from(x != L::default()),

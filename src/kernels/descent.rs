@@ -111,7 +111,7 @@ impl Descend {
         let (field, Descent { rate, weight_decay, gradient_scale, .. }) = (self.positions(), self.descent);
         let (mut weights, gradients) = (fields.floats_mut(field.weight)?, fields.floats(field.gradient)?);
         threshold!("model_optimiser", gradients.len() > CHUNK, gradients.len() > u16::MAX.into());
-        let (values, buffer) = fields.scratch().split_at_mut(CHUNK);
+        let (values, buffer) = fields.staging().split_at_mut(CHUNK);
         for range in pieces(gradients.len(), CHUNK) {
             let start = range.start;
             let values = &mut values[..range.len()];

@@ -127,9 +127,9 @@ pub(super) trait Lane: Pod + Default + PartialOrd + From<bool> {
         buffer
     }
 
-    /// The scratch area as lanes.
-    fn buffers(scratch: &mut [f32]) -> &mut [Self] {
-        bytemuck::pod_align_to_mut(scratch).1
+    /// The staging area as lanes.
+    fn buffers(staging: &mut [f32]) -> &mut [Self] {
+        bytemuck::pod_align_to_mut(staging).1
     }
 
     /// The least and the greatest value of a type of this lane.

@@ -160,7 +160,7 @@ impl Codelet for Score {
         let field = self.positions();
         let (outputs, labels) = (fields.floats(field.outputs)?, Numbers::of(fields, field.labels)?);
         let (mut losses, mut deltas) = (fields.floats_mut(field.losses)?, fields.floats_mut(field.deltas)?);
-        let (correct, buffer) = (&mut fields.output::<u32>(field.correct)?[0], fields.scratch());
+        let (correct, buffer) = (&mut fields.output::<u32>(field.correct)?[0], fields.staging());
         let (target, factor) = match self.loss {
             Loss::SumSquared => (1.0, 1.0),
             Loss::CrossEntropy { output_scale, delta_scale } => (output_scale, delta_scale / output_scale),

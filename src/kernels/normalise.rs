@@ -100,7 +100,7 @@ impl Codelet for Normalise {
         let (mut offsets, mut scales) = ([0.0; 3], [0.0; 3]);
         fields.floats(field.offsets)?.read(0, &mut offsets);
         fields.floats(field.scales)?.read(0, &mut scales);
-        let (raw, padded) = fields.scratch().split_at_mut(3 * CHUNK);
+        let (raw, padded) = fields.staging().split_at_mut(3 * CHUNK);
         threshold!("normalise", image.len() / 3 > CHUNK, image.len() / 3 > u16::MAX.into());
         for pixels in pieces(image.len() / 3, CHUNK) {
             let raw = f32::load(&image, 3 * pixels.start, &mut raw[..3 * pixels.len()]);

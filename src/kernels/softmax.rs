@@ -10,7 +10,7 @@ use super::operands::{RowSplit, check_float, check_operand, scaled};
 use super::signature::{Signature, signature};
 use super::{Binary, Reduction, Unary, binary, binary_in_place, cast, reduce, unary, unary_in_place};
 use crate::error::{Error, Result};
-use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, SCRATCH_FLOATS, Tensor, Worker};
+use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker, working_room};
 use crate::numeric::{DType, Simd, math};
 use crate::target::Target;
 use crate::threshold::threshold;
@@ -72,13 +72,9 @@ fn along_axis(
         .ok_or_else(|| Error::shape(&name, format!("{:?} has no axis {axis}", x.shape())))?;
     let last = x.rank() - 1;
     let rows = operands.iter().map(|operand| operand.move_axis(axis, last)).collect::<Result<Vec<_>>>()?;
-    threshold!(
-        "softmax*",
-        len > SCRATCH_FLOATS / 2,
-        8 * len * x.dtype().size() > graph.target().tile_bytes()
-    );
+    threshold!("softmax*", 8 * len * x.dtype().size() > graph.target().tile_bytes());
     threshold!("softmax*", [x.len() / len.max(1), len] > u16::MAX);
-    if len > SCRATCH_FLOATS / 2 || 8 * len * x.dtype().size() > graph.target().tile_bytes() {
+    if 8 * len * x.dtype().size() > graph.target().tile_bytes() {
         return graph.scoped(&name, |graph| composed(graph, program, kind, &rows))?.move_axis(last, axis);
     }
     let split = RowSplit::new(graph, x.len().checked_div(len).unwrap_or(0), len);
@@ -236,7 +232,7 @@ impl Codelet for Rows {
         let field = self.positions();
         let (mut out, rows) = (fields.floats_mut(field.out)?, fields.floats(field.rows)?);
         let gradients = field.gradient.map(|at| fields.floats(at)).transpose()?;
-        let (row, other) = fields.scratch()[..2 * self.len].split_at_mut(self.len);
+        let (row, other) = fields.working::<f32>(2 * self.len)?.split_at_mut(self.len);
         for start in (0..rows.len()).step_by(self.len) {
             rows.read(start, row);
             if let Some(gradients) = gradients {
@@ -251,6 +247,10 @@ impl Codelet for Rows {
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
         let elements = lengths[self.positions().out];
         (7 * elements.div_ceil(target.vector_width(self.dtype)) + 20 * elements / self.len) as u64
+    }
+
+    fn working_bytes(&self, _: &[usize]) -> usize {
+        working_room::<f32>(2 * self.len)
     }
 
     fn uses_all_workers(&self) -> bool {

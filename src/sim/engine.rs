@@ -125,7 +125,7 @@ impl Engine {
             return Err(self.unconnected(stream));
         }
         if self.machine.options.poison {
-            super::replica::poison_scratch();
+            super::replica::poison_staging();
         }
         self.cursors.iter_mut().for_each(|cursor| cursor.start(entry, self.machine.options.round_limit));
         self.waiting.fill(None);

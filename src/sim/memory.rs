@@ -9,14 +9,14 @@
 //!    `Memory::new` checks every one of them against the size of its tile.
 //! 2. **What a step writes, nothing else in it touches.** The compiler refuses a compute set in which one field
 //!    writes an element that another uses, and a view that writes one twice. A copy between overlapping views
-//!    is staged, and its two halves run one after the other. Exchange buffers belong to one task. Distinct live
-//!    elements have distinct addresses, which the allocator asserts and the plan checker confirms in tests.
+//!    is staged, and its two halves run one after the other. Exchange buffers belong to one task, and working
+//!    memory to one vertex. Distinct live elements have distinct addresses, which the allocator asserts and the plan
+//!    checker confirms in tests.
 //! 3. **Nothing outlives the step.** Tasks run under `&mut Memory`, and fields borrow from their `TaskMemory`.
 //!
-//! An exchange buffer that is only filled and read is dead once its task ends, so the host keeps it in the thread's
-//! *landing area*, which stays in cache, and never writes it back. The tile still allocates and counts the buffer.
-//! Its vertices see only bytes that the exchange has just brought them. `Memory::new` checks that whatever starts
-//! in such a buffer also ends there.
+//! Working memory, and an exchange buffer that is only filled and read, are dead once their task ends. So the host keeps
+//! them in the thread's *landing area*, which stays in cache, and never writes them back. The tile still allocates and
+//! counts them. `Memory::new` checks that whatever starts in such a buffer also ends there.
 //!
 //! Every byte is initialised, and is only ever viewed as types for which all bit patterns are valid.
 
@@ -238,11 +238,12 @@ impl<'a> TaskMemory<'a> {
         fields
     }
 
-    /// Appends those fields to a list that is already where it is needed.
+    /// Appends those fields to a list that is already where it is needed, and gives the vertex's working memory.
     #[inline]
-    pub fn lend<'s>(&'s mut self, position: usize, fields: &mut Lent<'s>) {
+    pub fn lend<'s>(&'s mut self, position: usize, fields: &mut Lent<'s>) -> &'s mut [u8] {
         let code = &self.tiles.image.code;
-        let slots = self.task.vertices.of(&code.vertices)[position].fields;
+        let call = &self.task.vertices.of(&code.vertices)[position];
+        let slots = call.fields;
         for (slot, id) in slots.of(&code.fields).iter().zip(slots.ids()) {
             if let Some(later) = code.fields.get(after(id, LOOKAHEAD)).filter(|_| self.tiles.is_large) {
                 let is_at_home = self.landing.is_null() || later.access.writes();
@@ -259,6 +260,12 @@ impl<'a> TaskMemory<'a> {
             };
             fields.push((slot.dtype, data));
         }
+        if call.working_bytes == 0 {
+            return &mut [];
+        }
+        let start = self.own(self.task.buffer).wrapping_add(call.working_start as usize);
+        // SAFETY: it lies within the task's buffers, where the compiler gave these bytes to this vertex alone.
+        unsafe { &mut *ptr::slice_from_raw_parts_mut(start, call.working_bytes as usize) }
     }
 }
 
@@ -334,10 +341,13 @@ fn in_bounds(image: &Image, sizes: &[usize]) -> bool {
             landed(task, at)
                 .is_none_or(|start| reaches(start, run, strides.of(&code.strides), |s| s.to, size))
         };
-        let mut fields =
-            task.vertices.of(&code.vertices).iter().flat_map(|call| call.fields.of(&code.fields));
+        let mut calls = task.vertices.of(&code.vertices).iter();
+        let mut fields = calls.clone().flat_map(|call| call.fields.of(&code.fields));
         task.gather.of(&code.moves).iter().all(|m| within(m.to, m.run, m.strides))
             && fields.all(|field| within(field.at, field.bytes, Span::default()))
+            && calls.all(|call| {
+                u64::from(call.working_start) + u64::from(call.working_bytes) <= task.buffer_bytes.into()
+            })
     };
     code.moves.values().all(both)
         && code.tasks.values().all(stays_landed)

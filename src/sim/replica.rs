@@ -11,7 +11,7 @@ use super::{EngineOptions, traps};
 use crate::compile::ids::{StepId, TaskId};
 use crate::compile::{CompiledStep, Image, Span};
 use crate::error::{Error, Result};
-use crate::graph::{Fields, Lent, SCRATCH_FLOATS, Worker};
+use crate::graph::{Fields, Lent, PRODUCT_STAGING_FLOATS, Worker};
 use crate::numeric::{Generator, Simd};
 use crate::target::{TileId, WORKERS};
 use crate::threshold::threshold;
@@ -20,7 +20,7 @@ use crate::threshold::threshold;
 const PARALLEL_WORK: u64 = 150_000;
 
 thread_local! {
-    static SCRATCH: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
+    static STAGING: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
 }
 
 /// What all replicas share.
@@ -140,9 +140,9 @@ fn run_vertices(
     );
     threshold!("program", vertices.len() > WORKERS);
     let generators = &generators[task.tile.index()];
-    let mut scratch = SCRATCH.take();
-    if scratch.is_empty() {
-        scratch = vec![0.0; SCRATCH_FLOATS];
+    let mut staging = STAGING.take();
+    if staging.is_empty() {
+        staging = vec![0.0; PRODUCT_STAGING_FLOATS];
     }
     let result = vertices.iter().enumerate().try_for_each(|(position, vertex)| {
         let index = position % WORKERS;
@@ -157,8 +157,8 @@ fn run_vertices(
         };
         let slots = vertex.fields.of(&image.code.fields);
         let watch = options.traps.then(|| traps::Watch::new(slots, &memory.fields(position)));
-        let mut fields = Fields { data: Lent::new(), scratch: &mut scratch };
-        memory.lend(position, &mut fields.data);
+        let mut fields = Fields { data: Lent::new(), working: &mut [], staging: &mut staging };
+        fields.working = memory.lend(position, &mut fields.data);
         let outcome = image.code.codelets[vertex.codelet].run(&mut fields, &mut worker);
         drop(fields);
         generators[index].store(&worker.generator);
@@ -175,17 +175,17 @@ fn run_vertices(
             None => Ok(()),
         }
     });
-    SCRATCH.set(scratch);
+    STAGING.set(staging);
     result
 }
 
-/// Fills this thread's scratch area with NaN, so that a codelet cannot lean on the zeros it started as. Once a run,
+/// Fills this thread's staging area with NaN, so that a codelet cannot lean on the zeros it started as. Once a run,
 /// since doing so for each vertex would cost more than most vertices do.
-pub(super) fn poison_scratch() {
-    let mut scratch = SCRATCH.take();
-    scratch.clear();
-    scratch.resize(SCRATCH_FLOATS, f32::NAN);
-    SCRATCH.set(scratch);
+pub(super) fn poison_staging() {
+    let mut staging = STAGING.take();
+    staging.clear();
+    staging.resize(PRODUCT_STAGING_FLOATS, f32::NAN);
+    STAGING.set(staging);
 }
 
 #[cfg(test)]
@@ -194,9 +194,9 @@ mod tests {
     use crate::{Engine, Graph, Program, Target, compile};
 
     #[test]
-    fn poison_reaches_the_scratch_area() {
+    fn poison_reaches_the_staging_area() {
         let executable = compile(&Graph::new(Target::mk2()), &[Program::new()]).unwrap();
         Engine::with_options(&executable, EngineOptions::default().poison(true)).unwrap().run(0).unwrap();
-        assert_eq!(SCRATCH.take().iter().filter(|x| x.is_nan()).count(), SCRATCH_FLOATS);
+        assert_eq!(STAGING.take().iter().filter(|x| x.is_nan()).count(), PRODUCT_STAGING_FLOATS);
     }
 }

@@ -17,6 +17,7 @@ mod profile;
 mod replicas;
 mod streams;
 mod targets;
+mod working;
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Vertices with more elements than the host's scratch area holds, 2^18, which the properties' cases never reach.
+//! Vertices with more elements than 2^18, which the properties' cases never reach.
 
 use tilewright::model::{Model, Options, Origin, Session};
 use tilewright::{Array, DType, Result, Target};

@@ -82,7 +82,7 @@ const REASONS: &[Reason] = &[
     ),
     (
         "It is room, and what fills the room is marked.",
-        &[("src/graph/fields.rs", "SCRATCH_FLOATS"), ("src/kernels/lstm/slab.rs", "SLABS")],
+        &[("src/graph/fields.rs", "*STAGING_FLOATS"), ("src/kernels/lstm/slab.rs", "SLABS")],
     ),
     (
         "It shapes a message or a page, which has a snapshot.",

@@ -136,6 +136,7 @@ impl<'a> Checker<'a> {
             self.gather(task)?;
             let own = &vertices[vertices.partition_point(|vertex| vertex.tile < task.tile)..];
             for (vertex, call) in own.iter().zip(task.vertices.of(&self.image.code.vertices)) {
+                self.work(set, vertex, task, call.working_start..call.working_start + call.working_bytes)?;
                 self.vertex(set, vertex, task.tile, call.fields, &mut written)?;
                 run += 1;
             }
@@ -146,6 +147,28 @@ impl<'a> Checker<'a> {
             return Err(format!("{run} of its {} vertices run", vertices.len()));
         }
         self.settle(written)
+    }
+
+    /// Scribbles over a vertex's working memory, which shows if anything live lies there.
+    fn work(
+        &mut self,
+        set: &ComputeSetData,
+        vertex: &VertexData,
+        task: &Task<Address>,
+        place: std::ops::Range<u32>,
+    ) -> Checked {
+        let lengths: Vec<_> = set.edges(vertex).iter().map(|edge| edge.len as usize).collect();
+        if place.len() != set.codelets[vertex.codelet as usize].working_bytes(&lengths) {
+            return Err(format!(
+                "a vertex on {} does not get the working memory that it declares",
+                task.tile
+            ));
+        }
+        if !place.is_empty() {
+            let start = Address { offset: task.buffer.offset + place.start, ..task.buffer };
+            self.memory.bytes(start, place.len())?.fill(RUBBISH);
+        }
+        Ok(())
     }
 
     /// A tile stores whole words, so its vertices must not write parts of one. The simulator would not show it.

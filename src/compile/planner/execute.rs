@@ -82,16 +82,19 @@ impl Planner<'_> {
                 let slot = self.field(set, edge, &mut task)?;
                 self.plan.code.fields.push(slot);
             }
+            let lengths: smallvec::SmallVec<[usize; 8]> =
+                edges.iter().map(|edge| edge.len as usize).collect();
+            let working_bytes = codelet.working_bytes(&lengths).min(u32::MAX as usize) as u32;
+            let working_start = self.take_working(&mut task.buffers, working_bytes);
             let code = &mut self.plan.code;
             let fields = Span::since(first_field, &code.fields);
             // The set's codelets join the table after its last task.
             let id = after(code.codelets.next_key(), vertex.codelet as usize);
-            code.vertices.push(VertexCall { codelet: id, fields });
+            code.vertices.push(VertexCall { codelet: id, fields, working_start, working_bytes });
 
-            let lengths: smallvec::SmallVec<[usize; 8]> =
-                edges.iter().map(|edge| edge.len as usize).collect();
             time.add(position, codelet.cycles(&lengths, self.graph.target()), codelet.uses_all_workers());
-            let state = CODE_POINTER_BYTES + size_of_val(codelet) as u64 + FIELD_BYTES * edges.len() as u64;
+            let values = codelet.state_bytes().min(1 << 32) as u64;
+            let state = CODE_POINTER_BYTES + values + FIELD_BYTES * edges.len() as u64;
             self.add_code(task.tile, MemoryKind::VertexState, state);
         }
         let gather = Span::since(first_move, &self.plan.code.moves);

@@ -55,11 +55,26 @@ impl Planner<'_> {
     pub(super) fn take_buffer(&mut self, buffers: &mut Buffers, bytes: usize) -> Slot {
         let slot = Slot { block: buffers.block, offset: buffers.bytes as u32 };
         if buffers.bytes == 0 {
-            self.plan.placement.blocks.push(MemoryBlock { tile: buffers.tile, bytes: 0, offset: 0 });
+            self.plan.placement.blocks.push(MemoryBlock {
+                tile: buffers.tile,
+                bytes: 0,
+                working: 0,
+                offset: 0,
+            });
         }
         buffers.bytes += bytes.next_multiple_of(VECTOR_BYTES) as u64;
         self.plan.placement.blocks[buffers.block].bytes = buffers.bytes;
         slot
+    }
+
+    /// Gives the place of a vertex's working memory among the buffers.
+    pub(super) fn take_working(&mut self, buffers: &mut Buffers, bytes: u32) -> u32 {
+        let start = buffers.bytes;
+        if bytes > 0 {
+            self.take_buffer(buffers, bytes as usize);
+            self.plan.placement.blocks[buffers.block].working += buffers.bytes - start;
+        }
+        start as u32
     }
 
     pub(super) fn add_task(

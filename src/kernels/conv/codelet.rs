@@ -5,7 +5,7 @@
 
 use super::Slide;
 use super::patch::Patch;
-use crate::graph::{Codelet, Fault, Field, Fields, Floats, SCRATCH_FLOATS, Worker};
+use crate::graph::{Codelet, Fault, Field, Fields, Floats, Worker, working_room};
 use crate::kernels::gemm::{PANEL, PanelRow, Product, Scaling, Sums, Terms, panels};
 use crate::kernels::operands::pieces;
 use crate::kernels::signature::{Signature, signature};
@@ -14,10 +14,10 @@ use crate::numeric::DType;
 use crate::target::{MATRIX_UNIT_DEPTH, Target};
 use crate::threshold::threshold;
 
-/// The most elements in a patch with its zeros, and the most terms that a vertex adds to a sum. The scratch area
-/// holds that patch, a panel of weights for those terms, and the tables of offsets.
-pub(super) const MOST_PATCH: usize = SCRATCH_FLOATS / 4;
-pub(super) const MOST_TERMS: usize = SCRATCH_FLOATS / 4 / PANEL;
+/// The most elements in a patch with its zeros. Past this, clearing them would be most of the work.
+pub(super) const MOST_PATCH: usize = 1 << 16;
+/// The most terms that a vertex adds to a sum, so that the host can stage a panel of weights for them.
+pub(super) const MOST_TERMS: usize = 4096;
 /// The positions whose sums are in hand together.
 const BLOCK_ROWS: usize = 96;
 /// The most panels of filters that are in hand together, if their weights fit the room of one long panel.
@@ -129,6 +129,32 @@ impl Convolve {
         })
     }
 
+    /// The elements of working memory, for a field of so many inputs: the patch as f32, unless the field is just that,
+    /// and the tables of offsets for the terms and for the positions. The last one first lists the runs of inputs.
+    fn working_lens(&self, inputs: usize) -> [usize; 3] {
+        let count = |things: fn(&Extent) -> Spaced| -> usize {
+            self.extents.iter().map(|extent| things(extent).count as usize).product()
+        };
+        let len = self.pitches().len as usize;
+        let runs =
+            if inputs == len { 0 } else { self.runs().0.iter().map(|axis| axis.count as usize).product() };
+        [
+            if inputs == len && self.input == DType::F32 { 0 } else { len },
+            count(|extent| extent.taps) * self.sizes.channels as usize,
+            runs.max(count(|extent| extent.outputs) * self.sizes.batch as usize),
+        ]
+    }
+
+    /// Where the runs of neighbouring inputs lie in the patch, and their length.
+    fn runs(&self) -> ([Spaced; 4], u32) {
+        let [depth, height, mut width] = self.in_patch(|extent| extent.inputs);
+        let mut run = self.sizes.groups * self.sizes.channels;
+        if width.distance == run {
+            (run, width) = (run * width.count, Spaced { count: 1, distance: 0 });
+        }
+        ([self.images(), depth, height, width], run)
+    }
+
     /// The inputs as f32, among their zeros.
     fn patch<'a>(&self, x: Floats<'a>, room: &'a mut [f32], table: &mut [u32]) -> &'a [f32] {
         let Pitches { len, spatial: pitches, .. } = self.pitches();
@@ -141,12 +167,8 @@ impl Convolve {
             return patch;
         }
         let lead: u32 = self.extents.iter().zip(pitches).map(|(extent, pitch)| extent.lead * pitch).sum();
-        let [depth, height, mut width] = self.in_patch(|extent| extent.inputs);
-        let mut run = self.sizes.groups * self.sizes.channels;
-        if width.distance == run {
-            (run, width) = (run * width.count, Spaced { count: 1, distance: 0 });
-        }
-        for (index, start) in offsets([self.images(), depth, height, width], table).iter().enumerate() {
+        let (runs, run) = self.runs();
+        for (index, start) in offsets(runs, table).iter().enumerate() {
             x.read(index * run as usize, &mut patch[(lead + start) as usize..][..run as usize]);
         }
         patch
@@ -187,13 +209,13 @@ impl Codelet for Convolve {
         let field = self.positions();
         let (x, weights, mut out) =
             (fields.floats(field.patch)?, fields.floats(field.weights)?, fields.floats_mut(field.sums)?);
-        let scratch = fields.scratch();
-        let to_cache_line = scratch.as_ptr().align_offset(size_of::<PanelRow>());
-        let (rows, rest) =
-            scratch[to_cache_line..].split_at_mut((BLOCK_ROWS * BLOCK_PANELS + MOST_TERMS) * PANEL);
-        let (all_sums, panel_room) = rows.as_chunks_mut::<PANEL>().0.split_at_mut(BLOCK_ROWS * BLOCK_PANELS);
-        let (patch_room, tables) = rest.split_at_mut(MOST_PATCH);
-        let (term_table, position_table) = bytemuck::cast_slice_mut(tables).split_at_mut(MOST_TERMS);
+        let staging = fields.product_staging();
+        let to_cache_line = staging.as_ptr().align_offset(size_of::<PanelRow>());
+        let rows = staging[to_cache_line..].as_chunks_mut::<PANEL>().0;
+        let (all_sums, panel_room) = rows.split_at_mut(BLOCK_ROWS * BLOCK_PANELS);
+        let [patch_len, terms, positions] = self.working_lens(x.len());
+        let (patch_room, term_table, position_table) =
+            (fields.working(patch_len)?, fields.working(terms)?, fields.working(positions)?);
 
         let values = self.patch(x, patch_room, position_table);
         let [depth, height, width] = self.in_patch(|extent| extent.outputs);
@@ -251,6 +273,10 @@ impl Codelet for Convolve {
         let product =
             Product { m, k, n, partials: self.partials, resumes: self.resumes, scaling: Scaling::NONE };
         groups as u64 * product.cycles(self.input, target)
+    }
+
+    fn working_bytes(&self, lengths: &[usize]) -> usize {
+        self.working_lens(lengths[self.positions().patch]).map(working_room::<f32>).iter().sum()
     }
 
     fn uses_all_workers(&self) -> bool {

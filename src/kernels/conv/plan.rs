@@ -169,6 +169,20 @@ impl ConvPlan {
         (patch + self.terms.volume() * self.features()) * self.problem.input.size()
     }
 
+    /// At least what a vertex declares: its patch as f32, unless it can read that in place, and its tables of offsets.
+    fn working_bytes(&self) -> usize {
+        let Problem { geometry, input, .. } = &self.problem;
+        let is_bare = |slide: &super::Slide| {
+            let end = slide.span(slide.outputs, slide.taps) as i64 - slide.padding;
+            slide.spacing == 1 && slide.padding <= 0 && end <= slide.inputs as i64
+        };
+        let has_zeros = !geometry.slides.iter().all(is_bare);
+        let patch = if has_zeros || *input != DType::F32 { self.patch() } else { 0 };
+        let points = self.patch() / (self.outputs.block[GROUPS] * self.terms.block[CHANNELS]);
+        let positions = if has_zeros { points } else { self.outputs.volume() / self.features() };
+        (patch + self.terms.volume() + positions) * DType::F32.size()
+    }
+
     fn features(&self) -> usize {
         self.outputs.block[GROUPS] * self.outputs.block[FILTERS]
     }
@@ -180,9 +194,10 @@ impl ConvPlan {
 
     fn bytes(&self) -> usize {
         let size = self.problem.partials.size();
+        let vertex = self.operand_bytes() + self.working_bytes();
         let temporary = match self.has_partials() {
-            true => self.outputs.volume() * size + self.operand_bytes().max(self.summands() * size),
-            false => self.operand_bytes(),
+            true => self.outputs.volume() * size + vertex.max(self.summands() * size),
+            false => vertex,
         };
         temporary.saturating_add(self.passes().saturating_mul(PASS_BYTES))
     }

@@ -71,7 +71,7 @@ impl Map {
             .map(|field| Numbers::of(fields, field))
             .collect::<Result<SmallVec<[_; 3]>, _>>()?;
         let (first, others) = inputs.split_at(usize::from(!self.in_place));
-        let (a, rest) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
+        let (a, rest) = L::buffers(fields.staging()).split_at_mut(CHUNK);
         let (b, c) = rest.split_at_mut(CHUNK);
         for range in pieces(output.current().len(), CHUNK) {
             threshold!(

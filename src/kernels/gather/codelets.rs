@@ -1,7 +1,7 @@
 //! Codelets that check indices, copy the rows that they name, and add to those rows.
 
 use super::plan::MOST_COLUMNS;
-use crate::graph::{Codelet, Fault, Field, Fields, Worker};
+use crate::graph::{Codelet, Fault, Field, Fields, Worker, working_room};
 use crate::kernels::lanes::Numbers;
 use crate::kernels::operands::pieces;
 use crate::kernels::signature::{Signature, signature};
@@ -193,8 +193,8 @@ impl Codelet for AddRows {
         let field = self.positions();
         let (entries, rows, mut out) =
             (fields.input::<u32>(field.entries)?, fields.floats(field.rows)?, fields.floats_mut(field.out)?);
-        let (buffer, room) = fields.scratch().split_at_mut(MOST_COLUMNS);
         let width = rows.len() / entries.len();
+        let (buffer, room) = (fields.staging(), fields.working(out.current().len().min(MOST_COLUMNS))?);
         for held in pieces(out.current().len() / width, room.len() / width) {
             threshold!("gather_gradient", held.start > 0, self.resumes, held.start > 0 && self.resumes);
             let sums = &mut room[..held.len() * width];
@@ -221,6 +221,10 @@ impl Codelet for AddRows {
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
         let field = self.positions();
         row_cycles(lengths[field.entries], 2 * lengths[field.rows] + lengths[field.out], self.input, target)
+    }
+
+    fn working_bytes(&self, lengths: &[usize]) -> usize {
+        working_room::<f32>(lengths[self.positions().out].min(MOST_COLUMNS))
     }
 
     fn uses_all_workers(&self) -> bool {

@@ -37,10 +37,10 @@ impl Codelet for Multiply {
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         let field = self.positions();
         let (a, b, mut c) = (fields.floats(field.a)?, fields.floats(field.b)?, fields.floats_mut(field.c)?);
-        let (scratch, Product { m, k, n, .. }) = (fields.scratch(), self.product);
+        let (staging, Product { m, k, n, .. }) = (fields.product_staging(), self.product);
         for group in 0..self.groups {
             let c = (&mut c, group * m * n);
-            self.product.run((a, group * m * k), (b, group * k * n), c, worker, scratch);
+            self.product.run((a, group * m * k), (b, group * k * n), c, worker, staging);
         }
         Ok(())
     }
@@ -84,7 +84,7 @@ impl Codelet for SumPartials {
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         let field = self.positions();
         let (partials, mut out) = (fields.floats(field.partials)?, fields.floats_mut(field.c)?);
-        let (sums, buffer) = fields.scratch().split_at_mut(CHUNK);
+        let (sums, buffer) = fields.staging().split_at_mut(CHUNK);
         let len = out.current().len();
         threshold!("gemm", len > CHUNK, len > CHUNK && self.scaling.beta != 0.0);
         for range in pieces(len, CHUNK) {

@@ -82,11 +82,11 @@ impl Product {
         (b, b_start): (Floats, usize),
         (out, out_start): (&mut FloatsMut, usize),
         worker: &mut Worker,
-        scratch: &mut [f32],
+        staging: &mut [f32],
     ) {
-        let to_cache_line = scratch.as_ptr().align_offset(size_of::<PanelRow>());
-        let scratch = scratch[to_cache_line..].as_chunks_mut::<PANEL>().0;
-        let (room, rest) = scratch.split_at_mut(BLOCK_DEPTH * BLOCK_PANELS);
+        let to_cache_line = staging.as_ptr().align_offset(size_of::<PanelRow>());
+        let staging = staging[to_cache_line..].as_chunks_mut::<PANEL>().0;
+        let (room, rest) = staging.split_at_mut(BLOCK_DEPTH * BLOCK_PANELS);
         let (own_sums, widened) = rest.split_at_mut(BLOCK_ROWS * BLOCK_PANELS);
         // Sums that need no finishing are taken where they are to stay.
         let is_final = self.partials == DType::F32 && self.scaling == Scaling::NONE && self.k > 0;

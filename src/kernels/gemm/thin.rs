@@ -20,15 +20,15 @@ impl Product {
         b: (Floats, usize),
         out: (&mut FloatsMut, usize),
         worker: &mut Worker,
-        scratch: &mut [f32],
+        staging: &mut [f32],
     ) {
         let plain = self.partials == DType::F32 && !self.resumes;
         if plain && self.n == 1 {
-            self.by_column(a, b, out, worker, scratch);
+            self.by_column(a, b, out, worker, staging);
         } else if plain && self.k > 0 && (self.m == 1 || self.k <= 2) {
-            self.by_rows(a, b, out, worker, scratch);
+            self.by_rows(a, b, out, worker, staging);
         } else {
-            self.in_panels(a, b, out, worker, scratch);
+            self.in_panels(a, b, out, worker, staging);
         }
     }
 
@@ -39,9 +39,9 @@ impl Product {
         (b, b_start): (Floats, usize),
         (out, out_start): (&mut FloatsMut, usize),
         worker: &mut Worker,
-        scratch: &mut [f32],
+        staging: &mut [f32],
     ) {
-        let (b_buffer, a_buffer) = scratch.split_at_mut(CHUNK);
+        let (b_buffer, a_buffer) = staging.split_at_mut(CHUNK);
         threshold!("gemm", self.m > CHAINS, self.k > CHUNK, self.m > CHAINS && self.k > CHUNK);
         for rows in pieces(self.m, CHAINS) {
             let mut sums = [0.0; CHAINS];
@@ -93,13 +93,13 @@ impl Product {
         (b, b_start): (Floats, usize),
         (out, out_start): (&mut FloatsMut, usize),
         worker: &mut Worker,
-        scratch: &mut [f32],
+        staging: &mut [f32],
     ) {
         if let (1, Some(a), Some(b), Some(out)) = (self.k, a.as_f32(), b.as_f32(), out.as_f32()) {
             let out = &mut out[out_start..][..self.m * self.n];
             return self.outer(&a[a_start..], &b[b_start..][..self.n], out, worker);
         }
-        let (line, buffer) = scratch.split_at_mut(CHUNK);
+        let (line, buffer) = staging.split_at_mut(CHUNK);
         threshold!("gemm", self.n > CHUNK && self.m > 1, self.n > CHUNK && self.k > 1);
         for row in 0..self.m {
             for columns in pieces(self.n, CHUNK) {

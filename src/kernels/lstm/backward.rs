@@ -5,12 +5,12 @@
 
 use super::clock::{live_runs, tick};
 use super::forward::discard;
-use super::slab::{Peepholes, SLAB, combine, divide, fill, keep, take};
+use super::slab::{Peepholes, Slab, combine, fill, keep, take};
 use super::{
     Gate, Lstm, LstmGradients, LstmInputs, LstmOutputGradients, LstmSaved, LstmWeights, as_columns, pick,
 };
 use crate::error::Result;
-use crate::graph::{Codelet, Fault, Field, Fields, Floats, Graph, Program, Tensor, Worker};
+use crate::graph::{Codelet, Fault, Field, Fields, Floats, Graph, Program, Tensor, Worker, working_room};
 use crate::kernels::signature::{Signature, signature};
 use crate::kernels::{self, matmul, select_in_place};
 use crate::numeric::DType;
@@ -84,7 +84,12 @@ impl Lstm {
             d_gates: &d_gates[block],
             latest: &latest_parts[block],
         };
-        let mut body = plan.step_program(graph, |units| BackwardStep { lstm: *self, units }, tensors)?;
+        let target = graph.target();
+        let mut body = plan.step_program(
+            graph,
+            |units| BackwardStep { lstm: *self, slab: Slab::new(units, target) },
+            tensors,
+        )?;
         body.copy(&latest, &previous)?;
         program.repeat(steps + 1, body)?;
 
@@ -120,10 +125,15 @@ impl Lstm {
 /// One round of one block.
 struct BackwardStep {
     lstm: Lstm,
-    units: usize,
+    slab: Slab,
 }
 
 impl BackwardStep {
+    /// Four slabs of interleaved gate gradients, and thirteen of saved values and their gradients.
+    fn working_len(&self, rows: usize) -> usize {
+        17 * self.slab.len(rows)
+    }
+
     /// Reads the cell that `step` started from, for the rows from `first_row` on.
     fn read_cell_before(
         &self,
@@ -134,10 +144,10 @@ impl BackwardStep {
         out: &mut [f32],
     ) {
         let before = if self.lstm.cell.reverse { Some(step + 1) } else { step.checked_sub(1) };
-        for (row, out) in (first_row..).zip(out.chunks_mut(self.units)) {
+        for (row, out) in (first_row..).zip(out.chunks_mut(self.slab.units)) {
             match before.filter(|&before| before < lengths[row] as usize) {
-                Some(before) => cells.read((before * lengths.len() + row) * self.units, out),
-                None => initial.read(row * self.units, out),
+                Some(before) => cells.read((before * lengths.len() + row) * self.slab.units, out),
+                None => initial.read(row * self.slab.units, out),
             }
         }
     }
@@ -179,7 +189,8 @@ impl Codelet for BackwardStep {
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (Lstm { steps, hidden, dtype, cell, .. }, units, simd) = (self.lstm, self.units, worker.simd);
+        let (Lstm { steps, hidden, dtype, cell, .. }, units, simd) =
+            (self.lstm, self.slab.units, worker.simd);
         let field = self.positions();
         let (round, lengths) = tick(fields.output(field.clock)?);
         let previous = fields.floats(field.previous)?;
@@ -197,7 +208,8 @@ impl Codelet for BackwardStep {
         let mut carried_cells = fields.floats_mut(field.carried_cells)?;
         let mut d_gates = fields.floats_mut(field.d_gates)?;
         let mut latest = fields.floats_mut(field.latest)?;
-        let ((scratch, slabs), block) = (divide(fields.scratch()), lengths.len() * units);
+        let (staging, slabs) = (fields.product_staging(), fields.working(self.working_len(lengths.len()))?);
+        let block = lengths.len() * units;
 
         fill(&mut latest, 0.0, worker);
         if round == 0 {
@@ -209,17 +221,17 @@ impl Codelet for BackwardStep {
                 }
             }
         } else {
-            threshold!("lstm_backward", lengths.len() > SLAB / units);
+            threshold!("lstm_backward", lengths.len() > self.slab.rows);
             for rows in live_runs(lengths, self.lstm.step_at(steps - round), usize::MAX) {
                 let product = self.lstm.product(rows.len(), 4 * hidden, units, 0.0);
                 let (dz, out) = ((previous, rows.start * 4 * hidden), (&mut d_output, rows.start * units));
-                product.run(dz, (weights, 0), out, worker, scratch);
+                product.run(dz, (weights, 0), out, worker, staging);
             }
         }
         let Some(position) = steps.checked_sub(round + 1) else { return Ok(()) };
 
         let step = self.lstm.step_at(position);
-        for rows in live_runs(lengths, step, SLAB / units) {
+        for rows in live_runs(lengths, step, self.slab.rows) {
             let (first, len, mut slabs) = (rows.start * units, rows.len() * units, &mut *slabs);
             let at = step * block + first;
             let [interleaved] = take(&mut slabs, 4 * len);
@@ -286,8 +298,12 @@ impl Codelet for BackwardStep {
         /// The derivatives are a few multiplications each.
         const CYCLES_PER_UNIT: u64 = 16;
         let (lstm, rows) = (&self.lstm, lengths[self.positions().clock] - 1);
-        lstm.product(rows, 4 * lstm.hidden, self.units, 0.0).cycles(lstm.dtype, target)
-            + (rows * self.units) as u64 * CYCLES_PER_UNIT
+        lstm.product(rows, 4 * lstm.hidden, self.slab.units, 0.0).cycles(lstm.dtype, target)
+            + (rows * self.slab.units) as u64 * CYCLES_PER_UNIT
+    }
+
+    fn working_bytes(&self, lengths: &[usize]) -> usize {
+        working_room::<f32>(self.working_len(lengths[self.positions().clock] - 1))
     }
 
     fn uses_all_workers(&self) -> bool {

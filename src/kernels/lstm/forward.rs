@@ -1,10 +1,10 @@
 //! The forward pass: one product of all the inputs, and then a loop over the steps.
 
 use super::clock::{live_runs, tick};
-use super::slab::{Peepholes, SLAB, combine, divide, fill, keep, take};
+use super::slab::{Peepholes, Slab, combine, fill, keep, take};
 use super::{Gate, Lstm, LstmActivation, LstmInputs, LstmSaved, LstmState, LstmWeights, as_columns};
 use crate::error::Result;
-use crate::graph::{Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
+use crate::graph::{Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker, working_room};
 use crate::kernels::gemm;
 use crate::kernels::signature::{Signature, signature};
 use crate::numeric::{DType, math};
@@ -82,7 +82,12 @@ impl Lstm {
         // A compute set may not read what it writes, so the tiles exchange a copy of the output.
         let mut body = Program::new();
         body.copy(&last.output, &previous)?;
-        body.append(plan.step_program(graph, |units| ForwardStep { lstm: *self, units }, tensors)?);
+        let target = graph.target();
+        body.append(plan.step_program(
+            graph,
+            |units| ForwardStep { lstm: *self, slab: Slab::new(units, target) },
+            tensors,
+        )?);
         program.repeat(steps, body)?;
         let clip_slopes = self.cell.clip.map(|_| clip_slopes);
         Ok((last, LstmSaved { states, gates, activated_cells, clip_slopes }))
@@ -99,10 +104,15 @@ pub(super) fn discard(program: &mut Program, tensor: &Tensor) {
 /// One step of one block.
 struct ForwardStep {
     lstm: Lstm,
-    units: usize,
+    slab: Slab,
 }
 
 impl ForwardStep {
+    /// Four slabs of sums, seven of gates and cells, four of slopes, and the biases.
+    fn working_len(&self, rows: usize) -> usize {
+        15 * self.slab.len(rows) + 4 * self.slab.units
+    }
+
     /// Replaces pre-activations by their gate, rounded, and leaves the clip's slopes in `slopes`.
     fn gate(
         &self,
@@ -113,7 +123,7 @@ impl ForwardStep {
         worker: &mut Worker,
     ) {
         self.clip(z, slopes);
-        activation.apply(worker.simd, self.units, z, room);
+        activation.apply(worker.simd, self.slab.units, z, room);
         worker.round_to(self.lstm.dtype, z);
     }
 
@@ -127,9 +137,9 @@ impl ForwardStep {
 
     /// `out(0)`, which is the same for every unit.
     fn activated_zero(&self, mut room: &mut [f32], worker: &Worker) -> f32 {
-        let [zeros, room] = take(&mut room, self.units);
+        let [zeros, room] = take(&mut room, self.slab.units);
         zeros.fill(0.0);
-        self.lstm.cell.output_activation.apply(worker.simd, self.units, zeros, room);
+        self.lstm.cell.output_activation.apply(worker.simd, self.slab.units, zeros, room);
         zeros[0]
     }
 }
@@ -164,7 +174,7 @@ impl Codelet for ForwardStep {
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (Lstm { steps, hidden, dtype, cell, .. }, units) = (self.lstm, self.units);
+        let (Lstm { steps, hidden, dtype, cell, .. }, units) = (self.lstm, self.slab.units);
         let field = self.positions();
         let (round, lengths) = tick(fields.output(field.clock)?);
         let previous = fields.floats(field.previous_output)?;
@@ -179,7 +189,7 @@ impl Codelet for ForwardStep {
         let mut gates = fields.floats_mut(field.gates)?;
         let mut activated_cells = fields.floats_mut(field.activated_cells)?;
         let mut clip_slopes = fields.floats_mut(field.clip_slopes)?;
-        let (scratch, slabs) = divide(fields.scratch());
+        let (staging, slabs) = (fields.product_staging(), fields.working(self.working_len(lengths.len()))?);
         if round == 0 {
             // What no live step overwrites is the result past a row's length.
             for field in [&mut outputs, &mut cells, &mut gates, &mut clip_slopes] {
@@ -189,8 +199,8 @@ impl Codelet for ForwardStep {
         }
 
         let (step, block, slots) = (self.lstm.step_at(round), lengths.len() * units, cell.slots());
-        threshold!("lstm_forward", lengths.len() > SLAB / units);
-        for rows in live_runs(lengths, step, SLAB / units) {
+        threshold!("lstm_forward", lengths.len() > self.slab.rows);
+        for rows in live_runs(lengths, step, self.slab.rows) {
             let (first, len, mut slabs) = (rows.start * units, rows.len() * units, &mut *slabs);
             let at = step * block + first;
             let ([sums], [widened]) = (take(&mut slabs, 4 * len), take(&mut slabs, 4 * units));
@@ -200,7 +210,7 @@ impl Codelet for ForwardStep {
             projected.read(4 * at, sums);
             let product = self.lstm.product(rows.len(), hidden, 4 * units, 1.0);
             let (h, out) = ((previous, rows.start * hidden), (&mut (&mut *sums).into(), 0));
-            product.run(h, (weights, 0), out, worker, scratch);
+            product.run(h, (weights, 0), out, worker, staging);
             let biases = biases.load(0..4 * units, widened);
             for row in sums.chunks_mut(4 * units) {
                 row.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);
@@ -246,8 +256,12 @@ impl Codelet for ForwardStep {
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
         let (lstm, rows) = (&self.lstm, lengths[self.positions().clock] - 1);
-        lstm.product(rows, lstm.hidden, 4 * self.units, 1.0).cycles(lstm.dtype, target)
-            + (rows * self.units) as u64 * lstm.cell.cycles_per_unit()
+        lstm.product(rows, lstm.hidden, 4 * self.slab.units, 1.0).cycles(lstm.dtype, target)
+            + (rows * self.slab.units) as u64 * lstm.cell.cycles_per_unit()
+    }
+
+    fn working_bytes(&self, lengths: &[usize]) -> usize {
+        working_room::<f32>(self.working_len(lengths[self.positions().clock] - 1))
     }
 
     fn uses_all_workers(&self) -> bool {

@@ -9,8 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Lstm;
-use super::slab::SLAB;
-use crate::error::{Result, check_limit};
+use crate::error::Result;
 use crate::graph::{Graph, Program, Tensor};
 use crate::kernels::gemm::{PANEL, Product, Scaling};
 use crate::kernels::operands::{pieces, scaled};
@@ -60,7 +59,6 @@ impl LstmPlan {
                 .min_by_key(|&block| rank(lstm, target, block))
                 .unwrap_or(BlockSize { rows: batch, units: hidden }),
         };
-        check_limit(full.units as u128, SLAB, || "the number of an LSTM's units on one tile".into())?;
         let blocks = pieces(lstm.batch, full.rows)
             .flat_map(|rows| pieces(lstm.hidden, full.units).map(move |units| (rows.clone(), units)))
             .enumerate()

@@ -2,25 +2,39 @@
 
 use super::Lstm;
 
-use crate::graph::{Floats, FloatsMut, SCRATCH_FLOATS, Worker};
+use crate::graph::{Floats, FloatsMut, Worker};
 use crate::kernels::gemm::{Product, Scaling};
 use crate::kernels::operands::pieces;
 use crate::numeric::{Overflow, Rounding};
+use crate::target::Target;
 use crate::threshold::threshold;
 
-/// The most elements in a slab.
-pub(super) const SLAB: usize = 8192;
-/// The scratch area has room for this many slabs, beside what a [`Product`] needs.
-const SLABS: usize = 20;
+/// No step holds more slabs than this in its working memory.
+const SLABS: usize = 19;
 
-/// Divides the scratch area between the product and the slabs.
-pub(super) fn divide(scratch: &mut [f32]) -> (&mut [f32], &mut [f32]) {
-    scratch.split_at_mut(SCRATCH_FLOATS - SLABS * SLAB)
+/// The part of a block that a step works on at once.
+#[derive(Clone, Copy)]
+pub(super) struct Slab {
+    pub rows: usize,
+    pub units: usize,
+}
+
+impl Slab {
+    /// As many rows of so many units as leave most of a tile free, and one at least.
+    pub fn new(units: usize, target: Target) -> Self {
+        let elements = target.memory_budget() / 4 / (SLABS * size_of::<f32>());
+        Self { rows: (elements / units).max(1), units }
+    }
+
+    /// Its elements, in a block of so many rows.
+    pub fn len(self, rows: usize) -> usize {
+        self.rows.min(rows) * self.units
+    }
 }
 
 /// Takes `N` buffers of `len` elements from the front of `room`.
 pub(super) fn take<'a, const N: usize>(room: &mut &'a mut [f32], len: usize) -> [&'a mut [f32]; N] {
-    std::array::from_fn(|_| room.split_off_mut(..len).expect("a step takes at most `SLABS` slabs"))
+    std::array::from_fn(|_| room.split_off_mut(..len).expect("a step declares the slabs that it takes"))
 }
 
 /// Stores values that are already rounded; an empty field stands for a tensor that is not wanted. This draws no

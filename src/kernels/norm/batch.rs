@@ -308,7 +308,7 @@ impl Codelet for Normalise {
             fields.input::<f32>(field.coefficients)?.as_chunks().0,
             fields.floats_mut(field.out)?,
         );
-        let buffer = fields.scratch();
+        let buffer = fields.staging();
         let normalise =
             |x: &mut f32, [mean, factor, bias]: [f32; COEFFICIENTS]| *x = (*x - mean) * factor + bias;
         for (runs, run) in self.runs.iter().flat_map(|runs| (0..runs.count).map(move |run| (runs, run))) {
@@ -336,6 +336,10 @@ impl Codelet for Normalise {
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
         let runs: usize = self.runs.iter().map(|runs| runs.count as usize).sum();
         (2 * lengths[self.positions().x].div_ceil(target.vector_width(self.dtype)) + 4 * runs) as u64
+    }
+
+    fn state_bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&self.runs[..])
     }
 
     fn uses_all_workers(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::composed::Composer;
 use super::{NormGradients, check_parameters};
 use crate::error::{Error, Result};
-use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, SCRATCH_FLOATS, Tensor, Worker};
+use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker, working_room};
 use crate::kernels::Binary;
 use crate::kernels::lanes::fold;
 use crate::kernels::operands::{RowSplit, check_float, check_operand, scaled};
@@ -100,9 +100,8 @@ fn row_len(graph: &Graph, what: &str, x: &Tensor, axis: usize) -> Result<usize> 
 
 /// Whether a tile has room for whole rows, and there are some.
 fn fits(graph: &Graph, x: &Tensor, len: usize) -> bool {
-    threshold!("layer_norm*", len > SCRATCH_FLOATS / 4);
     threshold!("layer_norm*", [x.len() / len.max(1), len] > u16::MAX);
-    !x.is_empty() && len <= SCRATCH_FLOATS / 4 && 16 * len * DType::F32.size() <= graph.target().tile_bytes()
+    !x.is_empty() && 16 * len * DType::F32.size() <= graph.target().tile_bytes()
 }
 
 /// Gives each tile the whole scale and bias, and its rows of the rest.
@@ -190,7 +189,7 @@ impl Codelet for Rows {
         let (scale, x, mut out) =
             (fields.floats(field.scale)?, fields.floats(field.x)?, fields.floats_mut(field.out)?);
         let len = scale.len();
-        let (front, back) = fields.scratch()[..4 * len].split_at_mut(2 * len);
+        let (front, back) = fields.working::<f32>(4 * len)?.split_at_mut(2 * len);
         let ((z, room), (wide, other)) = (front.split_at_mut(len), back.split_at_mut(len));
         let scale = scale.load(0..len, wide);
         if let Some(bias) = field.bias {
@@ -223,6 +222,10 @@ impl Codelet for Rows {
         let field = self.positions();
         let (elements, len) = (lengths[field.x], lengths[field.scale]);
         (passes * elements.div_ceil(target.vector_width(DType::F32)) + 30 * elements / len) as u64
+    }
+
+    fn working_bytes(&self, lengths: &[usize]) -> usize {
+        working_room::<f32>(4 * lengths[self.positions().scale])
     }
 
     fn uses_all_workers(&self) -> bool {

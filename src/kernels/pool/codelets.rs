@@ -1,7 +1,7 @@
 //! Codelets that pool a block, and that hand its gradient back. Vectors run across the channels.
 
 use super::axis::{CHANNELS, PoolBlock};
-use crate::graph::{Codelet, Fault, Field, Fields, SCRATCH_FLOATS, Worker};
+use crate::graph::{Codelet, Fault, Field, Fields, Worker, working_room};
 use crate::kernels::lanes::{Lane, Numbers, NumbersMut, beats};
 use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
@@ -51,8 +51,7 @@ impl Codelet for PoolWindows {
         let (x, mut out) = (Numbers::of(fields, field.patch)?, NumbersMut::of(fields, field.out)?);
         let all_indices = field.indices.map(|at| fields.output::<i64>(at)).transpose()?.unwrap_or_default();
         let (channels, area) = (self.block.channels(), self.block.area());
-        let (all_results, buffer) = fields.scratch().split_at_mut(SCRATCH_FLOATS / 2);
-        let (all_results, buffer) = (&mut all_results[..out.current().len()], &mut buffer[..channels]);
+        let (all_results, buffer) = (fields.working(out.current().len())?, fields.working(channels)?);
         all_results.fill(if self.kind == Kind::Average { 0.0 } else { f32::NEG_INFINITY });
         all_indices.fill(-1);
         self.block.for_each_window(|place, taps| {
@@ -87,6 +86,10 @@ impl Codelet for PoolWindows {
 
     fn cycles(&self, _: &[usize], target: Target) -> u64 {
         cycles(&self.block, self.dtype, target) * if self.kind == Kind::MaxWithIndices { 3 } else { 1 }
+    }
+
+    fn working_bytes(&self, lengths: &[usize]) -> usize {
+        working_room::<f32>(lengths[self.positions().out]) + working_room::<f32>(self.block.channels())
     }
 
     fn uses_all_workers(&self) -> bool {
@@ -128,8 +131,7 @@ impl Codelet for PoolGradient {
         let (mut out, gradients) = (fields.floats_mut(field.out)?, fields.floats(field.gradient)?);
         let indices = field.indices.map(|at| fields.input::<i64>(at)).transpose()?;
         let (channels, area) = (self.block.channels(), self.block.area());
-        let (sums, shares) = fields.scratch().split_at_mut(SCRATCH_FLOATS / 2);
-        let (sums, shares) = (&mut sums[..out.current().len()], &mut shares[..channels]);
+        let (sums, shares) = (fields.working(out.current().len())?, fields.working(channels)?);
         sums.fill(0.0);
         self.block.for_each_window(|place, taps| {
             gradients.read(place, shares);
@@ -156,6 +158,10 @@ impl Codelet for PoolGradient {
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
         2 * cycles(&self.block, self.dtype, target)
             + lengths[self.positions().out].div_ceil(target.vector_width(self.dtype)) as u64
+    }
+
+    fn working_bytes(&self, lengths: &[usize]) -> usize {
+        working_room::<f32>(lengths[self.positions().out]) + working_room::<f32>(self.block.channels())
     }
 
     fn uses_all_workers(&self) -> bool {

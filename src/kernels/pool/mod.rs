@@ -17,7 +17,7 @@ use super::operands::{check_float, check_operand, pieces};
 use super::window::{SPATIAL, channels_last, check_spatial, in_three};
 use super::{Window, fill};
 use crate::error::Result;
-use crate::graph::{ComputeSet, Graph, Program, SCRATCH_FLOATS, Tensor};
+use crate::graph::{ComputeSet, Graph, Program, Tensor};
 use crate::numeric::{DType, element_count};
 use crate::target::TileId;
 use crate::threshold::threshold;
@@ -214,12 +214,11 @@ impl Layout {
             batch * channels * self.axes.iter().zip(positions).map(reach).product::<usize>()
         };
         let fits = |cut: &Blocks<5>| {
-            cut.volume() <= SCRATCH_FLOATS / 2 && reads(cut) * read_size <= graph.target().tile_bytes() / 4
+            cut.volume() * DType::F32.size() + reads(cut) * read_size <= graph.target().tile_bytes() / 4
         };
         let pays = |cut: &Blocks<5>| {
             cut.count() <= graph.target().tiles() && reads(cut) + cut.volume() >= LEAST_ELEMENTS
         };
-        threshold!("pool*", sizes.iter().product::<usize>() > SCRATCH_FLOATS / 2);
         let mut cut = Blocks::whole(sizes);
         while let Some(finer) = cut.finer(&STAGES).filter(|finer| !fits(&cut) || pays(finer)) {
             cut = finer;

@@ -240,17 +240,17 @@ impl Codelet for Draw {
             None => worker.generator.clone(),
         };
         worker.rounding = Rounding::Nearest;
-        let scratch = fields.scratch();
+        let staging = fields.staging();
         threshold!("random", out.current().len() > CHUNK, out.current().len() > CHUNK && input.is_some());
         threshold!("random", self.modifier.is_some() && worker.tile.index() > u8::MAX.into());
         for range in pieces(out.current().len(), CHUNK) {
             if self.dtype.is_float() {
-                let values = &mut scratch[..range.len()];
+                let values = &mut staging[..range.len()];
                 input.inspect(|input| input.read(range.start, values));
                 values.iter_mut().for_each(|value| *value = self.sampler.float(generator.next_u64(), *value));
                 f32::write(&mut out, range.start, values, worker);
             } else {
-                let values = &mut i64::buffers(scratch)[..range.len()];
+                let values = &mut i64::buffers(staging)[..range.len()];
                 values.fill_with(|| self.sampler.integer(generator.next_u64()));
                 i64::write(&mut out, range.start, values, worker);
             }

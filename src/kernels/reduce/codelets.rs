@@ -25,7 +25,7 @@ impl Reduce {
         let [least, greatest] = L::limits(self.input);
         let field = self.positions();
         let (input, mut output) = (Numbers::of(fields, field.terms)?, NumbersMut::of(fields, field.results)?);
-        let (results, buffer) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
+        let (results, buffer) = L::buffers(fields.staging()).split_at_mut(CHUNK);
         let outputs = output.current().len();
         // Only -0 leaves every term as it is, so that the sum of one term is that term.
         let zero = if input.len() == 0 { L::default() } else { L::NO_TERM };
@@ -140,7 +140,7 @@ impl ArgMax {
         let (input, positions) = (Numbers::of(fields, field.terms)?, fields.output::<u32>(field.positions)?);
         let mut maxima = field.maxima.map(|at| NumbersMut::of(fields, at)).transpose()?;
         let candidates = field.candidates.map(|at| fields.input::<u32>(at)).transpose()?;
-        let buffer = L::buffers(fields.scratch());
+        let buffer = L::buffers(fields.staging());
         let terms = input.len() / positions.len();
         for (row, position) in positions.iter_mut().enumerate() {
             let mut best: Option<(usize, L)> = None;
