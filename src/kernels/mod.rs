@@ -6,14 +6,18 @@
 //! the operands lie.
 
 mod activation;
+pub(crate) mod bit_cast;
 mod blocks;
 pub(crate) mod collective;
 pub(crate) mod conv;
 mod cost;
+mod cumulate;
 mod descent;
 pub(crate) mod elementwise;
 pub(crate) mod gather;
 pub(crate) mod gemm;
+mod indexing;
+mod jobs;
 mod lanes;
 pub(crate) mod loss;
 pub(crate) mod lstm;
@@ -26,11 +30,13 @@ pub(crate) mod reduce;
 mod sharing;
 mod signature;
 pub(crate) mod softmax;
+mod top_k;
 mod window;
 
 pub use activation::Activation;
 pub use collective::{Collective, Groups, all_gather, all_reduce, reduce_scatter};
 pub use conv::{Conv, add_conv_input, add_conv_weights, conv, conv_data_gradient, conv_weight_gradient};
+pub use cumulate::{Cumulation, cumulate};
 pub(crate) use descent::{Decay, Descent, DescentFields, Rule, descend};
 pub use elementwise::{
     Binary, Scale, Unary, activate, activate_in_place, activation_gradient, activation_gradient_from_output,
@@ -39,6 +45,8 @@ pub use elementwise::{
 };
 pub use gather::{add_gather_table, gather, gather_gradient};
 pub use gemm::{Gemm, add_matmul_left, add_matmul_right, gemm, matmul};
+pub(crate) use indexing::Indexed;
+pub use indexing::{Merge, gather_nd, scatter_nd};
 pub use loss::{Loss, LossOutputs, MASKED_LABEL, loss};
 pub use lstm::{
     Gate, Lstm, LstmActivation, LstmCell, LstmGradients, LstmInputs, LstmOutputGradients, LstmSaved,
@@ -61,6 +69,7 @@ pub use random::{
 pub use reduce::{Reduction, argmax, reduce};
 pub use sharing::{RowShares, add_elementwise_vertices};
 pub use softmax::{log_softmax, log_softmax_gradient, softmax, softmax_gradient};
+pub use top_k::top_k;
 pub use window::Window;
 
 /// Elementary functions for codelets. Unlike the standard library's, they give the same bits on every host.

@@ -88,6 +88,12 @@ pub fn ln(x: f32) -> f32 {
     libm::logf(x)
 }
 
+/// One of `libm`'s functions of f64, rounded to f32. Its own error is some 2^-28 u, so the result is within 2u.
+#[inline(always)]
+pub(crate) fn through_f64(function: fn(f64) -> f64, x: f32) -> f32 {
+    function(x.into()) as f32
+}
+
 /// The larger; NaN if either is.
 #[inline(always)]
 pub(crate) fn max(a: f32, b: f32) -> f32 {

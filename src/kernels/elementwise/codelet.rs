@@ -208,8 +208,8 @@ impl Codelet for Map {
             }
             Formula::Unary(Unary::Exp | Unary::Log | Unary::Sqrt | Unary::Rsqrt | Unary::Reciprocal)
             | Formula::Binary(Binary::Div) => elements * 2,
-            Formula::Unary(Unary::Erf)
-            | Formula::Binary(Binary::Pow | Binary::Remainder | Binary::Modulo) => elements * 8,
+            Formula::Unary(op) if op.is_library_call() => elements * 8,
+            Formula::Binary(Binary::Pow | Binary::Remainder | Binary::Modulo) => elements * 8,
             // One slot for each vector loaded; the store goes beside one of them.
             _ => vectors * self.operand_types().count() as u64,
         }

@@ -37,6 +37,36 @@ pub enum Unary {
     Erf,
     /// The negation of a bool.
     Not,
+    /// Rounds a float to the nearest whole number, and a half to the even one.
+    Round,
+    /// The sine of a float, within 2u.
+    Sin,
+    /// The cosine of a float, within 2u.
+    Cos,
+    /// The tangent of a float, within 2u.
+    Tan,
+    /// The inverse sine of a float, within 2u.
+    Asin,
+    /// The inverse cosine of a float, within 2u.
+    Acos,
+    /// The inverse tangent of a float, within 2u.
+    Atan,
+    /// The hyperbolic sine of a float, within 2u.
+    Sinh,
+    /// The hyperbolic cosine of a float, within 2u.
+    Cosh,
+    /// The inverse hyperbolic sine of a float, within 2u.
+    Asinh,
+    /// The inverse hyperbolic cosine of a float, within 2u.
+    Acosh,
+    /// The inverse hyperbolic tangent of a float, within 2u.
+    Atanh,
+    /// `ln(1 + x)`, of a float, within 2u.
+    Log1p,
+    /// `e^x - 1`, of a float, within 2u.
+    Expm1,
+    /// An integer with every bit turned over.
+    BitNot,
 }
 
 /// A function of two values of one type. Floating results are correctly rounded in f32, except for `Pow`.
@@ -82,6 +112,16 @@ pub enum Binary {
     Or,
     /// Whether two bools differ.
     Xor,
+    /// The bits that both of two integers have.
+    BitAnd,
+    /// The bits that either of two integers has.
+    BitOr,
+    /// The bits in which two integers differ.
+    BitXor,
+    /// The integer `a` moved `b` bits up. If `b` is negative, or the type's width or more, no bit is left.
+    ShiftLeft,
+    /// Likewise down, with copies of the sign coming in.
+    ShiftRight,
 }
 
 fn check_domain(op: impl std::fmt::Debug, allowed: bool, dtype: DType) -> Result<()> {
@@ -97,10 +137,17 @@ impl Unary {
     pub fn output_type(self, dtype: DType) -> Result<DType> {
         let allowed = match self {
             Self::Not => dtype == DType::Bool,
+            Self::BitNot => dtype.is_integer(),
             Self::Neg | Self::Abs | Self::Sign | Self::Square => dtype != DType::Bool,
             _ => dtype.is_float(),
         };
         check_domain(self, allowed, dtype).map(|()| dtype)
+    }
+
+    /// Whether the device has no instruction for it, and calls a library.
+    pub(super) fn is_library_call(self) -> bool {
+        use Unary::*;
+        matches!(self, Erf | Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Log1p | Expm1)
     }
 
     #[inline(always)]
@@ -120,6 +167,21 @@ impl Unary {
             Self::Log => math::ln(x),
             Self::Erf => math::erf(x),
             Self::Not => f32::from(x == 0.0),
+            Self::Round => x.round_ties_even(),
+            Self::Sin => math::through_f64(libm::sin, x),
+            Self::Cos => math::through_f64(libm::cos, x),
+            Self::Tan => math::through_f64(libm::tan, x),
+            Self::Asin => math::through_f64(libm::asin, x),
+            Self::Acos => math::through_f64(libm::acos, x),
+            Self::Atan => math::through_f64(libm::atan, x),
+            Self::Sinh => math::through_f64(libm::sinh, x),
+            Self::Cosh => math::through_f64(libm::cosh, x),
+            Self::Asinh => math::through_f64(libm::asinh, x),
+            Self::Acosh => math::through_f64(libm::acosh, x),
+            Self::Atanh => math::through_f64(libm::atanh, x),
+            Self::Log1p => math::through_f64(libm::log1p, x),
+            Self::Expm1 => math::through_f64(libm::expm1, x),
+            Self::BitNot => unreachable!("`output_type` refuses BitNot of floats"),
         }
     }
 
@@ -132,6 +194,7 @@ impl Unary {
             Self::Sign => x.signum(),
             Self::Square => x.wrapping_mul(x),
             Self::Not => i128::from(x == 0),
+            Self::BitNot => !x,
             _ => unreachable!("`output_type` refuses {self:?} of integers"),
         }
     }
@@ -147,6 +210,7 @@ impl Binary {
             }
             Min | Max => check_domain(self, true, dtype).map(|()| dtype),
             And | Or | Xor => check_domain(self, dtype == DType::Bool, dtype).map(|()| dtype),
+            BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight => check_domain(self, dtype.is_integer(), dtype).map(|()| dtype),
             _ => check_domain(self, dtype != DType::Bool, dtype).map(|()| dtype),
         }
     }
@@ -210,9 +274,19 @@ impl Binary {
                 rest if rest != 0 && (rest < 0) != (b < 0) => rest + b,
                 rest => rest,
             },
+            Self::BitAnd => a & b,
+            Self::BitOr => a | b,
+            Self::BitXor => a ^ b,
+            Self::ShiftLeft => a << shift(b),
+            Self::ShiftRight => a >> shift(b),
             _ => i128::from(self.holds(a, b)),
         }
     }
+}
+
+/// A count that is out of range moves out all the bits of any type.
+fn shift(count: i128) -> u32 {
+    u32::try_from(count).map_or(u64::BITS, |count| count.min(u64::BITS))
 }
 
 /// `i64::wrapping_pow` takes only 32 bits of exponent.

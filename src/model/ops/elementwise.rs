@@ -25,7 +25,7 @@ impl Operator for Unary {
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
         let (x, y, dy) = (op.inputs[0], op.outputs[0], op.gradient());
         let dx = match self {
-            Self::Sign | Self::Floor | Self::Ceil | Self::Not => return Ok(vec![None]),
+            Self::Sign | Self::Floor | Self::Ceil | Self::Round | Self::Not | Self::BitNot => return Ok(vec![None]),
             Self::Neg => model.unary(Self::Neg, dy)?,
             Self::Abs => {
                 let sign = model.unary(Self::Sign, x)?;
@@ -58,6 +58,13 @@ impl Operator for Unary {
                 let slope = model.scale(bell, std::f64::consts::FRAC_2_SQRT_PI)?;
                 model.mul(dy, slope)?
             }
+            Self::Sin | Self::Cos | Self::Tan | Self::Asin | Self::Acos | Self::Atan | Self::Sinh | Self::Cosh | Self::Asinh | Self::Acosh | Self::Atanh | Self::Log1p | Self::Expm1 => {
+                // A narrow slope could overflow or vanish where the gradient does not.
+                let (wide, wide_dy) = (model.converted(x, DType::F32)?, model.converted(dy, DType::F32)?);
+                let slope = library_slope(model, *self, wide)?;
+                let dx = model.mul(wide_dy, slope)?;
+                model.converted(dx, model.dtype(x)?)?
+            }
         };
         Ok(vec![Some(dx)])
     }
@@ -65,6 +72,37 @@ impl Operator for Unary {
     fn traits(&self) -> Traits {
         Traits::overwriting(&[0])
     }
+}
+
+/// The derivative of a trigonometric function or one of its kin, in a form in which nothing cancels near 1 or -1.
+fn library_slope(model: &mut Model, function: Unary, x: TensorId) -> Result<TensorId> {
+    use Unary::*;
+    let one = model.scalar_like(x, 1.0)?;
+    let (start, steps): (_, &[Unary]) = match function {
+        Sin => (x, &[Cos]),
+        Cos => (x, &[Sin, Neg]),
+        Tan => (x, &[Cos, Square, Reciprocal]),
+        Sinh => (x, &[Cosh]),
+        Cosh => (x, &[Sinh]),
+        Expm1 => (x, &[Exp]),
+        Log1p => (model.add(one, x)?, &[Reciprocal]),
+        Atan | Asinh => {
+            let square = model.unary(Square, x)?;
+            (model.add(one, square)?, if function == Atan { &[Reciprocal] } else { &[Rsqrt] })
+        }
+        Asin | Acos | Atanh | Acosh => {
+            let near = if function == Acosh { model.sub(x, one)? } else { model.sub(one, x)? };
+            let far = model.add(one, x)?;
+            let steps: &[_] = match function {
+                Acos => &[Rsqrt, Neg],
+                Atanh => &[Reciprocal],
+                _ => &[Rsqrt],
+            };
+            (model.mul(near, far)?, steps)
+        }
+        _ => unreachable!("{function:?} has a rule of its own"),
+    };
+    steps.iter().try_fold(start, |value, &step| model.unary(step, value))
 }
 
 impl Operator for Binary {
@@ -108,6 +146,14 @@ impl Operator for Binary {
                     let beats = if *self == Self::Min { Self::Less } else { Self::Greater };
                     let second_wins = model.binary(beats, b, a)?;
                     model.gate(second_wins, slot == 1, dy)?
+                }
+                (Self::Remainder | Self::Modulo, 0) => dy,
+                // The result is `a - n b` for a whole `n`.
+                (Self::Remainder | Self::Modulo, _) => {
+                    let taken = model.sub(y, a)?;
+                    let times = model.div(taken, b)?;
+                    let slope = model.unary(Unary::Round, times)?;
+                    model.mul(dy, slope)?
                 }
                 _ => return Err(Error::unsupported("", "it has no gradient")),
             };

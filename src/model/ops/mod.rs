@@ -4,10 +4,13 @@
 //! file here holds all there is to its ops: shape rule, lowering, gradient and builder method.
 
 mod activation;
+mod bit_cast;
 mod conv;
+mod cumulate;
 mod elementwise;
 mod gather;
 mod image;
+mod indexing;
 pub(super) mod loss;
 pub(super) mod lstm;
 mod matmul;
@@ -17,12 +20,17 @@ mod pool;
 mod random;
 mod reduce;
 mod rules;
+mod top_k;
 mod update;
 mod view;
 
 use std::sync::Arc;
 
 pub use activation::{ActivationGrad, Softmax, SoftmaxGrad};
+pub use bit_cast::BitCast;
+pub use cumulate::Cumulate;
+pub use indexing::{GatherNd, ScatterNd};
+pub use top_k::ArgSort;
 pub use conv::{Conv, ConvDataGrad, ConvWeightGrad, FlipWeights};
 pub use elementwise::{Cast, Duplicate, Select};
 pub use gather::{Gather, GatherGrad};
@@ -92,7 +100,8 @@ macro_rules! with_primitive_ops {
             LayerNorm, LayerNormGrad, BatchNorm,
             Gather, GatherGrad, Lstm, LstmGrad, NormaliseImage,
             L1, L1Grad, OneHot, RowLoss, Dropout, Random,
-            Accumulate, AllReduce, SgdUpdate, AdamUpdate
+            Accumulate, AllReduce, SgdUpdate, AdamUpdate,
+            Cumulate, ArgSort, GatherNd, ScatterNd, BitCast
         }
     };
 }

@@ -107,12 +107,27 @@ impl Model {
         self.apply(Random { distribution, output: TensorType::new(dtype, shape) }, &[seed])
     }
 
+    /// [`Model::random`], with a `label` in place of the op's number if there is one. Ops with equal labels draw alike.
+    pub(crate) fn labelled_random(&mut self, distribution: Distribution, output: TensorType, label: Option<u32>) -> Result<TensorId> {
+        // Half a turn of the low word keeps labels apart from ops' numbers.
+        let seed = match label {
+            Some(label) => self.seed_at([u32::MAX / 2, label.wrapping_mul(OP_STRIDE)])?,
+            None => self.own_seed()?,
+        };
+        self.apply(Random { distribution, output }, &[seed])
+    }
+
     /// A seed for one more op. As a tensor rather than an attribute, it lets random ops share code.
     fn own_seed(&mut self) -> Result<TensorId> {
-        let seed = self.seed.map_or_else(|| self.add_state("seed".into(), seed_type(), None), Ok)?;
-        (self.seed, self.random_ops) = (Some(seed), self.random_ops + 1);
+        self.random_ops += 1;
         threshold!("model_session", [self.random_ops] > u8::MAX);
-        let offset = self.constant(&Array::new(&[2], &[0, self.random_ops.wrapping_mul(OP_STRIDE)])?)?;
+        self.seed_at([0, self.random_ops.wrapping_mul(OP_STRIDE)])
+    }
+
+    fn seed_at(&mut self, offset: [u32; 2]) -> Result<TensorId> {
+        let seed = self.seed.map_or_else(|| self.add_state("seed".into(), seed_type(), None), Ok)?;
+        self.seed = Some(seed);
+        let offset = self.constant(&Array::new(&[2], &offset)?)?;
         self.add(seed, offset)
     }
 

@@ -92,7 +92,7 @@ impl Operator for Reduce {
 }
 
 /// `dy / count`, in f32 because f16 cannot count past 2048.
-fn share(model: &mut Model, dy: TensorId, count: TensorId) -> Result<TensorId> {
+pub(super) fn share(model: &mut Model, dy: TensorId, count: TensorId) -> Result<TensorId> {
     let wide = model.converted(dy, DType::F32)?;
     let each = model.div(wide, count)?;
     model.converted(each, model.dtype(dy)?)

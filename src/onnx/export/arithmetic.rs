@@ -12,13 +12,10 @@ pub(super) fn unary(w: &Writer, function: Unary, x: Value) -> Value {
     let number = |value: f64| w.scalar(x.dtype, value);
     let operator = match function {
         Unary::Neg if is_unsigned(x.dtype) => return w.op("Sub", &[number(0.0), x]),
-        Unary::Sign => {
-            let signed = if is_unsigned(x.dtype) { x } else { w.select(w.is(x, "Less", 0), number(-1.0), x) };
-            return w.select(w.is(x, "Greater", 0), number(1.0), signed);
-        }
+        // ONNX does not say what the sign of NaN is.
+        Unary::Sign if x.dtype.is_float() => return w.select(w.compare("Equal", x, x), w.op("Sign", &[x]), x),
+        Unary::Sign => "Sign",
         Unary::Square => return w.op("Mul", &[x, x]),
-        Unary::Floor => return rounded(w, x, "Less", -1.0),
-        Unary::Ceil => return rounded(w, x, "Greater", 1.0),
         Unary::Rsqrt => return w.within(DType::F32, x, |x| w.op("Reciprocal", &[w.op("Sqrt", &[x])])),
         Unary::Neg => "Neg",
         Unary::Abs => "Abs",
@@ -28,20 +25,29 @@ pub(super) fn unary(w: &Writer, function: Unary, x: Value) -> Value {
         Unary::Log => "Log",
         Unary::Erf => "Erf",
         Unary::Not => "Not",
+        Unary::BitNot => "BitwiseNot",
+        Unary::Floor => "Floor",
+        Unary::Ceil => "Ceil",
+        Unary::Round => "Round",
+        Unary::Sin => "Sin",
+        Unary::Cos => "Cos",
+        Unary::Tan => "Tan",
+        Unary::Asin => "Asin",
+        Unary::Acos => "Acos",
+        Unary::Atan => "Atan",
+        Unary::Sinh => "Sinh",
+        Unary::Cosh => "Cosh",
+        Unary::Asinh => "Asinh",
+        Unary::Acosh => "Acosh",
+        Unary::Atanh => "Atanh",
+        Unary::Log1p => "Log1p",
+        Unary::Expm1 => "Expm1",
     };
     w.op(operator, &[x])
 }
 
 fn remainder(w: &Writer, a: Value, b: Value) -> Value {
     w.node("Mod", &[a, b], [int("fmod", true)])
-}
-
-/// Drops the fraction, and takes a `step` if that lay on the given `side` of 0. Each operation is exact. An infinity
-/// has NaN for a fraction, and stays.
-fn rounded(w: &Writer, x: Value, side: &'static str, step: f64) -> Value {
-    let fraction = remainder(w, x, w.scalar(x.dtype, 1));
-    let whole = w.select(w.is(w.op("Abs", &[fraction]), "Greater", 0), w.op("Sub", &[x, fraction]), x);
-    w.select(w.is(fraction, side, 0), w.with("Add", whole, step), whole)
 }
 
 pub(super) fn binary(w: &Writer, function: Binary, a: Value, b: Value) -> Value {
@@ -80,6 +86,11 @@ pub(super) fn binary(w: &Writer, function: Binary, a: Value, b: Value) -> Value 
         Binary::GreaterOrEqual => compare("GreaterOrEqual"),
         Binary::And => w.op("And", &[a, b]),
         Binary::Or => w.op("Or", &[a, b]),
+        Binary::BitAnd => w.op("BitwiseAnd", &[a, b]),
+        Binary::BitOr => w.op("BitwiseOr", &[a, b]),
+        Binary::BitXor => w.op("BitwiseXor", &[a, b]),
+        Binary::ShiftLeft => w.node("BitShift", &[a, b], [text("direction", "LEFT")]),
+        Binary::ShiftRight => w.node("BitShift", &[a, b], [text("direction", "RIGHT")]),
     }
 }
 

@@ -19,6 +19,16 @@ use crate::onnx::tensor::code_of;
 const OPSET: i64 = 22;
 const IR_VERSION: i64 = 10;
 
+/// The oldest opset that defines an operator as the device computes it, and the version of the format that came with it.
+fn versions(operator: &str) -> [i64; 2] {
+    match operator {
+        "BitCast" | "CumProd" => [26, 13],
+        "BitShift" => [28, 14],
+        "Expm1" | "Log1p" | "LogCumSumExp" => [29, 14],
+        _ => [OPSET, IR_VERSION],
+    }
+}
+
 pub(super) struct Output<'a> {
     pub name: &'a str,
     pub info: &'a TensorInfo,
@@ -101,11 +111,13 @@ pub(super) fn assemble(writer: Writer, outputs: &[Output]) -> Result<ModelProto>
     graph.name = "model".into();
     graph.output =
         outputs.iter().map(|port| declare(port.name, port.info.dtype(), port.info.shape())).collect();
+    let needed = graph.node.iter().map(|node| versions(&node.op_type)).max();
+    let [opset, ir_version] = needed.unwrap_or([OPSET, IR_VERSION]);
     let model = ModelProto {
-        ir_version: Some(IR_VERSION),
+        ir_version: Some(ir_version),
         producer_name: Some("tilewright".into()),
         producer_version: Some(env!("CARGO_PKG_VERSION").into()),
-        opset_import: vec![OperatorSet { domain: Some(String::new()), version: OPSET }],
+        opset_import: vec![OperatorSet { domain: Some(String::new()), version: opset }],
         graph: Some(graph),
         ..ModelProto::default()
     };

@@ -5,6 +5,7 @@
 mod arithmetic;
 mod folder;
 mod graph;
+mod indexing;
 mod layers;
 mod losses;
 mod lstm;
@@ -21,7 +22,7 @@ use writer::{Value, Writer, int};
 
 /// Exporting.
 impl File {
-    /// The model as an ONNX file of opset 22, with its anchors as outputs.
+    /// The model as an ONNX file with its anchors as outputs. It is of opset 22, unless an op needs a newer one.
     ///
     /// ```
     /// use tilewright::model::{Anchor, Model, Options, Session, Sgd, Training};
@@ -56,7 +57,7 @@ impl File {
     /// - Options of the session, such as f16 partial sums and stochastic rounding, are not part of the file.
     /// - Where ONNX leaves a result open, a runtime may differ from the device: an integer division by zero, a cast
     ///   or an integer power that is out of range, NaN in a maximum or a minimum, a window of nothing but padding,
-    ///   and a label that is not a class.
+    ///   a label that is not a class, and updates that replace the same element.
     ///
     /// # Errors
     /// One message names every op that an output needs and ONNX cannot express: gradient and update ops, custom ops,
@@ -95,7 +96,8 @@ impl File {
             writer.enter(op.name());
             // Few of ONNX's operators take FP8. An op on it gives the same in f32, since it moves or multiplies it.
             let widened = Vec::from_iter(inputs.iter().map(|&x| writer.cast(x, x.dtype.of_product())));
-            let made = translate(&writer, op, &widened, &shapes);
+            let operands = if matches!(op.kind(), OpKind::BitCast(_)) { &inputs } else { &widened };
+            let made = translate(&writer, op, operands, &shapes);
             for (slot, &output) in op.outputs().iter().enumerate() {
                 let info = model.tensor(output)?;
                 let value = match &made {
@@ -172,6 +174,11 @@ fn translate(w: &Writer, op: &Op, x: &[Value], shapes: &Shapes) -> Result<Vec<Va
             let indices = if x[1].dtype == DType::I32 { x[1] } else { w.cast(x[1], DType::I64) };
             w.node("Gather", &[x[0], indices], [int("axis", gather.axis)])
         }
+        OpKind::GatherNd(gather) => indexing::gather_nd(w, gather.batch_axes, x, shapes),
+        OpKind::ScatterNd(scatter) => indexing::scatter_nd(w, scatter, x, shapes),
+        OpKind::Cumulate(cumulate) => indexing::cumulate(w, cumulate, x[0], output),
+        OpKind::ArgSort(sort) => indexing::arg_sort(w, sort, x[0], output),
+        OpKind::BitCast(cast) => w.bit_cast(x[0], cast.to),
         OpKind::Unary(function) => arithmetic::unary(w, *function, x[0]),
         OpKind::Binary(function) => arithmetic::binary(w, *function, x[0], x[1]),
         OpKind::Select(_) => w.select(x[0], x[1], x[2]),

@@ -181,6 +181,12 @@ impl Writer {
         }
     }
 
+    /// ONNX does not say which bytes are bools.
+    pub fn bit_cast(&self, x: Value, to: DType) -> Value {
+        let dtype = if to == DType::Bool { DType::U8 } else { to };
+        self.cast(Value { dtype, ..self.node("BitCast", &[x], [int("to", code_of(dtype) as usize)]) }, to)
+    }
+
     /// `formula` in another type than that of `x`, which its result has again.
     pub fn within(&self, dtype: DType, x: Value, formula: impl FnOnce(Value) -> Value) -> Value {
         self.cast(formula(self.cast(x, dtype)), x.dtype)

@@ -5,7 +5,6 @@ use crate::error::Result;
 use crate::kernels::{Activation, Binary, Unary};
 use crate::model::TensorId;
 use crate::numeric::DType;
-use crate::onnx::tensor::dtype_of;
 
 pub(super) fn unary(node: &mut Node, function: Unary) -> Made {
     Ok(vec![node.model.unary(function, node.input(0)?)?])
@@ -26,12 +25,25 @@ pub(super) fn sum(node: &mut Node) -> Made {
     if inputs.len() <= 2 {
         return variadic(node, Binary::Add);
     }
+    let total = wide_sum(node, &inputs)?;
+    Ok(vec![node.converted(total, node.model.dtype(inputs[0])?)?])
+}
+
+fn wide_sum(node: &mut Node, inputs: &[TensorId]) -> Result<TensorId> {
     node.check_same_type(0..inputs.len())?;
-    let total = inputs[1..].iter().try_fold(node.widened(inputs[0])?, |total, &term| {
+    inputs[1..].iter().try_fold(node.widened(inputs[0])?, |total, &term| {
         let term = node.widened(term)?;
         node.model.add(total, term)
-    })?;
-    Ok(vec![node.converted(total, node.model.dtype(inputs[0])?)?])
+    })
+}
+
+pub(super) fn mean(node: &mut Node) -> Made {
+    let inputs = node.all_inputs()?;
+    let dtype = node.model.dtype(inputs[0])?;
+    dtype.check_working_float(&node.proto.describe())?;
+    let total = wide_sum(node, &inputs)?;
+    let mean = node.with(Binary::Div, total, inputs.len() as f64)?;
+    Ok(vec![node.converted(mean, dtype)?])
 }
 
 pub(super) fn modulo(node: &mut Node) -> Made {
@@ -113,13 +125,11 @@ pub(super) fn select(node: &mut Node) -> Made {
 }
 
 pub(super) fn cast(node: &mut Node) -> Made {
-    let dtype = dtype_of(node.required("to", node.int("to")?)?).map_err(|name| node.invalid(name))?;
-    cast_to(node, dtype.on_device())
+    cast_to(node, node.required("to", node.named_type("to")?)?)
 }
 
 pub(super) fn cast_like(node: &mut Node) -> Made {
-    let dtype = node.required("input 1", node.file_types.get(1).copied().flatten())?;
-    cast_to(node, dtype)
+    cast_to(node, node.file_type(1)?)
 }
 
 /// A cast to FP8 that gives the largest value in place of an overflow.
@@ -138,11 +148,11 @@ fn saturating_cast(node: &mut Node, dtype: DType) -> Made {
 }
 
 fn cast_to(node: &mut Node, dtype: DType) -> Made {
-    node.narrows &= dtype == DType::F32;
+    let dtype = node.result_type(dtype);
     if dtype.is_storage_only() && node.flag("saturate", true)? {
         return saturating_cast(node, dtype);
     }
-    Ok(vec![node.converted(node.input(0)?, if node.narrows { DType::F16 } else { dtype })?])
+    Ok(vec![node.converted(node.input(0)?, dtype)?])
 }
 
 pub(super) fn activation(node: &mut Node, function: Activation) -> Made {
@@ -166,9 +176,11 @@ pub(super) fn leaky_relu(node: &mut Node) -> Made {
     activation(node, Activation::LeakyRelu { alpha: node.float("alpha")?.unwrap_or(0.01) })
 }
 
+pub(super) fn kind_of_gelu(node: &Node) -> Result<Activation> {
+    Ok(if node.choice("approximate")? == "tanh" { Activation::GeluTanh } else { Activation::Gelu })
+}
+
 pub(super) fn gelu(node: &mut Node) -> Made {
-    activation(
-        node,
-        if node.choice("approximate")? == "tanh" { Activation::GeluTanh } else { Activation::Gelu },
+    activation(node, kind_of_gelu(node)?
     )
 }

@@ -46,6 +46,11 @@ pub(super) fn shape(node: &mut Node) -> Made {
     Ok(vec![node.model.constant(&Array::new(&[lengths.len()], &lengths)?)?])
 }
 
+pub(super) fn size(node: &mut Node) -> Made {
+    let count = node.shaped(0)?.1.iter().product::<usize>();
+    Ok(vec![node.model.constant(&Array::scalar(count as i64))?])
+}
+
 pub(super) fn range(node: &mut Node) -> Made {
     let mut scalar = |slot| {
         node.input(slot)?;

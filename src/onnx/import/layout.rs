@@ -1,10 +1,9 @@
 //! Operators that rearrange elements.
 
 use super::node::{Made, Node};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::kernels::broadcast_shapes;
 use crate::model::Padding;
-use crate::numeric::DType;
 
 fn required_list(node: &mut Node, name: &str, slot: usize) -> Result<Vec<i64>> {
     let list = node.list(name, slot)?;
@@ -182,19 +181,4 @@ pub(super) fn pad(node: &mut Node) -> Made {
 pub(super) fn gather(node: &mut Node) -> Made {
     let (table, shape) = node.shaped(0)?;
     Ok(vec![node.model.gather(table, node.input(1)?, node.own_axis(0, shape.len())?)?])
-}
-
-pub(super) fn dropout(node: &mut Node) -> Made {
-    let (x, shape) = node.shaped(0)?;
-    let mut is_zero =
-        |slot| Ok::<_, Error>(node.setting(slot)?.map(|value| value.to_f64().iter().all(|&x| x == 0.0)));
-    if is_zero(2)? == Some(false) && is_zero(1)? != Some(true) {
-        return Err(Error::unsupported(
-            node.proto.describe(),
-            "training mode is not supported; export in inference mode",
-        ));
-    }
-    let mask_type = if node.opset < 10 { node.model.dtype(x)? } else { DType::Bool };
-    let mask = node.wants_output(1).then(|| node.model.full(mask_type, &shape, 1.0)).transpose()?;
-    Ok([x].into_iter().chain(mask).collect())
 }

@@ -1,6 +1,16 @@
 //! From a file to a model: check what is supported, order the nodes, bind the sources, and build node by node.
 
+mod activations;
 mod arithmetic;
+mod bits;
+mod blocks;
+mod einsum;
+mod formula;
+mod indexing;
+mod masks;
+mod random;
+mod ranking;
+mod running;
 mod constants;
 mod dataflow;
 mod digits;

@@ -3,7 +3,8 @@
 use super::integers;
 use super::node::{Made, Node};
 use crate::error::Result;
-use crate::kernels::{Binary, Reduction, Unary};
+use crate::kernels::{Binary, Cumulation, Reduction, Unary};
+use crate::numeric::DType;
 use crate::model::{ClassLoss, LossReduction, TensorId};
 
 /// The axes of the first input that a reduction works along, or none if it is to do nothing.
@@ -58,35 +59,101 @@ pub(super) fn norm(node: &mut Node) -> Made {
     Ok(vec![node.converted(norm, dtype)?])
 }
 
+pub(super) fn sum_of_magnitudes(node: &mut Node) -> Made {
+    let sizes = node.unary(Unary::Abs, node.input(0)?)?;
+    Ok(vec![summed(node, sizes)?])
+}
+
+pub(super) fn sum_of_squares(node: &mut Node) -> Made {
+    let x = node.input(0)?;
+    let wide = node.widened(x)?;
+    let squares = node.unary(Unary::Square, wide)?;
+    let sum = summed(node, squares)?;
+    Ok(vec![node.converted(sum, node.model.dtype(x)?)?])
+}
+
+/// The last of the running products.
+pub(super) fn product(node: &mut Node) -> Made {
+    let (x, shape) = node.shaped(0)?;
+    let Some(axes) = reduced_axes(node)? else { return Ok(vec![x]) };
+    let keeps = node.flag("keepdims", true)?;
+    let left = |axis| if axes.contains(&axis) { keeps.then_some(1) } else { Some(shape[axis]) };
+    let result = Vec::from_iter((0..shape.len()).filter_map(left));
+    let (reduced, kept): (Vec<_>, Vec<_>) = (0..shape.len()).partition(|axis| axes.contains(axis));
+    let [rows, count] = [&kept, &reduced].map(|axes| axes.iter().map(|&axis| shape[axis]).product());
+    if count == 0 {
+        return Ok(vec![node.model.full(node.model.dtype(x)?, &result, 1.0)?]);
+    }
+    let moved = node.model.transpose(x, &[kept, reduced].concat())?;
+    let factors = node.model.reshape(moved, &[rows, count])?;
+    let running = node.model.cumulate(Cumulation::Product, factors, 1, false)?;
+    let last = node.model.slice(running, 1, count - 1..count)?;
+    Ok(vec![node.model.reshape(last, &result)?])
+}
+
+/// Integers are summed in 64 bits, and only the logarithm is taken in f32.
+pub(super) fn log_sum(node: &mut Node) -> Made {
+    let x = node.input(0)?;
+    let dtype = node.model.dtype(x)?;
+    let wide = if dtype.is_integer() && dtype != DType::U64 { node.converted(x, DType::I64) } else { node.widened(x) }?;
+    let sum = summed(node, wide)?;
+    let sum = node.converted(sum, DType::F32)?;
+    let log = node.unary(Unary::Log, sum)?;
+    Ok(vec![node.converted(log, dtype)?])
+}
+
+/// `m + ln(sum(exp(x - m)))` for the greatest term `m`. Only the gaps between integers pass through f32.
+pub(super) fn log_sum_exp(node: &mut Node) -> Made {
+    let x = node.input(0)?;
+    let Some(axes) = reduced_axes(node)? else { return Ok(vec![x]) };
+    let (dtype, wide) = (node.model.dtype(x)?, node.widened(x)?);
+    let mut top = node.model.reduce(Reduction::Max, wide, Some(&axes), true)?;
+    let gaps = if dtype.is_float() {
+        // An infinite term settles the result by itself, and taking it away would make NaN.
+        let (size, zero) = (node.unary(Unary::Abs, top)?, node.scalar_like(top, 0)?);
+        let is_finite = node.with(Binary::Less, size, f64::INFINITY)?;
+        top = node.model.select(is_finite, top, zero)?;
+        node.model.sub(wide, top)?
+    } else {
+        let (high, low) = (node.converted(top, DType::U64)?, node.converted(x, DType::U64)?);
+        let distances = node.model.sub(high, low)?;
+        let distances = node.model.cast(distances, DType::F32)?;
+        node.unary(Unary::Neg, distances)?
+    };
+    let weights = node.unary(Unary::Exp, gaps)?;
+    let sum = summed(node, weights)?;
+    let shape = node.model.shape(sum)?.to_vec();
+    let (top, mut log) = (node.model.reshape(top, &shape)?, node.unary(Unary::Log, sum)?);
+    if dtype.is_integer() {
+        // The result is cut towards zero.
+        let (down, up) = (node.model.cast(log, dtype)?, node.unary(Unary::Ceil, log)?);
+        let (floor, up) = (node.model.add(top, down)?, node.model.cast(up, dtype)?);
+        let is_negative = node.with(Binary::Less, floor, 0)?;
+        log = node.model.select(is_negative, up, down)?;
+    }
+    let result = node.model.add(top, log)?;
+    Ok(vec![node.converted(result, dtype)?])
+}
+
 pub(super) fn global_average(node: &mut Node) -> Made {
     let (x, shape) = node.shaped(0)?;
     Ok(vec![node.model.reduce(Reduction::Mean, x, Some(&Vec::from_iter(2..shape.len())), true)?])
 }
 
-pub(super) fn argmax(node: &mut Node) -> Made {
+/// Applies a function of the `rows` along an axis. Before opset 13, all axes from the node's own on count as one.
+pub(super) fn along_rows(node: &mut Node, function: impl FnOnce(&mut Node, TensorId, usize) -> Result<TensorId>) -> Made {
     let (x, shape) = node.shaped(0)?;
-    let (axis, keep) = (node.own_axis(0, shape.len())?, node.flag("keepdims", true)?);
-    if !node.flag("select_last_index", false)? || shape[axis] == 0 {
-        return Ok(vec![node.model.argmax(x, axis, keep)?]);
+    let axis = node.own_axis(if node.opset < 13 { 1 } else { -1 }, shape.len())?;
+    if node.opset >= 13 || axis + 1 == shape.len() {
+        return Ok(vec![function(node, x, axis)?]);
     }
-    let backwards = node.model.slice_step(x, axis, shape[axis] - 1, shape[axis], -1)?;
-    let from_end = node.model.argmax(backwards, axis, keep)?;
-    let last = node.scalar_like(from_end, (shape[axis] - 1) as f64)?;
-    Ok(vec![node.model.sub(last, from_end)?])
+    let rows = node.model.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())?;
+    let result = function(node, rows, axis)?;
+    Ok(vec![node.model.reshape(result, &shape)?])
 }
 
 pub(super) fn softmax(node: &mut Node, log: bool) -> Made {
-    let (x, shape) = node.shaped(0)?;
-    let axis = node.own_axis(if node.opset < 13 { 1 } else { -1 }, shape.len())?;
-    // Before opset 13, all axes from this one on count as one.
-    let merges = node.opset < 13 && axis + 1 < shape.len();
-    let rows = if merges {
-        node.model.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())?
-    } else {
-        x
-    };
-    let result = if log { node.model.log_softmax(rows, axis)? } else { node.model.softmax(rows, axis)? };
-    Ok(vec![if merges { node.model.reshape(result, &shape)? } else { result }])
+    along_rows(node, |node, rows, axis| if log { node.model.log_softmax(rows, axis) } else { node.model.softmax(rows, axis) })
 }
 
 fn class_loss(node: &Node) -> Result<ClassLoss> {

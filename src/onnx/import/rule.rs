@@ -53,8 +53,10 @@ impl Known {
 pub(super) struct Rule {
     /// The first opset that has the operator, if we read older ones.
     pub since: i64,
-    /// Whether it only changes the type of its first input.
+    /// Whether it sets its result's type itself, as a cast does. `half` then leaves its inputs as they are.
     pub is_cast: bool,
+    /// Whether its results are run-time data whatever its inputs are.
+    pub draws: bool,
     /// None stands for any number of data inputs.
     pub slots: Option<&'static [Slot]>,
     pub attributes: Vec<Known>,
@@ -62,7 +64,7 @@ pub(super) struct Rule {
 }
 
 pub(super) fn of(slots: &'static [Slot], attributes: &[Known], build: fn(&mut Node) -> Made) -> Rule {
-    Rule { since: 0, is_cast: false, slots: Some(slots), attributes: attributes.to_vec(), build }
+    Rule { since: 0, is_cast: false, draws: false, slots: Some(slots), attributes: attributes.to_vec(), build }
 }
 
 impl Rule {

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::onnx::proto::{Attribute, GraphProto, ModelProto, NodeProto, is_standard, kind};
 use crate::onnx::tensor::dtype_of;
 
-const OLDEST_OPSET: i64 = 9;
+const OLDEST_OPSET: i64 = 7;
 
 /// Each item, with the first place where it stands and the number of places.
 #[derive(Default)]
@@ -49,7 +49,7 @@ impl Findings {
         if let Some(tensor) = &attribute.t {
             self.check_type(tensor.data_type, place);
         }
-        if name == "to" {
+        if name == "to" || name == "dtype" {
             self.check_type(attribute.i(), place);
         }
         for function in attribute.strings.iter().map(|text| String::from_utf8_lossy(text)) {
