@@ -34,6 +34,36 @@ pub enum Unary {
     Ceil,
     /// Logical negation.
     Not,
+    /// Rounds to the nearest whole number, and a half to the even one.
+    Round,
+    /// `sin x`
+    Sin,
+    /// `cos x`
+    Cos,
+    /// `tan x`
+    Tan,
+    /// `asin x`
+    Asin,
+    /// `acos x`
+    Acos,
+    /// `atan x`
+    Atan,
+    /// `sinh x`
+    Sinh,
+    /// `cosh x`
+    Cosh,
+    /// `asinh x`
+    Asinh,
+    /// `acosh x`
+    Acosh,
+    /// `atanh x`
+    Atanh,
+    /// `ln(1 + x)`
+    Log1p,
+    /// `e^x - 1`
+    Expm1,
+    /// `-1 - x`, which has the other bits of an integer.
+    BitNot,
 }
 
 impl Unary {
@@ -54,6 +84,21 @@ impl Unary {
             Self::Floor => x.floor(),
             Self::Ceil => x.ceil(),
             Self::Not => f64::from(!to_bool(x)),
+            Self::Round => libm::rint(x),
+            Self::Sin => libm::sin(x),
+            Self::Cos => libm::cos(x),
+            Self::Tan => libm::tan(x),
+            Self::Asin => libm::asin(x),
+            Self::Acos => libm::acos(x),
+            Self::Atan => libm::atan(x),
+            Self::Sinh => libm::sinh(x),
+            Self::Cosh => libm::cosh(x),
+            Self::Asinh => libm::asinh(x),
+            Self::Acosh => libm::acosh(x),
+            Self::Atanh => libm::atanh(x),
+            Self::Log1p => libm::log1p(x),
+            Self::Expm1 => libm::expm1(x),
+            Self::BitNot => -1.0 - x,
         }
     }
 }
@@ -98,9 +143,32 @@ pub enum Binary {
     Or,
     /// Exactly one is true.
     Xor,
+    /// The bits that two integers both have. This and the following take floats as `i64`s.
+    BitAnd,
+    /// The bits that either has.
+    BitOr,
+    /// The bits that exactly one has.
+    BitXor,
+    /// `a 2^b`, or 0 if `b` is negative.
+    ShiftLeft,
+    /// `a / 2^b`, rounded down. A negative `b` counts as a huge one.
+    ShiftRight,
 }
 
 impl Binary {
+    /// One of the functions of bits, on integers of up to 64. The caller keeps the low bits.
+    pub(crate) fn on_bits(self, a: i128, b: i128) -> i128 {
+        let power = 2i128.pow(if (0..64).contains(&b) { b as u32 } else { 64 });
+        match self {
+            Self::BitAnd => a & b,
+            Self::BitOr => a | b,
+            Self::BitXor => a ^ b,
+            Self::ShiftLeft => a.wrapping_mul(power),
+            Self::ShiftRight => a.div_euclid(power),
+            _ => unreachable!("{self:?} is no function of bits"),
+        }
+    }
+
     /// The value at `a` and `b`.
     pub fn apply(self, a: f64, b: f64) -> f64 {
         match self {
@@ -124,6 +192,9 @@ impl Binary {
             Self::And => f64::from(to_bool(a) && to_bool(b)),
             Self::Or => f64::from(to_bool(a) || to_bool(b)),
             Self::Xor => f64::from(to_bool(a) != to_bool(b)),
+            Self::BitAnd | Self::BitOr | Self::BitXor | Self::ShiftLeft | Self::ShiftRight => {
+                self.on_bits((a as i64).into(), (b as i64).into()) as i64 as f64
+            }
         }
     }
 }
@@ -219,6 +290,21 @@ mod tests {
             (Erf, 1., 0.8427007929497149),
             (Floor, -1.5, -2.),
             (Ceil, -1.5, -1.),
+            (Round, 2.5, 2.),
+            (Round, -3.5, -4.),
+            (Sin, 1., 0.8414709848078965),
+            (Cos, 1., 0.5403023058681398),
+            (Tan, 1., 1.5574077246549023),
+            (Asin, 0.5, std::f64::consts::FRAC_PI_6),
+            (Acos, 0.5, std::f64::consts::FRAC_PI_3),
+            (Atan, 1., std::f64::consts::FRAC_PI_4),
+            (Sinh, std::f64::consts::LN_2, 0.75),
+            (Cosh, std::f64::consts::LN_2, 1.25),
+            (Asinh, 0.75, std::f64::consts::LN_2),
+            (Acosh, 1.25, std::f64::consts::LN_2),
+            (Atanh, 0.6, std::f64::consts::LN_2),
+            (Log1p, 1., std::f64::consts::LN_2),
+            (Expm1, std::f64::consts::LN_2, 1.),
             (Not, 0., 1.),
             (Not, f64::NAN, 0.),
         ] {

@@ -50,11 +50,10 @@ impl Integer {
             Unary::Sign => x.signum(),
             Unary::Square => x.wrapping_mul(x),
             Unary::Reciprocal => self.binary(Binary::Div, 1, x),
-            Unary::Floor | Unary::Ceil => x,
+            Unary::Floor | Unary::Ceil | Unary::Round => x,
+            Unary::BitNot => -1 - x,
             Unary::Not => i128::from(x == 0),
-            Unary::Sqrt | Unary::Rsqrt | Unary::Exp | Unary::Log | Unary::Erf => {
-                self.truncate(op.apply(x as f64))
-            }
+            _ => self.truncate(op.apply(x as f64)),
         })
     }
 
@@ -81,6 +80,9 @@ impl Integer {
             Binary::And => i128::from(a != 0 && b != 0),
             Binary::Or => i128::from(a != 0 || b != 0),
             Binary::Xor => i128::from((a != 0) != (b != 0)),
+            Binary::BitAnd | Binary::BitOr | Binary::BitXor | Binary::ShiftLeft | Binary::ShiftRight => {
+                op.on_bits(a, b)
+            }
         })
     }
 
@@ -142,6 +144,11 @@ mod tests {
             (Pow, -1, -3, -1),
             (Pow, 0, -1, 0),
             (Pow, 0, 0, 1),
+            (ShiftLeft, 3, 31, least),
+            (ShiftLeft, 1, -1, 0),
+            (ShiftRight, -7, 1, -4),
+            (ShiftRight, -7, 32, -1),
+            (ShiftRight, 7, -1, 0),
         ] {
             assert_eq!(Integer::I32.binary(op, a, b), expected, "{op:?} of {a} and {b}");
         }

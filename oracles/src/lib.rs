@@ -21,12 +21,14 @@
 
 pub mod collective;
 pub mod conv;
+pub mod cumulate;
 pub mod elementwise;
 mod error;
 pub mod finite_difference;
 pub mod gather;
 pub mod gemm;
 pub mod image;
+pub mod indexing;
 pub mod integer;
 pub mod loss;
 pub mod lstm;
@@ -42,6 +44,7 @@ pub mod rounding;
 pub mod softmax;
 #[cfg(test)]
 mod testing;
+pub mod top_k;
 mod window;
 
 pub use error::OutOfRange;

@@ -80,6 +80,31 @@ impl Precision {
         }
     }
 
+    /// The bits of the value nearest to `x`, in a format of this `width`; none for NaN, which may have many. Below the
+    /// sign, they count the format's values from 0 upwards.
+    pub fn bits_of(self, x: f64, width: u32) -> Option<u64> {
+        let x = Some(self.round(x)).filter(|x| !x.is_nan())?;
+        let size = x.abs().min(self.largest());
+        let doublings = libm::ilogb(self.spacing(size) / self.spacing(0.0)) as u64;
+        let count = (doublings << self.fraction_bits)
+            + (size / self.spacing(size)) as u64
+            + u64::from(x.is_infinite());
+        Some(u64::from(x.is_sign_negative()) << (width - 1) | count)
+    }
+
+    /// The value that has these bits, in a format of this `width`.
+    pub fn value_of_bits(self, bits: u64, width: u32) -> f64 {
+        let (is_negative, count) = (bits >> (width - 1) == 1, bits % (1 << (width - 1)));
+        let (exponent, fraction) = (count >> self.fraction_bits, count % (1 << self.fraction_bits));
+        let significand = fraction + (exponent.min(1) << self.fraction_bits);
+        let size = match significand as f64 * self.spacing(0.0) * power_of_two(exponent.max(1) as i32 - 1) {
+            size if size > self.largest() && self.has_infinity && fraction == 0 => f64::INFINITY,
+            size if size > self.largest() || (count == 0 && is_negative && !self.has_minus_zero) => f64::NAN,
+            size => size,
+        };
+        if is_negative { -size } else { size }
+    }
+
     /// What the format makes of a multiple of its spacing.
     fn held(self, x: f64) -> f64 {
         if x.abs() > self.largest() {
@@ -107,6 +132,15 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
     use proptest::prelude::*;
+
+    #[test]
+    fn bits_are_those_of_the_language() {
+        for bits in (0..=u32::MAX).step_by(65_521).chain([0x7f80_0000, 0x8000_0000]) {
+            let (x, ours) = (f64::from(f32::from_bits(bits)), Precision::F32.value_of_bits(bits.into(), 32));
+            assert!(ours.to_bits() == x.to_bits() || (ours.is_nan() && x.is_nan()), "{bits:x}");
+            assert_eq!(Precision::F32.bits_of(x, 32), (!x.is_nan()).then_some(bits.into()));
+        }
+    }
 
     #[test]
     fn f16_edges() {

@@ -71,12 +71,14 @@ pub fn cumulate(
     let whole = Running { cumulation, input: dtype, output: dtype, rows: 1, carries: false };
     let carries = if share < len {
         let shape = [rows, grid.count(1)];
-        let totals = grid.add_variable(graph, &format!("{name} totals"), lane_type(dtype), [shape, [block[0], 1]])?;
+        let totals =
+            grid.add_variable(graph, &format!("{name} totals"), lane_type(dtype), [shape, [block[0], 1]])?;
         program.discard(&totals);
         grid.jobs.run(graph, program, &format!("{name} shares"), |graph, set, tile, job| {
             let ([rows, columns], [_, share]) = (grid.ranges(job), grid.place(job));
             let codelet = Arc::new(Running { output: totals.dtype(), rows: rows.len(), ..whole });
-            let (terms, out) = (terms.block(&[rows.clone(), columns])?, totals.block(&[rows, share..share + 1])?);
+            let (terms, out) =
+                (terms.block(&[rows.clone(), columns])?, totals.block(&[rows, share..share + 1])?);
             graph.add_named(set, tile, &codelet, RunningFields { terms: &terms, carries: None, out: &out })
         })?;
         Some(run_over_totals(graph, program, cumulation, &totals)?)
@@ -92,7 +94,12 @@ pub fn cumulate(
         let before = before.map(|all| all.block(&[ranges[0].clone(), share - 1..share])).transpose()?;
         let codelet = Arc::new(Running { rows: ranges[0].len(), carries: before.is_some(), ..whole });
         let (terms, out) = (terms.block(&ranges)?, result.block(&ranges)?);
-        graph.add_named(set, tile, &codelet, RunningFields { terms: &terms, carries: before.as_ref(), out: &out })
+        graph.add_named(
+            set,
+            tile,
+            &codelet,
+            RunningFields { terms: &terms, carries: before.as_ref(), out: &out },
+        )
     })?;
     result.reshape(moved.shape())?.move_axis(x.rank() - 1, axis)
 }
@@ -150,7 +157,7 @@ impl Running {
         let (terms, mut out) = (Numbers::of(fields, field.terms)?, NumbersMut::of(fields, field.out)?);
         let carries = field.carries.map(|at| Numbers::of(fields, at)).transpose()?;
         let (len, gives_all) = (terms.len() / self.rows, out.current().len() == terms.len());
-        let buffer = L::buffers(fields.scratch());
+        let buffer = L::buffers(fields.staging());
         for row in 0..self.rows {
             let mut state = carries.map_or(empty, |carries| join(empty, carries.get(row)));
             for part in pieces(len, CHUNK) {
@@ -198,7 +205,9 @@ impl Codelet for Running {
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         match self.cumulation {
-            Cumulation::Sum => with_lane!(self.input, L => self.run_on(fields, worker, L::NO_TERM, L::plus, |y| y)),
+            Cumulation::Sum => {
+                with_lane!(self.input, L => self.run_on(fields, worker, L::NO_TERM, L::plus, |y| y))
+            }
             Cumulation::Product => {
                 with_lane!(self.input, L => self.run_on(fields, worker, L::from(true), L::times, |y| y))
             }

@@ -2,18 +2,19 @@
 
 use std::ops::Range;
 
+use super::cost;
 use super::operands::pieces;
 use crate::error::Result;
-use crate::graph::{ComputeSet, Graph, Program, Tensor};
+use crate::graph::{ComputeSet, Graph, Program, Tensor, Tiles};
 use crate::numeric::DType;
 use crate::target::{Target, TileId};
 
 /// A tile's least share, in elements. Below this, its launch costs more than its work.
 const LEAST_ELEMENTS: usize = 128;
 
-/// The bytes that the fields of one job may take.
+/// The bytes that one field of a job may take. A job has at most three large ones.
 pub(super) fn room(target: Target) -> usize {
-    (target.tile_bytes() / 8).max(64)
+    (cost::room(target) / 3).max(64)
 }
 
 /// How many tiles so many elements keep busy.
@@ -24,17 +25,16 @@ pub(super) fn useful_tiles(target: Target, elements: usize) -> usize {
 /// Numbered jobs. If they outnumber the tiles they run in rounds, so that a tile holds one job's operands at a time.
 pub(super) struct Jobs {
     count: usize,
-    first: usize,
-    tiles: usize,
+    tiles: Tiles,
 }
 
 impl Jobs {
-    pub fn new(graph: &mut Graph, count: usize) -> Self {
-        Self { count, first: graph.take_tiles(count), tiles: graph.target().tiles() }
+    pub fn new(graph: &Graph, count: usize) -> Self {
+        Self { count, tiles: graph.deal_tiles(count) }
     }
 
     pub fn tile(&self, job: usize) -> TileId {
-        TileId::new((self.first + job) % self.tiles)
+        self.tiles.tile(job)
     }
 
     /// Has `add_vertex` add each job, by its number, to the compute set of its round.
@@ -63,7 +63,7 @@ pub(super) struct Grid<const N: usize> {
 
 impl<const N: usize> Grid<N> {
     /// No size of the block may be 0.
-    pub fn new(graph: &mut Graph, shape: [usize; N], block: [usize; N]) -> Self {
+    pub fn new(graph: &Graph, shape: [usize; N], block: [usize; N]) -> Self {
         let count = (0..N).map(|axis| shape[axis].div_ceil(block[axis])).product();
         Self { jobs: Jobs::new(graph, count), shape, block }
     }

@@ -107,7 +107,8 @@ impl Sieve {
         grid.jobs.run(graph, program, NAME, |graph, set, tile, job| {
             let ([rows, columns, _], [_, place, _]) = (grid.ranges(job), grid.place(job));
             let codelet = Arc::new(Keep { sieve: self, rows: rows.len(), first: columns.start });
-            let kept = items.block(&[rows.clone(), place * k..place * k + k.min(columns.len()), 0..self.words])?;
+            let kept =
+                items.block(&[rows.clone(), place * k..place * k + k.min(columns.len()), 0..self.words])?;
             let given = given.block(&[rows, columns, 0..given.shape()[2]])?;
             graph.add_named(set, tile, &codelet, KeepFields { given: &given, kept: &kept })
         })?;
@@ -208,7 +209,9 @@ impl Keep {
             Source::Terms { dtype, largest } => match dtype.integer_limits() {
                 None => self.offer_terms(fields, kept, largest, float_key)?,
                 // Counted from the least value, every integer is a u64 in the same order.
-                Some([least, _]) => self.offer_terms(fields, kept, largest, |x: u64| x.wrapping_sub(least as u64))?,
+                Some([least, _]) => {
+                    self.offer_terms(fields, kept, largest, |x: u64| x.wrapping_sub(least as u64))?
+                }
             },
         }
         kept.chunks_mut(k).for_each(<[_]>::sort_unstable);
@@ -222,12 +225,14 @@ impl Keep {
         largest: bool,
         key: impl Fn(L) -> u64,
     ) -> Result<(), Fault> {
-        let (terms, buffer) = (Numbers::of(fields, self.positions().given)?, L::buffers(fields.scratch()));
+        let (terms, buffer) = (Numbers::of(fields, self.positions().given)?, L::buffers(fields.staging()));
         let len = terms.len() / self.rows;
         for (row, heap) in kept.chunks_mut(kept.len() / self.rows).enumerate() {
             for part in pieces(len, CHUNK) {
                 threshold!("top_k", part.start > 0);
-                for (&term, at) in L::load(&terms, row * len + part.start, &mut buffer[..part.len()]).iter().zip(part) {
+                for (&term, at) in
+                    L::load(&terms, row * len + part.start, &mut buffer[..part.len()]).iter().zip(part)
+                {
                     let key = if largest { !key(term) } else { key(term) };
                     let words = [(key >> u32::BITS) as u32, key as u32, (self.first + at) as u32];
                     offer(heap, at, *words.last_chunk().expect("an item has at most three words"));

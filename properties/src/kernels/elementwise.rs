@@ -32,14 +32,22 @@ macro_rules! namesakes {
         }
     };
 }
-namesakes!(UNARY, unary_oracle, Unary: Neg Abs Sign Square Floor Ceil Sqrt Rsqrt Reciprocal Exp Log Erf Not);
+namesakes!(UNARY, unary_oracle, Unary: Neg Abs Sign Square Floor Ceil Sqrt Rsqrt Reciprocal Exp Log Erf Not
+    Round Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Log1p Expm1 BitNot);
 namesakes!(BINARY, binary_oracle, Binary: Add Sub Mul Div Pow Min Max Remainder Modulo
-    Equal NotEqual Less LessOrEqual Greater GreaterOrEqual And Or Xor);
+    Equal NotEqual Less LessOrEqual Greater GreaterOrEqual And Or Xor BitAnd BitOr BitXor ShiftLeft ShiftRight);
+
+/// Whether it is a trigonometric function or one of their kin, which are rounded from f64.
+pub(crate) fn is_through_f64(op: Unary) -> bool {
+    use Unary::*;
+    matches!(op, Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Log1p | Expm1)
+}
 
 /// The bound of the function's `value` at `x`, in f32, from the documented errors. `None` if it is correctly rounded.
 pub(crate) fn unary_bound(op: Unary, x: f64, value: f64) -> Option<Bounded> {
     match op {
         Unary::Exp | Unary::Log => Some(Bounded::approximated(value, 2.0)),
+        _ if is_through_f64(op) => Some(Bounded::approximated(value, 2.0)),
         Unary::Erf => Some(Bounded::approximated(value, 3.0)),
         Unary::Rsqrt if x == 0.0 => Some(Bounded::exact(value)),
         Unary::Rsqrt => Some(Bounded::exact(1.0) / Bounded::rounded(x.sqrt())),
@@ -366,7 +374,7 @@ impl Property for Elementwise {
     fn default_cases(&self) -> u64 {
         match self {
             Self::Binary | Self::Cast => 2000,
-            Self::Unary => 900,
+            Self::Unary => 1300,
             Self::Select | Self::ScaledAdd => 300,
         }
     }

@@ -7,9 +7,11 @@
 mod broadcast;
 pub(crate) mod collective;
 pub(crate) mod conv;
+pub(crate) mod cumulate;
 pub(crate) mod elementwise;
 pub(crate) mod gather;
 pub(crate) mod gemm;
+pub(crate) mod indexing;
 pub(crate) mod loss;
 pub(crate) mod lstm;
 pub(crate) mod nonlinearity;
@@ -20,6 +22,7 @@ pub(crate) mod random;
 pub(crate) mod reduce;
 pub(crate) mod rounding;
 pub(crate) mod softmax;
+pub(crate) mod top_k;
 pub(crate) mod views;
 mod windows;
 

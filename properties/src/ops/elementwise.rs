@@ -3,7 +3,7 @@
 use ndarray::{ArrayD, ArrayRefD};
 use proptest::prelude::{Strategy, prop_oneof};
 use proptest::sample::select;
-use tilewright::kernels::{Binary, Unary};
+use tilewright::kernels::{Activation, Binary, Unary};
 use tilewright::model::TensorId;
 use tilewright::model::ops::{Cast, Duplicate, Select};
 use tilewright::{DType, Result};
@@ -15,7 +15,7 @@ use crate::bound::Bounded;
 use crate::device::values::{self, integer_type};
 use crate::evaluate::{Step, Value};
 use crate::kernels::elementwise::{
-    BINARY, Elementwise, UNARY, binary_bound, binary_oracle, unary_bound, unary_oracle,
+    BINARY, Elementwise, UNARY, binary_bound, binary_oracle, is_through_f64, unary_bound, unary_oracle,
 };
 use crate::onnx::{EXACT_IN_F64, NAN_IN_AN_EXTREME};
 use crate::random_model::Builder;
@@ -24,13 +24,22 @@ impl Description for Unary {
     fn forms() -> Vec<Form> {
         let add = |b: &mut Builder, function: Self, x| {
             let mut x = b.typed(x, defined(b.dtype(x), |dtype| function.output_type(dtype).is_ok()))?;
-            if matches!(function, Self::Sqrt | Self::Rsqrt | Self::Reciprocal | Self::Log) {
-                x = b.positive(x)?;
+            match function {
+                Self::Sqrt | Self::Rsqrt | Self::Reciprocal | Self::Log | Self::Log1p => x = b.positive(x)?,
+                // It keeps them between -1 and 1.
+                Self::Tan | Self::Asin | Self::Acos | Self::Atanh => {
+                    x = b.model.activation(Activation::Softsign, x)?
+                }
+                Self::Acosh => {
+                    x = b.positive(x)?;
+                    x = b.model.unary(Self::Exp, x)?;
+                }
+                _ => {}
             }
             b.model.unary(function, x)
         };
         let form = Form::with_setting("unary", || select(UNARY).boxed(), add);
-        vec![form.weight(5).exported_by(|| vec![Box::new(Elementwise::Unary)])]
+        vec![form.weight(8).exported_by(|| vec![Box::new(Elementwise::Unary)])]
     }
 
     fn oracle(&self, step: &Step) -> Values {
@@ -51,13 +60,14 @@ impl Description for Unary {
                 zip(x, y.values, |x, y| unary_bound(*self, x, y).unwrap_or_else(|| Bounded::rounded(y)));
             match self {
                 Self::Rsqrt | Self::Reciprocal | Self::Exp | Self::Log | Self::Erf => y.of_library(bounds),
+                _ if is_through_f64(*self) => y.of_library(bounds),
                 _ => bounds,
             }
         })
     }
 
     fn jumps(&self) -> bool {
-        matches!(self, Self::Floor | Self::Ceil | Self::Sign)
+        matches!(self, Self::Floor | Self::Ceil | Self::Round | Self::Sign)
     }
 }
 
@@ -115,6 +125,7 @@ impl Description for Binary {
 }
 
 fn add_binary(b: &mut Builder, function: Binary, x: TensorId) -> Result<TensorId> {
+    // The form was released before these two had a gradient. `onnx_gradients` checks theirs.
     let lacks_gradient = b.has_gradients && matches!(function, Binary::Remainder | Binary::Modulo);
     let accepts = |dtype: DType| function.output_type(dtype).is_ok() && !(lacks_gradient && dtype.is_float());
     let dtype = defined(b.dtype(x), accepts);

@@ -5,12 +5,15 @@
 //! `docs/extending.md` is the manual.
 
 mod activation;
+mod bit_cast;
 mod conv;
+mod cumulate;
 mod custom;
 mod elementwise;
 mod form;
 mod gather;
 mod image;
+mod indexing;
 mod loss;
 mod lstm;
 mod matmul;
@@ -19,6 +22,7 @@ mod pad;
 mod pool;
 mod random;
 mod reduce;
+mod top_k;
 mod update;
 mod view;
 

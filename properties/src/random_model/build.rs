@@ -110,7 +110,7 @@ impl Builder {
         Self { choices, layouts: Some(layouts), ..Self::new(float, data) }
     }
 
-    pub(super) fn is_for_one_op(&self) -> bool {
+    pub(crate) fn is_for_one_op(&self) -> bool {
         self.layouts.is_some()
     }
 

@@ -147,7 +147,10 @@ impl Unary {
     /// Whether the device has no instruction for it, and calls a library.
     pub(super) fn is_library_call(self) -> bool {
         use Unary::*;
-        matches!(self, Erf | Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Log1p | Expm1)
+        matches!(
+            self,
+            Erf | Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Log1p | Expm1
+        )
     }
 
     #[inline(always)]
@@ -210,7 +213,9 @@ impl Binary {
             }
             Min | Max => check_domain(self, true, dtype).map(|()| dtype),
             And | Or | Xor => check_domain(self, dtype == DType::Bool, dtype).map(|()| dtype),
-            BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight => check_domain(self, dtype.is_integer(), dtype).map(|()| dtype),
+            BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight => {
+                check_domain(self, dtype.is_integer(), dtype).map(|()| dtype)
+            }
             _ => check_domain(self, dtype != DType::Bool, dtype).map(|()| dtype),
         }
     }

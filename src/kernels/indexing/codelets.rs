@@ -126,7 +126,8 @@ impl Codelet for LookUp {
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
         let field = self.positions();
-        (INDEX_SLOTS * lengths[field.entries] + lengths[field.out].div_ceil(target.vector_width(self.dtype))) as u64
+        (INDEX_SLOTS * lengths[field.entries] + lengths[field.out].div_ceil(target.vector_width(self.dtype)))
+            as u64
     }
 
     fn uses_all_workers(&self) -> bool {
@@ -172,11 +173,16 @@ impl Update {
         Ok(())
     }
 
-    fn join<L: Lane>(&self, fields: &mut Fields, worker: &mut Worker, join: impl Fn(L, L) -> L) -> Result<(), Fault> {
+    fn join<L: Lane>(
+        &self,
+        fields: &mut Fields,
+        worker: &mut Worker,
+        join: impl Fn(L, L) -> L,
+    ) -> Result<(), Fault> {
         let field = self.positions();
         let entries = fields.input::<u32>(field.entries)?;
         let (updates, mut rows) = (Numbers::of(fields, field.updates)?, NumbersMut::of(fields, field.rows)?);
-        let (values, buffer) = L::buffers(fields.scratch()).split_at_mut(CHUNK);
+        let (values, buffer) = L::buffers(fields.staging()).split_at_mut(CHUNK);
         let width = updates.len() / entries.len();
         for (update, row) in self.landings(entries, rows.current().len() / width) {
             for part in pieces(width, CHUNK) {

@@ -45,7 +45,9 @@ impl Indexed {
             return refuse("the indices need a last axis, for the parts of each tuple".into());
         };
         if batch_axes > tuples.len() || data.get(..batch_axes) != Some(&tuples[..batch_axes]) {
-            return refuse(format!("{data:?} and the indices {indices:?} do not share {batch_axes} leading axes"));
+            return refuse(format!(
+                "{data:?} and the indices {indices:?} do not share {batch_axes} leading axes"
+            ));
         }
         let Some((sizes, slice)) = data[batch_axes..].split_at_checked(depth) else {
             return refuse(format!("{data:?} has no {depth} axes to index after the first {batch_axes}"));
@@ -66,7 +68,14 @@ impl Indexed {
 
     /// Checks the indices on the device, and gives `[tables, count]` entries. If they `run_on`, they count through all
     /// the tables, and else from the start of their own.
-    fn resolve(&self, graph: &mut Graph, program: &mut Program, what: &str, indices: &Tensor, run_on: bool) -> Result<Tensor> {
+    fn resolve(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        what: &str,
+        indices: &Tensor,
+        run_on: bool,
+    ) -> Result<Tensor> {
         let (name, len, depth) = (&format!("{what} indices"), self.tables * self.count, self.sizes.len());
         let most = room(graph.target()) / (depth.max(1) * indices.dtype().size());
         let block = [len.div_ceil(useful_tiles(graph.target(), len)).min(most).max(1)];
@@ -74,8 +83,10 @@ impl Indexed {
         let entries = grid.add_variable(graph, name, DType::U32, [[len], block])?;
         program.discard(&entries);
         grid.jobs.run(graph, program, name, |graph, set, tile, job| {
-            let ([tuples], dtype, per_table) = (grid.ranges(job), indices.dtype(), run_on.then_some(self.count));
-            let codelet = Arc::new(Resolve { dtype, sizes: self.sizes.clone(), first: tuples.start, per_table });
+            let ([tuples], dtype, per_table) =
+                (grid.ranges(job), indices.dtype(), run_on.then_some(self.count));
+            let codelet =
+                Arc::new(Resolve { dtype, sizes: self.sizes.clone(), first: tuples.start, per_table });
             let fields = ResolveFields {
                 indices: Binding::range(indices, &scaled(&tuples, depth)),
                 entries: Binding::range(&entries, &tuples),
@@ -110,14 +121,16 @@ pub fn gather_nd(
     let longest_strip = room / (entries * dtype.size()).max(1);
     // A plain gather shares one long table among the tiles.
     let as_one_table = tables == 1 || longest_strip == 0;
-    threshold!("gather_nd", tables == 1, tables > 1 && as_one_table, [tables, entries, count] > u16::MAX);
+    threshold!("gather_nd", tables == 1, tables > 1 && as_one_table);
+    threshold!("gather_nd", [tables, entries, count] > u16::MAX);
     let picks = sizes.resolve(graph, program, name, indices, as_one_table)?;
     if data.is_empty() || count == 0 {
         // Either the result is empty too, or no index is in range and the run has stopped.
         return graph.add_spread(name, dtype, &sizes.shape);
     }
     if as_one_table {
-        return gather(graph, program, &data.reshape(&[tables * entries, columns])?, &picks, 0)?.reshape(&sizes.shape);
+        return gather(graph, program, &data.reshape(&[tables * entries, columns])?, &picks, 0)?
+            .reshape(&sizes.shape);
     }
 
     let wanted = useful_tiles(graph.target(), tables * (entries + count) * columns);
@@ -126,7 +139,8 @@ pub fn gather_nd(
     let answer_bytes = width * dtype.size() + DType::U32.size();
     // A further copy of a table pays once it answers as many indices as it has entries.
     let batch = count.div_ceil(spare).max(entries).min(count).min(room / answer_bytes).max(1);
-    let block = [block.min(room / (entries * width * dtype.size() + batch * answer_bytes)).max(1), batch, width];
+    let block =
+        [block.min(room / (entries * width * dtype.size() + batch * answer_bytes)).max(1), batch, width];
     threshold!("gather_nd", block[0] > 1, batch < count, width < columns);
 
     let (shape, data) = ([tables, count, columns], data.reshape(&[tables, entries, columns])?);

@@ -29,7 +29,13 @@ impl Operator for Cumulate {
 
     fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let turned = |x: &Tensor| if self.reverse { x.reverse(self.axis) } else { Ok(x.clone()) };
-        let y = kernels::cumulate(device.graph, device.program, self.cumulation, &turned(&inputs[0])?, self.axis)?;
+        let y = kernels::cumulate(
+            device.graph,
+            device.program,
+            self.cumulation,
+            &turned(&inputs[0])?,
+            self.axis,
+        )?;
         Ok(vec![turned(&y)?])
     }
 
@@ -99,7 +105,13 @@ impl Cumulate {
 
 impl Model {
     /// Joins each element of `x` with all that come before it along `axis`, or after it if `reverse`.
-    pub fn cumulate(&mut self, cumulation: Cumulation, x: TensorId, axis: usize, reverse: bool) -> Result<TensorId> {
+    pub fn cumulate(
+        &mut self,
+        cumulation: Cumulation,
+        x: TensorId,
+        axis: usize,
+        reverse: bool,
+    ) -> Result<TensorId> {
         self.apply(Cumulate { cumulation, axis, reverse }, &[x])
     }
 

@@ -25,7 +25,9 @@ impl Operator for Unary {
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
         let (x, y, dy) = (op.inputs[0], op.outputs[0], op.gradient());
         let dx = match self {
-            Self::Sign | Self::Floor | Self::Ceil | Self::Round | Self::Not | Self::BitNot => return Ok(vec![None]),
+            Self::Sign | Self::Floor | Self::Ceil | Self::Round | Self::Not | Self::BitNot => {
+                return Ok(vec![None]);
+            }
             Self::Neg => model.unary(Self::Neg, dy)?,
             Self::Abs => {
                 let sign = model.unary(Self::Sign, x)?;
@@ -58,7 +60,19 @@ impl Operator for Unary {
                 let slope = model.scale(bell, std::f64::consts::FRAC_2_SQRT_PI)?;
                 model.mul(dy, slope)?
             }
-            Self::Sin | Self::Cos | Self::Tan | Self::Asin | Self::Acos | Self::Atan | Self::Sinh | Self::Cosh | Self::Asinh | Self::Acosh | Self::Atanh | Self::Log1p | Self::Expm1 => {
+            Self::Sin
+            | Self::Cos
+            | Self::Tan
+            | Self::Asin
+            | Self::Acos
+            | Self::Atan
+            | Self::Sinh
+            | Self::Cosh
+            | Self::Asinh
+            | Self::Acosh
+            | Self::Atanh
+            | Self::Log1p
+            | Self::Expm1 => {
                 // A narrow slope could overflow or vanish where the gradient does not.
                 let (wide, wide_dy) = (model.converted(x, DType::F32)?, model.converted(dy, DType::F32)?);
                 let slope = library_slope(model, *self, wide)?;

@@ -62,7 +62,15 @@ impl Operator for ScatterNd {
 
     fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let (data, indices, updates) = (&inputs[0], &inputs[1], &inputs[2]);
-        Ok(vec![kernels::scatter_nd(device.graph, device.program, data, indices, updates, self.batch_axes, self.merge)?])
+        Ok(vec![kernels::scatter_nd(
+            device.graph,
+            device.program,
+            data,
+            indices,
+            updates,
+            self.batch_axes,
+            self.merge,
+        )?])
     }
 
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
@@ -99,7 +107,12 @@ impl Places {
     }
 
     /// Of the updates that land on one place, only the last has a gradient.
-    fn replacing_gradients(self, model: &mut Model, updates: TensorId, dy: TensorId) -> Result<[TensorId; 2]> {
+    fn replacing_gradients(
+        self,
+        model: &mut Model,
+        updates: TensorId,
+        dy: TensorId,
+    ) -> Result<[TensorId; 2]> {
         let (mut tuples, updates) = (model.ty(self.indices)?.shape, model.ty(updates)?);
         let indexed = self.batch_axes + tuples.pop().expect("the indices have a last axis");
         let count = tuples[self.batch_axes..].iter().product();
@@ -117,7 +130,12 @@ impl Places {
     }
 
     /// Each factor gets the product of the others. Zeros are counted apart, so that none is divided by.
-    fn product_gradients(self, model: &mut Model, inputs: [TensorId; 2], dy: TensorId) -> Result<[TensorId; 2]> {
+    fn product_gradients(
+        self,
+        model: &mut Model,
+        inputs: [TensorId; 2],
+        dy: TensorId,
+    ) -> Result<[TensorId; 2]> {
         let dtype = model.dtype(dy)?;
         let [data, updates, dy] = [inputs[0], inputs[1], dy].map(|x| model.converted(x, DType::F32));
         let (data, updates, dy) = (data?, updates?, dy?);
@@ -139,10 +157,16 @@ impl Places {
     }
 
     /// Values that tie share the gradient evenly.
-    fn extreme_gradients(self, model: &mut Model, values: [TensorId; 3], dy: TensorId) -> Result<[TensorId; 2]> {
+    fn extreme_gradients(
+        self,
+        model: &mut Model,
+        values: [TensorId; 3],
+        dy: TensorId,
+    ) -> Result<[TensorId; 2]> {
         let [data, updates, y] = values;
         let landed = self.read(model, y)?;
-        let (stays, wins) = (model.binary(Binary::Equal, data, y)?, model.binary(Binary::Equal, updates, landed)?);
+        let (stays, wins) =
+            (model.binary(Binary::Equal, data, y)?, model.binary(Binary::Equal, updates, landed)?);
         let (own, others) = (model.cast(stays, DType::F32)?, model.cast(wins, DType::F32)?);
         let count = self.merge(model, own, others, Merge::Add)?;
         let each = super::reduce::share(model, dy, count)?;
@@ -215,12 +239,20 @@ impl Model {
     }
 
     /// The shape of the indices, if they suit the data.
-    fn check_elements(&self, method: &str, data: TensorId, indices: TensorId, axis: usize) -> Result<Vec<usize>> {
+    fn check_elements(
+        &self,
+        method: &str,
+        data: TensorId,
+        indices: TensorId,
+        axis: usize,
+    ) -> Result<Vec<usize>> {
         let (whole, shape) = (self.shape(data)?, self.shape(indices)?);
         if axis >= whole.len() {
             return Err(self.refuse(method, &[data, indices], format!("there is no axis {axis}")));
         }
-        if shape.len() != whole.len() || (0..shape.len()).any(|other| other != axis && shape[other] > whole[other]) {
+        if shape.len() != whole.len()
+            || (0..shape.len()).any(|other| other != axis && shape[other] > whole[other])
+        {
             let cause = format!("the indices must have the data's rank, and be longer on no axis but {axis}");
             return Err(self.refuse(method, &[data, indices], cause));
         }

@@ -28,13 +28,12 @@ use std::sync::Arc;
 
 pub use activation::{ActivationGrad, Softmax, SoftmaxGrad};
 pub use bit_cast::BitCast;
-pub use cumulate::Cumulate;
-pub use indexing::{GatherNd, ScatterNd};
-pub use top_k::ArgSort;
 pub use conv::{Conv, ConvDataGrad, ConvWeightGrad, FlipWeights};
+pub use cumulate::Cumulate;
 pub use elementwise::{Cast, Duplicate, Select};
 pub use gather::{Gather, GatherGrad};
 pub use image::NormaliseImage;
+pub use indexing::{GatherNd, ScatterNd};
 pub use loss::{L1, L1Grad, OneHot, RowLoss};
 pub use lstm::{Lstm, LstmGrad};
 pub use matmul::MatMul;
@@ -42,6 +41,7 @@ pub use norm::{BatchNorm, LayerNorm, LayerNormGrad};
 pub use pool::{AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad};
 pub use random::{Dropout, Random};
 pub use reduce::{ArgMax, Reduce};
+pub use top_k::ArgSort;
 pub use update::{Accumulate, AdamUpdate, AllReduce, SgdUpdate};
 pub use view::{Concat, Expand, Identity, Reshape, Slice, SliceGrad, Transpose};
 

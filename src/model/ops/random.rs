@@ -108,7 +108,12 @@ impl Model {
     }
 
     /// [`Model::random`], with a `label` in place of the op's number if there is one. Ops with equal labels draw alike.
-    pub(crate) fn labelled_random(&mut self, distribution: Distribution, output: TensorType, label: Option<u32>) -> Result<TensorId> {
+    pub(crate) fn labelled_random(
+        &mut self,
+        distribution: Distribution,
+        output: TensorType,
+        label: Option<u32>,
+    ) -> Result<TensorId> {
         // Half a turn of the low word keeps labels apart from ops' numbers.
         let seed = match label {
             Some(label) => self.seed_at([u32::MAX / 2, label.wrapping_mul(OP_STRIDE)])?,

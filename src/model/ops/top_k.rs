@@ -42,7 +42,13 @@ impl Operator for ArgSort {
 impl Model {
     /// The `k` greatest elements along `axis`, the greatest first, or else the `k` least; and their positions, as i64.
     /// Equal elements keep their order, and NaN is the largest value.
-    pub fn top_k(&mut self, x: TensorId, axis: usize, k: usize, largest: bool) -> Result<(TensorId, TensorId)> {
+    pub fn top_k(
+        &mut self,
+        x: TensorId,
+        axis: usize,
+        k: usize,
+        largest: bool,
+    ) -> Result<(TensorId, TensorId)> {
         let positions = self.apply(ArgSort { axis, k, largest }, &[x])?;
         Ok((self.gather_elements(x, positions, axis)?, positions))
     }

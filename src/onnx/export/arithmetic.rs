@@ -13,7 +13,9 @@ pub(super) fn unary(w: &Writer, function: Unary, x: Value) -> Value {
     let operator = match function {
         Unary::Neg if is_unsigned(x.dtype) => return w.op("Sub", &[number(0.0), x]),
         // ONNX does not say what the sign of NaN is.
-        Unary::Sign if x.dtype.is_float() => return w.select(w.compare("Equal", x, x), w.op("Sign", &[x]), x),
+        Unary::Sign if x.dtype.is_float() => {
+            return w.select(w.compare("Equal", x, x), w.op("Sign", &[x]), x);
+        }
         Unary::Sign => "Sign",
         Unary::Square => return w.op("Mul", &[x, x]),
         Unary::Rsqrt => return w.within(DType::F32, x, |x| w.op("Reciprocal", &[w.op("Sqrt", &[x])])),

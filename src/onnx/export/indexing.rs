@@ -10,7 +10,8 @@ pub(super) fn cumulate(w: &Writer, op: &Cumulate, x: Value, shape: &[usize]) -> 
     let Cumulate { cumulation, axis, reverse } = *op;
     // Runtimes would round a narrow float after each term, and ONNX runs over no integer under 32 bits.
     let wide = if x.dtype.is_float() { DType::F32 } else { DType::I64 };
-    let run = |operator, x| w.node(operator, &[x, w.scalar(DType::I64, axis as f64)], [int("reverse", reverse)]);
+    let run =
+        |operator, x| w.node(operator, &[x, w.scalar(DType::I64, axis as f64)], [int("reverse", reverse)]);
     let len = shape[axis];
     let turned = |x| if reverse { w.slice(x, axis, len.saturating_sub(1), len, -1) } else { x };
     w.within(wide, x, |x| match cumulation {
@@ -74,7 +75,8 @@ pub(super) fn scatter_nd(w: &Writer, op: &ScatterNd, x: &[Value], shapes: &Shape
     };
     let dtype = if op.merge != Merge::Replace && x[0].dtype.is_float() { DType::F32 } else { x[0].dtype };
     let scatter = |data, tuples| {
-        let merged = |data| w.node("ScatterND", &[data, tuples, w.cast(x[2], dtype)], [text("reduction", reduction)]);
+        let merged =
+            |data| w.node("ScatterND", &[data, tuples, w.cast(x[2], dtype)], [text("reduction", reduction)]);
         w.within(dtype, data, merged)
     };
     if op.batch_axes == 0 && shapes.inputs[1].last() != Some(&0) {

@@ -24,7 +24,8 @@ pub(super) fn thresholded_relu(node: &mut Node) -> Made {
 }
 
 pub(super) fn selu(node: &mut Node) -> Made {
-    let (alpha, gamma) = (node.float("alpha")?.unwrap_or(SELU_ALPHA), node.float("gamma")?.unwrap_or(SELU_GAMMA));
+    let (alpha, gamma) =
+        (node.float("alpha")?.unwrap_or(SELU_ALPHA), node.float("gamma")?.unwrap_or(SELU_GAMMA));
     node.in_f32(|node, [x]| {
         let elu = node.model.activation(Activation::Elu { alpha }, x)?;
         node.with(Binary::Mul, elu, gamma)
@@ -65,7 +66,11 @@ fn swished(node: &mut Node, x: TensorId) -> Result<TensorId> {
 }
 
 pub(super) fn swish(node: &mut Node) -> Made {
-    if alpha(node)? == 1.0 { activation(node, Activation::Swish) } else { node.in_f32(|node, [x]| swished(node, x)) }
+    if alpha(node)? == 1.0 {
+        activation(node, Activation::Swish)
+    } else {
+        node.in_f32(|node, [x]| swished(node, x))
+    }
 }
 
 fn gated(node: &mut Node, gate: impl FnOnce(&mut Node, TensorId) -> Result<TensorId>) -> Made {
@@ -100,8 +105,10 @@ pub(super) fn prelu(node: &mut Node) -> Made {
 pub(super) fn shrink(node: &mut Node) -> Made {
     let (limit, bias) = (node.float("lambd")?.unwrap_or(0.5), node.float("bias")?.unwrap_or(0.0));
     let formula = |node: &mut Node, x, bias| {
-        let (is_low, is_high) = (passes(node, x, Binary::Less, -limit)?, passes(node, x, Binary::Greater, limit)?);
-        let (raised, lowered, zero) = (node.model.add(x, bias)?, node.model.sub(x, bias)?, node.scalar_like(x, 0)?);
+        let (is_low, is_high) =
+            (passes(node, x, Binary::Less, -limit)?, passes(node, x, Binary::Greater, limit)?);
+        let (raised, lowered, zero) =
+            (node.model.add(x, bias)?, node.model.sub(x, bias)?, node.scalar_like(x, 0)?);
         let otherwise = node.model.select(is_high, lowered, zero)?;
         node.model.select(is_low, raised, otherwise)
     };
@@ -121,7 +128,9 @@ pub(super) fn shrink(node: &mut Node) -> Made {
 
 /// Whether `x` is less or greater than `limit`, which its type need not hold.
 fn passes(node: &mut Node, x: TensorId, side: Binary, limit: f32) -> Result<TensorId> {
-    let Some([least, greatest]) = node.model.dtype(x)?.integer_limits() else { return node.with(side, x, limit) };
+    let Some([least, greatest]) = node.model.dtype(x)?.integer_limits() else {
+        return node.with(side, x, limit);
+    };
     let whole = if side == Binary::Less { limit.ceil() } else { limit.floor() };
     if (least..=greatest).contains(&(whole as i128)) && !limit.is_nan() {
         return node.with(side, x, whole);

@@ -181,6 +181,5 @@ pub(super) fn kind_of_gelu(node: &Node) -> Result<Activation> {
 }
 
 pub(super) fn gelu(node: &mut Node) -> Made {
-    activation(node, kind_of_gelu(node)?
-    )
+    activation(node, kind_of_gelu(node)?)
 }

@@ -28,7 +28,10 @@ fn image_and_side(node: &Node) -> Result<([usize; 4], usize)> {
     let side = node.sizes("blocksize", &[node.required("blocksize", node.int("blocksize")?)?])?[0];
     match shape[..].try_into() {
         Ok(image) if side > 0 => Ok((image, side)),
-        _ => Err(node.misshapen(format!("it needs four axes and a positive blocksize, not {shape:?} and {side}"))),
+        _ => {
+            Err(node
+                .misshapen(format!("it needs four axes and a positive blocksize, not {shape:?} and {side}")))
+        }
     }
 }
 
@@ -54,7 +57,9 @@ pub(super) fn depth_to_space(node: &mut Node) -> Made {
 pub(super) fn space_to_depth(node: &mut Node) -> Made {
     let ([batch, channels, height, width], side) = image_and_side(node)?;
     if !height.is_multiple_of(side) || !width.is_multiple_of(side) {
-        return Err(node.misshapen(format!("{height} by {width} does not divide into blocks of {side} by {side}")));
+        return Err(
+            node.misshapen(format!("{height} by {width} does not divide into blocks of {side} by {side}"))
+        );
     }
     let (rows, columns, depth) = (height / side, width / side, channels.saturating_mul(side * side));
     let order = if node.choice("mode")? == "CRD" { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };

@@ -41,16 +41,20 @@ fn labels_of(term: &str, dotted: impl FnOnce(usize) -> usize) -> Option<Vec<Labe
 /// The labels of the inputs, those of the result, and the length that each stands for.
 fn parse(node: &Node, inputs: &[TensorId]) -> Result<(Vec<Vec<Label>>, Vec<Label>, Lengths)> {
     let equation = node.choice("equation")?.replace(' ', "");
-    let refuse = |cause: String| node.misshapen(format!("the equation '{}' {cause}", equation.escape_debug()));
-    let (left, right) = equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
+    let refuse =
+        |cause: String| node.misshapen(format!("the equation '{}' {cause}", equation.escape_debug()));
+    let (left, right) =
+        equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
     if left.split(',').count() != inputs.len() {
         return Err(refuse(format!("does not have a term for each of {} inputs", inputs.len())));
     }
     let (mut terms, mut lengths) = (Vec::new(), Lengths::new());
     for (term, &input) in left.split(',').zip(inputs) {
         let shape = node.model.shape(input)?;
-        let labels = labels_of(term, |letters| shape.len().saturating_sub(letters)).filter(|it| it.len() == shape.len());
-        let labels = labels.ok_or_else(|| refuse(format!("has '{}' for the shape {shape:?}", term.escape_debug())))?;
+        let labels = labels_of(term, |letters| shape.len().saturating_sub(letters))
+            .filter(|it| it.len() == shape.len());
+        let labels =
+            labels.ok_or_else(|| refuse(format!("has '{}' for the shape {shape:?}", term.escape_debug())))?;
         for (&label, &len) in labels.iter().zip(shape) {
             let known = lengths.entry(label).or_insert(len);
             if *known == 1 {
@@ -63,7 +67,8 @@ fn parse(node: &Node, inputs: &[TensorId]) -> Result<(Vec<Vec<Label>>, Vec<Label
     }
     let is_dotted = |label: &&Label| matches!(label, Label::Ellipsis(_));
     let Some(right) = right else {
-        let is_kept = |label: &&Label| is_dotted(label) || terms.iter().flatten().filter(|it| it == label).count() == 1;
+        let is_kept =
+            |label: &&Label| is_dotted(label) || terms.iter().flatten().filter(|it| it == label).count() == 1;
         let result = lengths.keys().filter(is_kept).copied().collect();
         return Ok((terms, result, lengths));
     };
@@ -87,7 +92,8 @@ impl Operand {
             tensor = node.model.moved_axis(tensor, second, first + 1)?;
             labels.remove(second);
             let len = shape.remove(second);
-            tensor = node.model.reshape(tensor, &[&shape[..first], &[len * len], &shape[first + 1..]].concat())?;
+            tensor =
+                node.model.reshape(tensor, &[&shape[..first], &[len * len], &shape[first + 1..]].concat())?;
             tensor = node.model.slice_step(tensor, first, 0, len, len as isize + 1)?;
         }
         Ok(Self { tensor, labels })
@@ -110,13 +116,21 @@ impl Operand {
     /// With one axis for each group of labels. Those that it lacks have length 1.
     fn grouped(&self, node: &mut Node, groups: &[&[Label]], lengths: &Lengths) -> Result<TensorId> {
         let axis = |label: &Label| self.labels.iter().position(|it| it == label);
-        let moved = node.model.transpose(self.tensor, &Vec::from_iter(groups.concat().iter().filter_map(axis)))?;
-        let len = |group: &&[Label]| group.iter().filter(|it| axis(it).is_some()).map(|it| lengths[it]).product();
+        let moved =
+            node.model.transpose(self.tensor, &Vec::from_iter(groups.concat().iter().filter_map(axis)))?;
+        let len =
+            |group: &&[Label]| group.iter().filter(|it| axis(it).is_some()).map(|it| lengths[it]).product();
         node.model.reshape(moved, &Vec::from_iter(groups.iter().map(len)))
     }
 
     /// The product, summed over the labels that both have and that are not `needed`.
-    fn times(&self, node: &mut Node, other: &Self, needed: impl Fn(Label) -> bool, lengths: &Lengths) -> Result<Self> {
+    fn times(
+        &self,
+        node: &mut Node,
+        other: &Self,
+        needed: impl Fn(Label) -> bool,
+        lengths: &Lengths,
+    ) -> Result<Self> {
         let (shared, rows): (Vec<_>, Vec<_>) = self.labels.iter().partition(|it| other.labels.contains(it));
         let (batch, depth): (Vec<_>, Vec<_>) = shared.iter().partition(|&&it| needed(it));
         let columns = Vec::from_iter(other.labels.iter().copied().filter(|it| !shared.contains(it)));
@@ -130,7 +144,10 @@ impl Operand {
             node.model.matmul(a, b)?
         };
         let labels = [batch, rows, columns].concat();
-        Ok(Self { tensor: node.model.reshape(product, &Vec::from_iter(labels.iter().map(|it| lengths[it])))?, labels })
+        Ok(Self {
+            tensor: node.model.reshape(product, &Vec::from_iter(labels.iter().map(|it| lengths[it])))?,
+            labels,
+        })
     }
 }
 
@@ -142,8 +159,10 @@ pub(super) fn einsum(node: &mut Node) -> Made {
     let operands = inputs.iter().zip(terms).map(|(&input, labels)| Operand::new(node, input, labels));
     let mut rest = operands.collect::<Result<Vec<_>>>()?;
 
-    let holders = |operands: &[Operand], label| operands.iter().filter(|it| it.labels.contains(&label)).count();
-    let joins = Vec::from_iter(lengths.keys().copied().filter(|&it| result.contains(&it) || holders(&rest, it) > 1));
+    let holders =
+        |operands: &[Operand], label| operands.iter().filter(|it| it.labels.contains(&label)).count();
+    let joins =
+        Vec::from_iter(lengths.keys().copied().filter(|&it| result.contains(&it) || holders(&rest, it) > 1));
     let sums = rest.iter().filter(|it| !it.axes_not_in(|label| joins.contains(&label)).is_empty()).count();
     // Narrow floats are rounded once, so more than one step is taken in f32.
     let widens = rest.len() - 1 + sums > 1;
@@ -162,11 +181,15 @@ pub(super) fn einsum(node: &mut Node) -> Made {
                 let is_needed = result.contains(label) || holders(&rest, *label) > is_partners.into();
                 is_needed && (is_partners || product.labels.contains(label))
             };
-            lengths.iter().filter(|(label, _)| is_left(label)).fold(1usize, |size, (_, &len)| size.saturating_mul(len))
+            lengths
+                .iter()
+                .filter(|(label, _)| is_left(label))
+                .fold(1usize, |size, (_, &len)| size.saturating_mul(len))
         };
         let next = (0..rest.len()).min_by_key(|&at| size_with(&rest[at])).expect("some are left");
         let partner = rest.remove(next);
-        product = product.times(node, &partner, |it| result.contains(&it) || holders(&rest, it) > 0, &lengths)?;
+        product =
+            product.times(node, &partner, |it| result.contains(&it) || holders(&rest, it) > 0, &lengths)?;
     }
     let y = product.grouped(node, &Vec::from_iter(result.chunks(1)), &lengths)?;
     Ok(vec![node.converted(y, dtype)?])

@@ -66,7 +66,8 @@ impl Importer {
         let makes_f32 = leading == Some(DType::F32) || rule.is_cast && !leading.is_some_and(DType::is_float);
         self.half
             && makes_f32
-            && (rule.draws || data().filter_map(|name| self.result.tensor(name)).any(|tensor| !self.is_fixed(tensor)))
+            && (rule.draws
+                || data().filter_map(|name| self.result.tensor(name)).any(|tensor| !self.is_fixed(tensor)))
             && !node.input.iter().any(|name| self.precisions.wide.contains(name))
     }
 

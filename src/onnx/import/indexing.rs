@@ -74,7 +74,8 @@ fn scatter_mean(node: &mut Node, landing: Landing) -> Made {
         _ => DType::I64,
     };
     let (data, updates) = (node.converted(data, wide)?, node.converted(updates, wide)?);
-    let (own, others) = (node.model.full(DType::U32, &shape, 1.0)?, node.model.full(DType::U32, &update_shape, 1.0)?);
+    let (own, others) =
+        (node.model.full(DType::U32, &shape, 1.0)?, node.model.full(DType::U32, &update_shape, 1.0)?);
     let counts = landing.merge(node.model, own, others, Merge::Add)?;
     let counts = node.model.cast(counts, wide)?;
     let update_counts = landing.read(node.model, counts)?;
@@ -111,7 +112,9 @@ fn per_sample(node: &mut Node, what: &str, slot: usize, batch: usize) -> Result<
 pub(super) fn tensor_scatter(node: &mut Node) -> Made {
     let ((cache, shape), (update, update_shape)) = (node.shaped(0)?, node.shaped(1)?);
     let axis = node.own_axis(-2, shape.len())?;
-    let fits = |other: usize| if other == axis { update_shape[axis] <= shape[axis] } else { update_shape[other] == shape[other] };
+    let fits = |other: usize| {
+        if other == axis { update_shape[axis] <= shape[axis] } else { update_shape[other] == shape[other] }
+    };
     if axis == 0 || update_shape.len() != shape.len() || !(0..shape.len()).all(fits) {
         return Err(node.misshapen(format!(
             "the update {update_shape:?} does not fit into axis {axis} of the cache {shape:?}, whose first is the batch"
@@ -138,11 +141,13 @@ pub(super) fn tensor_scatter(node: &mut Node) -> Made {
 
 pub(super) fn reverse_sequence(node: &mut Node) -> Made {
     let (x, shape) = node.shaped(0)?;
-    let [batch, time] = [node.int("batch_axis")?.unwrap_or(1), node.int("time_axis")?.unwrap_or(0)].map(|axis| axis as usize);
+    let [batch, time] =
+        [node.int("batch_axis")?.unwrap_or(1), node.int("time_axis")?.unwrap_or(0)].map(|axis| axis as usize);
     if shape.len() < 2 || batch == time {
         return Err(node.misshapen(format!("the first two axes of {shape:?} must be the batch and the time")));
     }
-    let (lengths, steps) = (per_sample(node, "sequence_lens", 1, shape[batch])?, node.positions(shape[time], 1)?);
+    let (lengths, steps) =
+        (per_sample(node, "sequence_lens", 1, shape[batch])?, node.positions(shape[time], 1)?);
     let (is_inside, last) = (node.binary(Binary::Less, steps, lengths)?, node.with(Binary::Sub, lengths, 1)?);
     let mirrored = node.model.sub(last, steps)?;
     let (sources, x) = (node.model.select(is_inside, mirrored, steps)?, node.model.moved_axis(x, batch, 0)?);

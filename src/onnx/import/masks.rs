@@ -7,7 +7,12 @@ use crate::model::TensorId;
 use crate::numeric::DType;
 
 /// Compares each column's position with that of the `k`th diagonal in each row.
-fn against_diagonal(node: &mut Node, side: Binary, [rows, columns]: [usize; 2], k: TensorId) -> Result<TensorId> {
+fn against_diagonal(
+    node: &mut Node,
+    side: Binary,
+    [rows, columns]: [usize; 2],
+    k: TensorId,
+) -> Result<TensorId> {
     let (rows, columns) = (node.positions(rows, 1)?, node.positions(columns, 0)?);
     // Beyond this no diagonal meets the matrix, and within it nothing overflows.
     let reach = f64::from(u32::MAX);
@@ -53,8 +58,10 @@ pub(super) fn one_hot(node: &mut Node) -> Made {
         indices = node.with(Binary::Min, indices, depth as f64)?;
     }
     let indices = node.converted(indices, DType::I64)?;
-    let (is_negative, from_end) = (node.with(Binary::Less, indices, 0)?, node.with(Binary::Add, indices, depth as f64)?);
-    let (indices, classes) = (node.model.select(is_negative, from_end, indices)?, node.positions(depth, shape.len() - 1 - axis)?);
+    let (is_negative, from_end) =
+        (node.with(Binary::Less, indices, 0)?, node.with(Binary::Add, indices, depth as f64)?);
+    let (indices, classes) =
+        (node.model.select(is_negative, from_end, indices)?, node.positions(depth, shape.len() - 1 - axis)?);
     let is_on = node.binary(Binary::Equal, indices, classes)?;
     let dtype = node.result_type(node.file_type(2)?);
     let values = node.converted(values, dtype)?;

@@ -9,7 +9,8 @@ use crate::numeric::DType;
 fn draw(node: &mut Node, distribution: Distribution, dtype: DType, shape: &[usize]) -> Result<TensorId> {
     // Dropout's seed is an integer.
     let seed = node.float("seed").map(|seed| seed.map(f32::to_bits));
-    let label = seed.or_else(|_| node.int("seed").map(|seed| seed.map(|seed| (seed ^ seed >> u32::BITS) as u32)))?;
+    let label =
+        seed.or_else(|_| node.int("seed").map(|seed| seed.map(|seed| (seed ^ seed >> u32::BITS) as u32)))?;
     node.model.labelled_random(distribution, TensorType::new(dtype, shape), label)
 }
 
@@ -41,7 +42,8 @@ fn wanted(node: &mut Node) -> Result<(DType, Vec<usize>)> {
 }
 
 pub(super) fn uniform(node: &mut Node) -> Made {
-    let ((dtype, shape), low, high) = (wanted(node)?, node.float("low")?.unwrap_or(0.0), node.float("high")?.unwrap_or(1.0));
+    let ((dtype, shape), low, high) =
+        (wanted(node)?, node.float("low")?.unwrap_or(0.0), node.float("high")?.unwrap_or(1.0));
     dtype.check_working_float(&node.proto.describe())?;
     if !(low <= high && low.is_finite() && high.is_finite()) {
         return Err(node.invalid(format!("there is no finite interval from {low} to {high}")));
@@ -55,7 +57,8 @@ pub(super) fn normal(node: &mut Node) -> Made {
     dtype.check_working_float(&node.proto.describe())?;
     let both = fractions(node, &[2, shape.iter().fold(1, |len: usize, &size| len.saturating_mul(size))])?;
     let [radial, angular] = pair(node, both, &shape)?;
-    let (radial, angle) = (node.unary(Unary::Neg, radial)?, node.with(Binary::Mul, angular, std::f64::consts::TAU)?);
+    let (radial, angle) =
+        (node.unary(Unary::Neg, radial)?, node.with(Binary::Mul, angular, std::f64::consts::TAU)?);
     let log = node.unary(Unary::Log1p, radial)?;
     let square = node.with(Binary::Mul, log, -2)?;
     let (radius, cosine) = (node.unary(Unary::Sqrt, square)?, node.unary(Unary::Cos, angle)?);
@@ -76,7 +79,7 @@ pub(super) fn bernoulli(node: &mut Node) -> Made {
 /// running sums are exact, so a class without tickets is never drawn.
 pub(super) fn multinomial(node: &mut Node) -> Made {
     let (logits, shape) = node.shaped(0)?;
-    let &[batch, classes @ 1..] = &shape[..] else {
+    let &[batch, classes @ (1..)] = &shape[..] else {
         return Err(node.misshapen(format!("{shape:?} is not a batch of rows with at least one class")));
     };
     let shape = [batch, node.sizes("sample_size", &[node.int("sample_size")?.unwrap_or(1)])?[0]];

@@ -23,7 +23,8 @@ pub(super) fn position_of_extreme(node: &mut Node, least: bool) -> Made {
 pub(super) fn hardmax(node: &mut Node) -> Made {
     super::reductions::along_rows(node, |node, rows, axis| {
         let (shape, dtype) = (node.model.shape(rows)?.to_vec(), node.model.dtype(rows)?);
-        let (best, positions) = (node.model.argmax(rows, axis, true)?, node.positions(shape[axis], shape.len() - 1 - axis)?);
+        let (best, positions) =
+            (node.model.argmax(rows, axis, true)?, node.positions(shape[axis], shape.len() - 1 - axis)?);
         let is_best = node.binary(Binary::Equal, best, positions)?;
         node.model.cast(is_best, dtype)
     })

@@ -4,8 +4,8 @@ use super::integers;
 use super::node::{Made, Node};
 use crate::error::Result;
 use crate::kernels::{Binary, Cumulation, Reduction, Unary};
-use crate::numeric::DType;
 use crate::model::{ClassLoss, LossReduction, TensorId};
+use crate::numeric::DType;
 
 /// The axes of the first input that a reduction works along, or none if it is to do nothing.
 fn reduced_axes(node: &mut Node) -> Result<Option<Vec<usize>>> {
@@ -95,7 +95,11 @@ pub(super) fn product(node: &mut Node) -> Made {
 pub(super) fn log_sum(node: &mut Node) -> Made {
     let x = node.input(0)?;
     let dtype = node.model.dtype(x)?;
-    let wide = if dtype.is_integer() && dtype != DType::U64 { node.converted(x, DType::I64) } else { node.widened(x) }?;
+    let wide = if dtype.is_integer() && dtype != DType::U64 {
+        node.converted(x, DType::I64)
+    } else {
+        node.widened(x)
+    }?;
     let sum = summed(node, wide)?;
     let sum = node.converted(sum, DType::F32)?;
     let log = node.unary(Unary::Log, sum)?;
@@ -141,7 +145,10 @@ pub(super) fn global_average(node: &mut Node) -> Made {
 }
 
 /// Applies a function of the `rows` along an axis. Before opset 13, all axes from the node's own on count as one.
-pub(super) fn along_rows(node: &mut Node, function: impl FnOnce(&mut Node, TensorId, usize) -> Result<TensorId>) -> Made {
+pub(super) fn along_rows(
+    node: &mut Node,
+    function: impl FnOnce(&mut Node, TensorId, usize) -> Result<TensorId>,
+) -> Made {
     let (x, shape) = node.shaped(0)?;
     let axis = node.own_axis(if node.opset < 13 { 1 } else { -1 }, shape.len())?;
     if node.opset >= 13 || axis + 1 == shape.len() {
@@ -153,7 +160,12 @@ pub(super) fn along_rows(node: &mut Node, function: impl FnOnce(&mut Node, Tenso
 }
 
 pub(super) fn softmax(node: &mut Node, log: bool) -> Made {
-    along_rows(node, |node, rows, axis| if log { node.model.log_softmax(rows, axis) } else { node.model.softmax(rows, axis) })
+    along_rows(
+        node,
+        |node, rows, axis| {
+            if log { node.model.log_softmax(rows, axis) } else { node.model.softmax(rows, axis) }
+        },
+    )
 }
 
 fn class_loss(node: &Node) -> Result<ClassLoss> {

@@ -64,7 +64,14 @@ pub(super) struct Rule {
 }
 
 pub(super) fn of(slots: &'static [Slot], attributes: &[Known], build: fn(&mut Node) -> Made) -> Rule {
-    Rule { since: 0, is_cast: false, draws: false, slots: Some(slots), attributes: attributes.to_vec(), build }
+    Rule {
+        since: 0,
+        is_cast: false,
+        draws: false,
+        slots: Some(slots),
+        attributes: attributes.to_vec(),
+        build,
+    }
 }
 
 impl Rule {

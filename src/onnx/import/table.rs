@@ -2,7 +2,10 @@
 
 use super::rule::{Known, any, flag, of, one_of, until};
 pub(super) use super::rule::{Rule, Slot};
-use super::{activations, bits, blocks, einsum, indexing, masks, random, ranking, running, arithmetic, constants, layer_table, layout, reductions};
+use super::{
+    activations, arithmetic, bits, blocks, constants, einsum, indexing, layer_table, layout, masks, random,
+    ranking, reductions, running,
+};
 use crate::kernels::{Activation, Binary, Cumulation, Reduction, Unary};
 use crate::onnx::proto::{NodeProto, is_standard};
 
@@ -29,7 +32,8 @@ pub(super) fn rule(node: &NodeProto) -> Option<Rule> {
         draws: true,
         ..cast(slots, &[&[any("dtype"), any("seed")], more].concat(), build)
     };
-    let extreme = |build| of(&[Data], &[any("axis"), flag("keepdims"), flag("select_last_index").since(12)], build);
+    let extreme =
+        |build| of(&[Data], &[any("axis"), flag("keepdims"), flag("select_last_index").since(12)], build);
     let cumulative = |build| of(&[Data, Setting], &[flag("exclusive"), flag("reverse")], build);
     let merge = one_of("reduction", &["none", "add", "mul", "max", "min", "mean"]).since(16);
     let block_order = one_of("mode", &["DCR", "CRD"]);
@@ -87,7 +91,9 @@ pub(super) fn rule(node: &NodeProto) -> Option<Rule> {
         "BitShift" => of(&[Data; 2], &[one_of("direction", &["LEFT", "RIGHT"])], bits::shift).since(11),
         "BitCast" => cast(&[Data], &[any("to")], bits::bit_cast).since(26),
         "IsNaN" => one(bits::is_nan).since(9),
-        "IsInf" => of(&[Data], &[flag("detect_negative"), flag("detect_positive")], bits::is_infinite).since(10),
+        "IsInf" => {
+            of(&[Data], &[flag("detect_negative"), flag("detect_positive")], bits::is_infinite).since(10)
+        }
 
         "Equal" => two(|n| arithmetic::binary(n, Binary::Equal)),
         "Less" => two(|n| arithmetic::binary(n, Binary::Less)),
@@ -183,7 +189,8 @@ pub(super) fn rule(node: &NodeProto) -> Option<Rule> {
         "ScatterElements" => of(&[Data; 3], &[any("axis"), merge], indexing::scatter_elements).since(11),
         "Scatter" => of(&[Data; 3], &[any("axis")], indexing::scatter_elements).since(9),
         "TensorScatter" => {
-            of(&[Data; 3], &[any("axis"), one_of("mode", &["linear", "circular"])], indexing::tensor_scatter).since(24)
+            of(&[Data; 3], &[any("axis"), one_of("mode", &["linear", "circular"])], indexing::tensor_scatter)
+                .since(24)
         }
         "ReverseSequence" => {
             of(&[Data; 2], &[flag("batch_axis"), flag("time_axis")], indexing::reverse_sequence).since(10)
