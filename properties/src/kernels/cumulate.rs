@@ -8,11 +8,15 @@ use tilewright::DType;
 use tilewright::kernels::{self, Cumulation};
 use tilewright_oracles::cumulate as oracle;
 
-use crate::bound::{Accumulator, Bounded, Rounding, grain};
+use crate::bound::{Accumulator, Bounded, grain};
 use crate::data::{Data, Kind};
 use crate::device::{Device, values};
 use crate::large::{Family, Stretch, Turn};
 use crate::{Check, Failure, Float, Property, strategy};
+
+/// The most that one rounding to f32 loses: u of a normal result, or η of any other.
+const UNIT: f64 = f32::EPSILON as f64 / 2.0;
+const UNDERFLOW: f64 = f32::MIN_POSITIVE as f64 * UNIT;
 
 pub(crate) const ALL: &[Cumulation] = &[Cumulation::Sum, Cumulation::Product, Cumulation::LogSumExp];
 
@@ -118,7 +122,7 @@ impl Factors {
     /// neighbours. If that may overflow, or an infinity may meet a product that has vanished, nothing is known.
     pub fn bound(self) -> Bounded {
         let (steps, [least, greatest]) = (self.count.saturating_sub(1) as f64, self.extremes);
-        let growth = libm::expm1(steps * libm::log1p(Rounding::F32.unit()));
+        let growth = libm::expm1(steps * libm::log1p(UNIT));
         let may_vanish = least / (1.0 + growth) < Float::F32.least_normal();
         if greatest * (1.0 + growth) > Float::F32.largest() || may_vanish && self.has_infinity {
             return Bounded::UNBOUNDED;
@@ -126,8 +130,7 @@ impl Factors {
         if !self.product.is_finite() {
             return Bounded::exact(self.product);
         }
-        let underflow =
-            if may_vanish { steps * Rounding::F32.underflow() * greatest * greatest } else { 0.0 };
+        let underflow = if may_vanish { steps * UNDERFLOW * greatest * greatest } else { 0.0 };
         Bounded::new(self.product, growth * self.product.abs() + (1.0 + growth) * underflow)
     }
 }
@@ -168,11 +171,11 @@ impl Exponents {
         if !self.result.is_finite() {
             return Bounded::exact(self.result);
         }
-        let (unit, steps) = (Rounding::F32.unit(), self.count as f64 + 2.0);
+        let steps = self.count as f64 + 2.0;
         let entropy = libm::log1p(self.rest) + self.gaps / (1.0 + self.rest);
-        let of_steps = 4.0 * steps * (unit * self.rest / (1.0 + self.rest) + Rounding::F32.underflow());
-        let of_levels = 3.0 * unit * (self.result.abs() + 4.0 * entropy);
-        Bounded::new(self.result, (of_steps + of_levels) * libm::exp(4.0 * steps * unit))
+        let of_steps = 4.0 * steps * (UNIT * self.rest / (1.0 + self.rest) + UNDERFLOW);
+        let of_levels = 3.0 * UNIT * (self.result.abs() + 4.0 * entropy);
+        Bounded::new(self.result, (of_steps + of_levels) * libm::exp(4.0 * steps * UNIT))
     }
 }
 
