@@ -47,9 +47,10 @@ fn a_truncated_or_foreign_model() {
 #[test]
 fn everything_unsupported_is_named_at_once() {
     const COMPLEX64: i64 = 14;
-    let graph = graph().input("d", COMPLEX64, "1").node("Einsum", &["in/x"], "a").node("Sin", &["a"], "b");
+    let graph =
+        graph().input("d", COMPLEX64, "1").node("Unique", &["in/x"], "a").node("NonZero", &["a"], "b");
     let model = graph.node_with("Relu", &["b"], "y", &[("slope", 2)]).outputs(&["y"]);
-    model_refused(&model, &["Einsum", "make a", "Sin", "complex64", "slope"]);
+    model_refused(&model, &["Unique", "make a", "NonZero", "complex64", "slope"]);
 }
 
 #[test]
@@ -62,16 +63,11 @@ fn a_graph_that_is_not_one() {
 }
 
 #[test]
-fn dropout_in_training_mode() {
-    let training = graph().initializer(tensor("on", BOOL, &[]).bytes(9, [1])).initializer(f32_tensor(
-        "half",
-        &[],
-        &[0.5],
-    ));
-    for ratio in ["half", ""] {
-        let model = training.clone().node("Dropout", &["in/x", ratio, "on"], "y");
-        model_refused(&model.outputs(&["y"]), &["make y", "training mode"]);
-    }
+fn a_dropout_that_would_keep_nothing() {
+    let training = graph().initializer(tensor("on", BOOL, &[]).bytes(9, [1]));
+    let model =
+        training.initializer(f32_tensor("all", &[], &[1.0])).node("Dropout", &["in/x", "all", "on"], "y");
+    model_refused(&model.outputs(&["y"]), &["make y", "the ratio must be"]);
 }
 
 #[test]
@@ -197,6 +193,6 @@ fn an_output_that_cannot_be_written_is_refused_before_the_work() {
 #[test]
 fn a_name_cannot_steer_the_terminal() {
     let folder = Folder::new();
-    folder.write("m.onnx", graph().node("Sin", &["in/x"], "\x1b[2J").outputs(&["\x1b[2J"]));
+    folder.write("m.onnx", graph().node("NonZero", &["in/x"], "\x1b[2J").outputs(&["\x1b[2J"]));
     folder.run("profile m.onnx").ends(2).says(&[r"make \u{1b}[2J"]);
 }
