@@ -11,6 +11,7 @@ mod outputs;
 mod printing;
 mod profile;
 mod run;
+mod suite;
 mod train;
 
 use std::path::{Path, PathBuf};

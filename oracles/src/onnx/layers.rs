@@ -9,7 +9,7 @@ use crate::norm::{Norm, Statistics};
 use crate::softmax::log_softmax;
 
 /// NumPy's `matmul`: a vector is a matrix for the while, and the axes before the last two broadcast.
-fn product(a: &Values, b: &Values) -> Result<Values> {
+pub(super) fn product(a: &Values, b: &Values) -> Result<Values> {
     require(a.ndim() > 0 && b.ndim() > 0, "a scalar is no matrix")?;
     if b.ndim() == 1 {
         let column = product(a, &b.clone().insert_axis(Axis(1)))?;
@@ -138,10 +138,12 @@ pub(super) fn cross_entropy_loss(node: &Node) -> Result<Vec<Values>> {
 /// In inference mode.
 pub(super) fn batch_norm(node: &Node) -> Result<Values> {
     let x = node.floats(0)?;
-    require(x.ndim() >= 2 && !node.flag("training_mode")?, "it needs channels, and inference mode")?;
+    require(x.ndim() >= 2, "it needs channels")?;
+    let is_spatial = !node.sets("spatial") || node.flag("spatial")?;
+    let own = if is_spatial { &x.shape()[1..2] } else { &x.shape()[1..] };
     let by_channel = |slot| {
-        require(node.input(slot)?.shape() == [x.shape()[1]], "each channel needs a value")?;
-        reshaped(&node.floats(slot)?, &[vec![x.shape()[1]], vec![1; x.ndim() - 2]].concat())
+        require(node.input(slot)?.shape() == own, "each channel needs a value")?;
+        reshaped(&node.floats(slot)?, &[own, &vec![1; x.ndim() - 1 - own.len()]].concat())
     };
     let fixed = Statistics { mean: by_channel(3)?, variance: by_channel(4)? };
     let norm = Norm::batch(x.ndim(), node.float("epsilon")?);

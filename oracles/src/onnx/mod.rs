@@ -18,13 +18,24 @@
 //! ```
 
 mod arithmetic;
+mod attention;
+mod formulas;
 mod layers;
 mod layout;
 mod node;
+mod norms;
+mod packing;
+mod quantised;
+mod real;
 mod recurrent;
 mod reductions;
+mod resize;
+mod sampling;
 mod schema;
+mod signal;
+mod stateful;
 mod tensor;
+mod transposed;
 mod windows;
 
 use std::fmt;
@@ -34,6 +45,7 @@ use ndarray::ArrayD;
 use crate::elementwise::{Binary, Unary};
 use crate::nonlinearity::Nonlinearity;
 pub use node::{Attribute, Node};
+pub use real::Real;
 pub use schema::{Formal, Schema};
 pub use tensor::{Element, Number, Tensor};
 
@@ -70,7 +82,7 @@ fn apply(node: &Node) -> Result<Vec<Values>> {
         "And" => fold(node, Binary::And),
         "ArgMax" => reductions::argmax(node),
         "AveragePool" => windows::average_pool(node),
-        "BatchNormalization" => layers::batch_norm(node),
+        "BatchNormalization" if !node.flag("training_mode")? => layers::batch_norm(node),
         "Cast" | "CastLike" => arithmetic::cast(node),
         "Clip" => arithmetic::clip(node),
         "Concat" => layout::concat(node),
@@ -140,7 +152,7 @@ fn apply(node: &Node) -> Result<Vec<Values>> {
         "Transpose" => layout::transpose(node),
         "Unsqueeze" => layout::unsqueeze(node),
         "Where" => arithmetic::choose(node),
-        other => Err(invalid(format!("{other} has no oracle"))),
+        _ => return formulas::apply(node),
     };
     Ok(vec![only?])
 }

@@ -80,6 +80,14 @@ impl Node {
         Self { inputs: self.inputs.iter().map(|input| input.as_ref().map(changed)).collect(), ..self.clone() }
     }
 
+    /// The same node, with other values for an input that it has.
+    #[must_use]
+    pub fn with_input(&self, slot: usize, values: Tensor) -> Self {
+        let mut node = self.clone();
+        node.inputs[slot] = Some(values);
+        node
+    }
+
     /// The operator's signature in the node's opset.
     pub fn schema(&self) -> &'static Schema {
         self.schema
@@ -199,9 +207,16 @@ impl Node {
 
     pub(super) fn output_type(&self, slot: usize) -> Result<Element> {
         let formal = self.schema.output(slot).ok_or(invalid("there are too many outputs"))?;
-        let naming = ["to", "stash_type"].into_iter().find(|name| self.schema.has_attribute(name));
+        let naming = ["to", "stash_type", "output_datatype", "output_dtype", "output_type"];
+        let naming =
+            naming.into_iter().find(|name| self.schema.has_attribute(name) && self.int(name) != Ok(0));
         let element = match (self.bound(formal.variable()).or(formal.sole_type()), naming) {
             (Some(element), _) => element,
+            (None, None) if self.schema.operator() == "QuantizeLinear" => {
+                Element::named("uint8").expect("it is a type")
+            }
+            (None, None) if self.schema.operator() == "DequantizeLinear" => self.input(1)?.element(),
+            (None, None) if self.schema.operator() == "LinearAttention" => self.input(0)?.element(),
             (None, Some(name)) => Element::numbered(self.int(name)?)?,
             (None, None) => self.constant()?.element(),
         };

@@ -8,8 +8,19 @@ use crate::lstm::Gate::{Candidate, Forget, Input, Output};
 use crate::lstm::{Inputs, Lstm, Parameters, State};
 use crate::nonlinearity::Nonlinearity;
 
+/// Whether each direction runs backwards.
+pub(super) fn reversals(node: &Node) -> Result<&'static [bool]> {
+    match node.text("direction")? {
+        "forward" => Ok(&[false]),
+        "reverse" => Ok(&[true]),
+        "bidirectional" => Ok(&[false, true]),
+        other => Err(invalid(format!("there is no direction {other:?}"))),
+    }
+}
+
 /// The activations of all directions. Each takes the next alpha and beta only if it has a use for them.
-fn activations(node: &Node, directions: usize) -> Result<Vec<Nonlinearity>> {
+pub(super) fn activations(node: &Node, usual: &[&str]) -> Result<Vec<Nonlinearity>> {
+    let directions = reversals(node)?.len();
     let factors = |name| match node.attribute(name) {
         Some(Attribute::Floats(items)) => Ok(items.clone().into_iter().map(f64::from)),
         None => Ok(Vec::new().into_iter().map(f64::from)),
@@ -19,9 +30,9 @@ fn activations(node: &Node, directions: usize) -> Result<Vec<Nonlinearity>> {
     let names: Vec<&str> = match node.attribute("activations") {
         Some(Attribute::Texts(names)) => names.iter().map(String::as_str).collect(),
         Some(_) => Vec::new(),
-        None => ["Sigmoid", "Tanh", "Tanh"].repeat(directions),
+        None => usual.repeat(directions),
     };
-    require(names.len() == 3 * directions, "each direction needs three activations")?;
+    require(names.len() == usual.len() * directions, "each direction needs its activations")?;
     let activation = |name: &str| {
         // A factor that is left out is that of the operator of the same name, if there is one.
         let next = |factors: &mut dyn Iterator<Item = f64>, factor| {
@@ -50,12 +61,7 @@ fn activations(node: &Node, directions: usize) -> Result<Vec<Nonlinearity>> {
 impl Node {
     /// An LSTM's settings, weights and data for each of its directions.
     pub fn lstm_runs(&self) -> Result<Vec<(Lstm, Parameters, Inputs)>> {
-        let reversed: &[bool] = match self.text("direction")? {
-            "forward" => &[false],
-            "reverse" => &[true],
-            "bidirectional" => &[false, true],
-            other => return Err(invalid(format!("there is no direction {other:?}"))),
-        };
+        let reversed = reversals(self)?;
         let batch_first = self.flag("layout")?;
         let three_axes = |x: ArrayD<f64>, swapped: bool| {
             let x = x.into_dimensionality::<Ix3>().map_err(|_| invalid("an operand needs three axes"))?;
@@ -82,7 +88,8 @@ impl Node {
         let lengths = self.optional(4).map(|_| lengths.iter().map(|&length| length as usize).collect());
         let clip = self.sets("clip").then(|| self.float("clip")).transpose()?;
         require(clip.is_none_or(|clip| clip > 0.0), "the clip must be positive")?;
-        let (functions, coupled) = (activations(self, count)?, self.flag("input_forget")?);
+        let (functions, coupled) =
+            (activations(self, &["Sigmoid", "Tanh", "Tanh"])?, self.flag("input_forget")?);
 
         let run = |(d, &reverse): (usize, &bool)| {
             let by_gate = |x: &ArrayD<f64>, rows| {

@@ -73,6 +73,10 @@ impl Element {
         self.code
     }
 
+    pub(super) fn is_float(self) -> bool {
+        matches!(self.class, Class::Float(_))
+    }
+
     /// The arithmetic of a type that is not floating. Truth values are bytes to it.
     pub(super) fn integer(self) -> Integer {
         if let Class::Integer(integer) = self.class { integer } else { Integer::U8 }
@@ -202,7 +206,7 @@ impl Tensor {
     }
 
     pub(super) fn is_float(&self) -> bool {
-        matches!(self.element.class, Class::Float(_))
+        self.element.is_float()
     }
 
     pub(super) fn scalar(&self) -> Result<Number> {

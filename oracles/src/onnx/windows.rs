@@ -1,7 +1,9 @@
 //! Convolution and pooling: from attributes to [`Window`]s.
 
-use ndarray::ArrayD;
+use ndarray::{ArrayD, IxDyn, indices};
 
+use super::norms::sum_of_powers;
+use super::real::Real;
 use super::tensor::{check_size, from_floats, reshaped, to_shape};
 use super::{Node, Number, Result, Values, invalid, require};
 use crate::Window;
@@ -43,20 +45,23 @@ fn lay_out(node: &Node, sizes: &[i64]) -> Result<Pool> {
     check_size(&taps).map(|()| Pool { windows, ceil_mode })
 }
 
-pub(super) fn conv(node: &Node) -> Result<Values> {
-    let (x, w, groups) = (node.floats(0)?, node.floats(1)?, to_shape([node.int("group")?.into()])?[0]);
-    let sizes: Vec<i64> = w.shape().iter().skip(2).map(|&size| size as i64).collect();
+/// The convolution of the first input with weights of this shape.
+pub(super) fn conv_of(node: &Node, weights: &[usize]) -> Result<Conv> {
+    let groups = to_shape([node.int("group")?.into()])?[0];
+    let sizes: Vec<i64> = weights.iter().skip(2).map(|&size| size as i64).collect();
     require(node.list("kernel_shape")?.is_none_or(|given| given == sizes), "kernel_shape must be W's")?;
     let windows = lay_out(node, &sizes)?.windows;
-    let (filters, channels) = (w.shape()[0], w.shape()[1]);
-    require(
-        groups > 0 && filters % groups == 0 && x.shape()[1] == channels * groups,
-        "the groups do not fit",
-    )?;
-    let mut y = Conv { windows, groups }.apply(&x, &w);
+    let fits =
+        groups > 0 && weights[0].is_multiple_of(groups) && node.input(0)?.shape()[1] == weights[1] * groups;
+    require(fits, "the groups do not fit").map(|()| Conv { windows, groups })
+}
+
+pub(super) fn conv(node: &Node) -> Result<Values> {
+    let w = node.floats(1)?;
+    let (mut y, filters) = (conv_of(node, w.shape())?.apply(&node.floats(0)?, &w), w.shape()[0]);
     if let Some(bias) = node.optional(2) {
         require(bias.shape() == [filters], "each filter needs a bias")?;
-        y += &reshaped(&bias.floats(), &[vec![filters], vec![1; sizes.len()]].concat())?;
+        y += &reshaped(&bias.floats(), &[vec![filters], vec![1; w.ndim() - 2]].concat())?;
     }
     Ok(from_floats(&y))
 }
@@ -89,4 +94,24 @@ pub(super) fn max_pool(node: &Node) -> Result<Vec<Values>> {
         found.mapv(|found| found.map_or(Number::Open, |index| elements[index])),
         found.mapv(|found| found.map_or(Number::Open, index)),
     ])
+}
+
+pub(super) fn lp_pool<T: Real>(node: &Node) -> Result<ArrayD<T>> {
+    let (pool, x, p) =
+        (lay_out(node, &node.required_list("kernel_shape")?)?, node.reals::<T>(0)?, node.count("p")?);
+    let taps = T::given(pool.windows.iter().map(|window| window.size as f64).product());
+    Ok(ArrayD::from_shape_fn(pool.average(&node.floats(0)?, true).shape(), |at| {
+        let read = |tap: IxDyn| {
+            let mut source = at.clone();
+            for (axis, window) in pool.windows.iter().enumerate() {
+                let padded = at[2 + axis] * window.stride + tap[axis] * window.dilation;
+                source[2 + axis] = padded.checked_sub(window.pad_before)?;
+            }
+            x.get(source).copied()
+        };
+        let sizes = Vec::from_iter(pool.windows.iter().map(|window| window.size));
+        let terms = Vec::from_iter(indices(sizes).into_iter().filter_map(read));
+        // Going by way of the mean changes nothing, but leaves room in a bound for a pooling that does.
+        (sum_of_powers(&terms, p) / taps * taps).power(1.0 / p as f64)
+    }))
 }

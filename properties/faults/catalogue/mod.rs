@@ -1,6 +1,7 @@
 //! The planted faults. Each minimal case was reasoned out and committed before its fault first ran, and stays as it
 //! was written even if it turned out wrong.
 
+mod composed;
 mod device;
 mod files;
 mod formats;
@@ -35,6 +36,7 @@ pub fn all() -> impl Iterator<Item = &'static Fault> {
         files::FAULTS,
         rare::FAULTS,
         formats::FAULTS,
+        composed::FAULTS,
     ]
     .into_iter()
     .flatten()

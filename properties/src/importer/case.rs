@@ -74,6 +74,7 @@ pub(crate) enum Elements {
     List(Vec<i64>),
     Integer(i64),
     Real(f32),
+    Reals(Vec<f32>),
 }
 
 /// How an operand reaches the node.
@@ -96,7 +97,7 @@ impl Elements {
     pub(crate) fn shape_mut(&mut self) -> Option<&mut Vec<usize>> {
         match self {
             Self::Data { shape } | Self::Magnitudes { shape } | Self::Between { shape, .. } => Some(shape),
-            Self::List(_) | Self::Integer(_) | Self::Real(_) => None,
+            Self::List(_) | Self::Integer(_) | Self::Real(_) | Self::Reals(_) => None,
         }
     }
 }
@@ -126,6 +127,7 @@ impl Case {
             }
             Elements::List(ref items) => whole(arr1(items).into_dyn()),
             Elements::Integer(x) => whole(arr0(x).into_dyn()),
+            Elements::Reals(ref items) => arr1(items).mapv(|x| Number::Float(x.into())).into_dyn(),
             Elements::Real(x) => arr0(Number::Float(x.into())).into_dyn(),
         };
         let round = |x: Number| values::float(dtype).map_or(x, |float| Number::Float(float.round(x.float())));

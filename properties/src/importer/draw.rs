@@ -13,7 +13,7 @@ use tilewright_oracles::onnx::{Formal, Schema};
 use super::LAST_OPSET;
 use super::case::{Attribute, Case, Elements, Operand, Source};
 use super::operators::Operator;
-use crate::data::Data;
+use crate::data::{Data, Kind};
 use crate::formats::elements;
 use crate::strategy;
 
@@ -206,6 +206,29 @@ impl<'a> Draw<'a> {
         } else {
             self.set(name, Attribute::Ints(items));
         }
+    }
+
+    /// Likewise a list of floats.
+    pub(super) fn reals(&mut self, name: &str, items: Vec<f32>) {
+        if let Some(slot) = self.schema.slot(name) {
+            self.put(slot, Elements::Reals(items));
+        } else {
+            self.set(name, Attribute::Floats(items));
+        }
+    }
+
+    /// Keeps the case's data to these kinds.
+    pub(super) fn data_among(&mut self, kinds: &[Kind]) {
+        if !kinds.contains(&self.case.data.kind()) {
+            self.case.data = self.case.data.with_kind(self.pick(kinds));
+        }
+    }
+
+    /// Settles the type of an input whose variable has none yet.
+    pub(super) fn prefer(&mut self, slot: usize, dtype: DType) {
+        self.bound
+            .entry(self.schema.input(slot).expect("the operator has this input").variable())
+            .or_insert(dtype);
     }
 
     /// The type of this operand, and of all that share its variable.

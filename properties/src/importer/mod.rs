@@ -6,6 +6,8 @@
 pub(crate) mod bounds;
 pub(crate) mod case;
 pub(crate) mod draw;
+mod formula;
+mod gradients;
 mod operators;
 pub(crate) mod simpler;
 #[cfg(test)]
@@ -23,7 +25,9 @@ use crate::formats::elements;
 use crate::{Check, Failure, Property, strategy};
 use case::Case;
 use draw::{Draw, Steer};
+pub(crate) use gradients::Gradients;
 pub(crate) use operators::Operator;
+pub(crate) use operators::{ATTENTION, IMAGES, NORMS, QUANTISED, RECURRENT, SIGNALS};
 pub(crate) use operators::{CONSTANTS, ELEMENTWISE, LAYERS, LAYOUT, LOSSES, LSTM, REDUCTIONS, WINDOWS};
 
 /// The newest opset that cases use.
@@ -31,8 +35,22 @@ pub(crate) const LAST_OPSET: u32 = 29;
 
 /// Every operator is in one of these, from where other runtimes get it too.
 #[allow(dead_code)]
-pub(crate) const FAMILIES: &[Family] =
-    &[CONSTANTS, ELEMENTWISE, LAYERS, LAYOUT, LOSSES, LSTM, REDUCTIONS, WINDOWS];
+pub(crate) const FAMILIES: &[Family] = &[
+    ATTENTION,
+    IMAGES,
+    NORMS,
+    QUANTISED,
+    RECURRENT,
+    SIGNALS,
+    CONSTANTS,
+    ELEMENTWISE,
+    LAYERS,
+    LAYOUT,
+    LOSSES,
+    LSTM,
+    REDUCTIONS,
+    WINDOWS,
+];
 
 /// Operators that share a property.
 pub(crate) struct Family {
@@ -60,6 +78,16 @@ pub(crate) fn run(
     Runner::new(imported, &Options::new(Target::mk2().with_tiles(tiles)?).checks(true))?.run(inputs)
 }
 
+/// Nodes of these operators.
+fn cases(operators: Vec<&'static Operator>) -> impl Strategy<Value = Case> {
+    let draws = (vec(values::any_dtype(), draw::TYPES), vec(any::<u16>(), draw::CHOICES));
+    (0..operators.len(), Data::any(), strategy::tiles(), draws).prop_map(
+        move |(index, data, tiles, (types, choices))| {
+            Draw::case(operators[index], &choices, &types, data, tiles, Steer::default())
+        },
+    )
+}
+
 impl Property for Family {
     type Case = Case;
 
@@ -68,13 +96,7 @@ impl Property for Family {
     }
 
     fn strategy(&self) -> impl Strategy<Value = Case> {
-        let operators = self.operators;
-        let draws = (vec(values::any_dtype(), draw::TYPES), vec(any::<u16>(), draw::CHOICES));
-        (0..operators.len(), Data::any(), strategy::tiles(), draws).prop_map(
-            move |(index, data, tiles, (types, choices))| {
-                Draw::case(&operators[index], &choices, &types, data, tiles, Steer::default())
-            },
-        )
+        cases(self.operators.iter().collect())
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {
@@ -103,8 +125,9 @@ impl Property for Family {
 
         assert_eq!(results.len(), case.used_outputs().count(), "each output needs a result");
         case.used_outputs().zip(&results).try_for_each(|(slot, (_, got))| {
-            // A norm's statistics are in its `stash_type`, which `half` does not narrow.
-            let half = case.half && !(slot > 0 && node.schema().has_attribute("stash_type"));
+            // A norm's statistics are in its `stash_type`. `half` narrows neither those nor the quantised operators.
+            let is_stashed = slot > 0 && node.schema().has_attribute("stash_type");
+            let half = case.half && !is_stashed && self.name != QUANTISED.name;
             let output = bounds::Output { node: &node, slot, ideal: &expected[slot], half };
             let precision = output.float().map_or(got.dtype(), values::dtype);
             check.classify(precision, case.data.is_well_scaled() && !output.vanishes());

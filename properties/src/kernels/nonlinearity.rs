@@ -40,6 +40,26 @@ pub(crate) fn oracle(activation: Activation) -> Nonlinearity {
     }
 }
 
+/// The kernel's function of the same name, whose formula has the bound.
+pub(crate) fn namesake(function: Nonlinearity) -> Activation {
+    use Nonlinearity::*;
+    match function {
+        Sigmoid => Activation::Sigmoid,
+        Tanh => Activation::Tanh,
+        Swish => Activation::Swish,
+        Relu => Activation::Relu,
+        Softsign => Activation::Softsign,
+        Softplus => Activation::Softplus,
+        LeakyRelu { alpha } => Activation::LeakyRelu { alpha: alpha as f32 },
+        ThresholdedRelu { alpha } => Activation::ThresholdedRelu { alpha: alpha as f32 },
+        Elu { alpha } => Activation::Elu { alpha: alpha as f32 },
+        HardSigmoid { alpha, beta } => Activation::HardSigmoid { alpha: alpha as f32, beta: beta as f32 },
+        Affine { alpha, beta } => Activation::Affine { alpha: alpha as f32, beta: beta as f32 },
+        ScaledTanh { alpha, beta } => Activation::ScaledTanh { alpha: alpha as f32, beta: beta as f32 },
+        _ => panic!("ONNX's layers have no {function:?}"),
+    }
+}
+
 // The library functions, with the errors that `Activation` documents.
 
 pub(crate) fn exp(x: Bounded) -> Bounded {

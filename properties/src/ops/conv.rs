@@ -63,7 +63,25 @@ impl Moves for FlipWeights {
 
 impl Description for ConvDataGrad {
     fn forms() -> Vec<Form> {
-        Vec::new()
+        vec![Form::new("conv_transpose", |b, x| {
+            let x = b.floats(x)?;
+            let (x, mut windows) = windowed(b, x)?;
+            let (shape, mut lengths) = (b.shape(x), Vec::new());
+            for (window, &len) in windows.iter_mut().zip(&shape[2..]) {
+                // A result of many times the size would soon outgrow a random model.
+                window.stride = window.stride.min(if len > 16 { 1 } else { 2 });
+                let reach = (window.size - 1) * window.dilation;
+                let padded = (len * window.stride + reach).saturating_sub(b.choose(window.stride));
+                window.pad_before = window.pad_before.min(padded);
+                window.pad_after = window.pad_after.min(padded - window.pad_before);
+                lengths.push(padded - window.pad_before - window.pad_after);
+            }
+            let groups = b.pick(&Vec::from_iter((1..=4).filter(|&groups| shape[1].is_multiple_of(groups))));
+            let (filters, sizes) = (1 + b.choose(2), windows.iter().map(|window| window.size));
+            let weights =
+                b.other(b.dtype(x), &Vec::from_iter([shape[1], filters].into_iter().chain(sizes)))?;
+            b.model.conv_transpose(x, weights, &windows, groups, &lengths)
+        })]
     }
 
     fn oracle(&self, step: &Step) -> Values {

@@ -61,6 +61,14 @@ const REASONS: &[Reason] = &[
         &[("src/model/ops/view.rs", "MOST_PARTS")],
     ),
     (
+        "It is shrunk under test, where the importer's tests of layers cross it.",
+        &[("src/onnx/import", "MOST_SCORES MOST_RUN_SUMS LONGEST_DIRECT")],
+    ),
+    (
+        "The cases of `onnx_quantised` lie on either side of it, and a planted fault moves it.",
+        &[("src/onnx/import/exact.rs", "EXACT_TERMS")],
+    ),
+    (
         "It cuts up values, not tensors. The importer's tests of integers cover their whole range.",
         &[("src/onnx/import", "DIGIT* BASE BITS_PER_STEP")],
     ),

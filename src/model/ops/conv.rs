@@ -182,7 +182,7 @@ impl Rearrangement for FlipWeights {
 }
 
 /// The gradient of a [`Conv`]'s input, from that of its output and from the weights. It serves where strides
-/// or wide padding rule out a [`Conv`] with [`FlipWeights`].
+/// or wide padding rule out a [`Conv`] with [`FlipWeights`], and as a [transposed convolution](Model::conv_transpose).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ConvDataGrad {
@@ -197,7 +197,7 @@ impl Operator for ConvDataGrad {
         let [dy, w] = floats(inputs)?;
         let x = dy.with_shape(&self.shape);
         has_shape("the gradient", dy, &self.conv.output(&x, w)?.shape)?;
-        Ok(vec![x])
+        Ok(vec![if self.conv.unrounded { x.with_dtype(DType::F32) } else { x }])
     }
 
     fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -210,6 +210,17 @@ impl Operator for ConvDataGrad {
             &self.shape,
             &settings,
         )?])
+    }
+
+    fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
+        let (x, w, dy) = (op.inputs[0], op.inputs[1], product_gradient(model, op)?);
+        op.each(|slot| {
+            let conv = Conv { unrounded: false, ..self.conv.clone() };
+            match slot {
+                0 => model.apply(conv, &[dy, w]),
+                _ => model.apply(ConvWeightGrad { conv, shape: model.ty(w)?.shape }, &[x, dy]),
+            }
+        })
     }
 
     fn traits(&self) -> Traits {
@@ -282,5 +293,44 @@ impl Model {
     ) -> Result<TensorId> {
         let unrounded = self.dtype(x)? != DType::F32;
         self.apply(Conv { windows: windows.to_vec(), groups, unrounded }, &[x, weights])
+    }
+
+    /// The transpose of a [`Model::conv`] with these weights, windows and groups. It takes `x` in the shape of that
+    /// convolution's result, and gives one in the shape of its input, whose spatial axes have these `lengths`. So the
+    /// weights are `[channels, filters / groups, window...]`.
+    pub fn conv_transpose(
+        &mut self,
+        x: TensorId,
+        weights: TensorId,
+        windows: &[Window],
+        groups: usize,
+        lengths: &[usize],
+    ) -> Result<TensorId> {
+        self.transposed(Conv { windows: windows.to_vec(), groups, unrounded: false }, [x, weights], lengths)
+    }
+
+    /// [`Model::conv_transpose`] with its sums in f32, whatever the operands' type.
+    pub(crate) fn unrounded_conv_transpose(
+        &mut self,
+        x: TensorId,
+        weights: TensorId,
+        windows: &[Window],
+        groups: usize,
+        lengths: &[usize],
+    ) -> Result<TensorId> {
+        let unrounded = self.dtype(x)? != DType::F32;
+        self.transposed(Conv { windows: windows.to_vec(), groups, unrounded }, [x, weights], lengths)
+    }
+
+    fn transposed(&mut self, conv: Conv, inputs: [TensorId; 2], lengths: &[usize]) -> Result<TensorId> {
+        let front = match (self.shape(inputs[0])?, self.shape(inputs[1])?) {
+            (&[batch, channels, ..], &[rows, filters, ..]) if channels == rows => {
+                [batch, filters.saturating_mul(conv.groups)]
+            }
+            _ => {
+                return Err(self.refuse("ConvTranspose", &inputs, "the weights need a row for each channel"));
+            }
+        };
+        self.apply(ConvDataGrad { conv, shape: [&front, lengths].concat() }, &inputs)
     }
 }

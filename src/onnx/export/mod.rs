@@ -194,6 +194,10 @@ fn translate(w: &Writer, op: &Op, x: &[Value], shapes: &Shapes) -> Result<Vec<Va
         OpKind::MatMul(_) => w.op("MatMul", x),
         OpKind::Conv(conv) if conv.unrounded => windows::conv(w, conv, &in_f32(), shapes),
         OpKind::Conv(conv) => windows::conv(w, conv, x, shapes),
+        OpKind::ConvDataGrad(op) if op.conv.unrounded => {
+            windows::conv_transpose(w, &op.conv, &in_f32(), shapes)
+        }
+        OpKind::ConvDataGrad(op) => windows::conv_transpose(w, &op.conv, x, shapes),
         OpKind::MaxPool(pool) => return Ok(windows::max_pool(w, pool, x[0], shapes)),
         OpKind::AveragePool(pool) => windows::average_pool(w, pool, x[0], shapes),
         OpKind::LayerNorm(norm) => layers::layer_norm(w, norm, x, output),
@@ -212,7 +216,6 @@ fn translate(w: &Writer, op: &Op, x: &[Value], shapes: &Shapes) -> Result<Vec<Va
         | OpKind::ActivationGrad(_)
         | OpKind::SoftmaxGrad(_)
         | OpKind::FlipWeights(_)
-        | OpKind::ConvDataGrad(_)
         | OpKind::ConvWeightGrad(_)
         | OpKind::MaxPoolGrad(_)
         | OpKind::AveragePoolGrad(_)

@@ -30,6 +30,18 @@ pub(super) fn conv(w: &Writer, conv: &Conv, x: &[Value], shapes: &Shapes) -> Val
     w.node("Conv", x, attributes(&conv.windows).into_iter().chain([int("group", conv.groups)]))
 }
 
+pub(super) fn conv_transpose(w: &Writer, conv: &Conv, x: &[Value], shapes: &Shapes) -> Value {
+    if is_constant(shapes) {
+        return w.full(x[0].dtype, shapes.output, 0.0);
+    }
+    // What lies past the last window.
+    let unread = conv.windows.iter().zip(&shapes.output[2..]).map(|(window, len)| {
+        (window.pad_before + len + window.pad_after - (window.size - 1) * window.dilation - 1) % window.stride
+    });
+    let own = [int("group", conv.groups), ints("output_padding", unread)];
+    w.node("ConvTranspose", x, attributes(&conv.windows).into_iter().chain(own))
+}
+
 /// A pooling as ONNX Runtime takes it, which is without padding as wide as the window. Such padding becomes a node
 /// of its own.
 struct Pooling {

@@ -12,7 +12,7 @@ use std::collections::{HashMap, HashSet};
 use half::f16;
 
 use super::Importer;
-use super::table::Rule;
+use super::rule::{Half, Rule};
 use crate::error::Result;
 use crate::model::{Origin, TensorId};
 use crate::numeric::{Array, DType};
@@ -64,7 +64,13 @@ impl Importer {
         // The result has the type of the first input that is not a condition.
         let leading = data().filter_map(|name| self.file_type(name)).find(|&dtype| dtype != DType::Bool);
         let makes_f32 = leading == Some(DType::F32) || rule.is_cast && !leading.is_some_and(DType::is_float);
+        let is_allowed = match rule.half {
+            Half::Always => true,
+            Half::UnlessMixed => data().all(|name| self.file_type(name) != Some(DType::F16)),
+            Half::Never => false,
+        };
         self.half
+            && is_allowed
             && makes_f32
             && (rule.draws
                 || data().filter_map(|name| self.result.tensor(name)).any(|tensor| !self.is_fixed(tensor)))

@@ -2,6 +2,8 @@
 
 use super::integers;
 use super::node::{Made, Node};
+use super::norms::{self, epsilon};
+use super::steps::named_type;
 use crate::error::Result;
 use crate::kernels::{Binary, Reduction, Unary, Window, broadcast_shapes};
 use crate::model::TensorId;
@@ -59,26 +61,38 @@ fn gemm_operand(node: &mut Node, slot: usize, transposed: &str, any_rank: bool) 
     node.model.transpose(x, &(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>())
 }
 
-/// The windows over the spatial axes of `shape`. `kernel` is what the weights say, if there are any.
-fn windows(node: &Node, shape: &[usize], kernel: Option<&[usize]>) -> Result<Vec<Window>> {
-    let spatial = shape.get(2..).unwrap_or_default();
-    let list = |name: &str, per_axis: usize| {
-        let values = node.ints(name)?.map(|values| node.sizes(name, &values)).transpose()?;
-        match values {
-            Some(values)
-                if values.len() != per_axis * spatial.len() || (per_axis == 1 && values.contains(&0)) =>
-            {
-                Err(node.misshapen(format!("{name} {values:?} does not suit an input of shape {shape:?}")))
-            }
-            values => Ok(values),
+/// An attribute with so many sizes for each spatial axis of `shape`. Only pads, of which there are two, may be 0.
+pub(super) fn spatial_list(
+    node: &Node,
+    name: &str,
+    per_axis: usize,
+    shape: &[usize],
+) -> Result<Option<Vec<usize>>> {
+    let rank = shape.len().saturating_sub(2);
+    match node.ints(name)?.map(|values| node.sizes(name, &values)).transpose()? {
+        Some(values) if values.len() != per_axis * rank || (per_axis == 1 && values.contains(&0)) => {
+            Err(node.misshapen(format!("{name} {values:?} does not suit an input of shape {shape:?}")))
         }
-    };
-    let sizes = node.required("kernel_shape", list("kernel_shape", 1)?.or(kernel.map(<[_]>::to_vec)))?;
-    if sizes.len() != spatial.len() || kernel.is_some_and(|kernel| kernel != sizes) {
+        values => Ok(values),
+    }
+}
+
+/// The size of a window along each spatial axis of `shape`. `kernel` is what the weights say, if there are any.
+pub(super) fn kernel_sizes(node: &Node, shape: &[usize], kernel: Option<&[usize]>) -> Result<Vec<usize>> {
+    let stated = spatial_list(node, "kernel_shape", 1, shape)?;
+    let sizes = node.required("kernel_shape", stated.or(kernel.map(<[_]>::to_vec)))?;
+    if sizes.len() != shape.len().saturating_sub(2) || kernel.is_some_and(|kernel| kernel != sizes) {
         return Err(
             node.misshapen(format!("the kernel {sizes:?} does not suit the weights or the input, {shape:?}"))
         );
     }
+    Ok(sizes)
+}
+
+/// The windows of those sizes.
+pub(super) fn windows(node: &Node, shape: &[usize], kernel: Option<&[usize]>) -> Result<Vec<Window>> {
+    let (spatial, sizes) = (shape.get(2..).unwrap_or_default(), kernel_sizes(node, shape, kernel)?);
+    let list = |name, per_axis| spatial_list(node, name, per_axis, shape);
     let (strides, dilations, pads) = (list("strides", 1)?, list("dilations", 1)?, list("pads", 2)?);
     let auto_pad = node.choice("auto_pad")?;
     if is_automatic(auto_pad) && pads.iter().flatten().any(|&pad| pad > 0) {
@@ -112,12 +126,12 @@ fn windows(node: &Node, shape: &[usize], kernel: Option<&[usize]>) -> Result<Vec
     spatial.iter().enumerate().map(window).collect()
 }
 
-fn is_automatic(auto_pad: &str) -> bool {
+pub(super) fn is_automatic(auto_pad: &str) -> bool {
     !matches!(auto_pad, "" | "NOTSET")
 }
 
 /// Automatic padding fixes the number of windows by itself.
-fn ceil_mode(node: &Node) -> Result<bool> {
+pub(super) fn ceil_mode(node: &Node) -> Result<bool> {
     Ok(node.flag("ceil_mode", false)? && !is_automatic(node.choice("auto_pad")?))
 }
 
@@ -125,14 +139,28 @@ pub(super) fn conv(node: &mut Node) -> Made {
     let ((x, shape), (weights, filters)) = (node.shaped(0)?, node.shaped(1)?);
     let windows = windows(node, &shape, Some(filters.get(2..).unwrap_or_default()))?;
     let groups = node.sizes("group", &[node.int("group")?.unwrap_or(1)])?[0];
-    let Some(bias) = node.optional(2) else {
-        return Ok(vec![node.model.conv(x, weights, &windows, groups)?]);
-    };
     node.check_same_type(0..3)?;
-    let (sums, bias) = (node.model.unrounded_conv(x, weights, &windows, groups)?, node.widened(bias)?);
-    let bias = node.model.reshape(bias, &[&filters[..1], &vec![1; windows.len()]].concat())?;
+    let sums = match node.optional(2) {
+        Some(_) => node.model.unrounded_conv(x, weights, &windows, groups)?,
+        None => node.model.conv(x, weights, &windows, groups)?,
+    };
+    Ok(vec![plus_bias(node, sums)?])
+}
+
+/// The input in this slot, which has a value for each channel of `sums`, ready to be added to them.
+pub(super) fn channel_bias(node: &mut Node, slot: usize, sums: TensorId) -> Result<TensorId> {
+    let (bias, shape) = (node.widened(node.input(slot)?)?, node.model.shape(sums)?);
+    node.model.reshape(bias, &[vec![shape[1]], vec![1; shape.len() - 2]].concat())
+}
+
+/// A convolution's result from its sums, which are in f32 if it has a bias.
+pub(super) fn plus_bias(node: &mut Node, sums: TensorId) -> Result<TensorId> {
+    if node.optional(2).is_none() {
+        return Ok(sums);
+    }
+    let bias = channel_bias(node, 2, sums)?;
     let result = node.model.add(sums, bias)?;
-    Ok(vec![node.converted(result, node.model.dtype(x)?)?])
+    node.converted(result, node.model.dtype(node.input(0)?)?)
 }
 
 pub(super) fn max_pool(node: &mut Node) -> Made {
@@ -174,24 +202,32 @@ pub(super) fn average_pool(node: &mut Node) -> Made {
     )?])
 }
 
-fn epsilon(node: &Node) -> Result<f32> {
-    Ok(node.float("epsilon")?.unwrap_or(1e-5))
-}
-
 pub(super) fn batch_norm(node: &mut Node) -> Made {
+    if node.flag("training_mode", false)? {
+        return norms::batch_norm_in_training(node);
+    }
     let (x, shape) = node.shaped(0)?;
     let dtype = node.model.dtype(x)?;
     // The parameters may have other types than the data, and must not be rounded to its type.
     let types = (0..5).map(|slot| node.model.dtype(node.input(slot)?)).collect::<Result<Vec<_>>>()?;
     let working =
         if dtype.is_float() && types.iter().any(|&other| other != dtype) { DType::F32 } else { dtype };
-    // A vector is a batch of one channel.
-    let x = if let [batch] = shape[..] { node.model.reshape(x, &[batch, 1])? } else { x };
+    // A vector is a batch of one channel. Without `spatial`, each element of a sample is a channel.
+    let is_flat = shape.len() == 1 || shape.len() > 2 && !node.flag("spatial", true)?;
+    let x = if is_flat { node.model.reshape(x, &[shape[0], shape[1..].iter().product()])? } else { x };
     let x = node.converted(x, working)?;
-    let mut parameter = |slot| node.converted(node.input(slot)?, working);
+    let mut parameter = |slot| {
+        let (values, own) = node.shaped(slot)?;
+        let values = if is_flat && own == shape[1..] {
+            node.model.reshape(values, &[own.iter().product()])?
+        } else {
+            values
+        };
+        node.converted(values, working)
+    };
     let [scale, bias, mean, variance] = [parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?];
     let result = node.model.batch_norm(x, scale, bias, mean, variance, epsilon(node)?)?;
-    let result = if shape.len() == 1 { node.model.reshape(result, &shape)? } else { result };
+    let result = if is_flat { node.model.reshape(result, &shape)? } else { result };
     Ok(vec![node.converted(result, dtype)?])
 }
 
@@ -209,5 +245,7 @@ pub(super) fn layer_norm(node: &mut Node) -> Made {
     let squares = model.unary(Unary::Square, centred)?;
     let variance = model.reduce(Reduction::Mean, squares, Some(&axes), true)?;
     let guarded = model.add(variance, epsilon)?;
-    Ok(vec![result, mean, model.unary(Unary::Rsqrt, guarded)?])
+    let inverse = model.unary(Unary::Rsqrt, guarded)?;
+    let stashed = named_type(node, "stash_type")?.unwrap_or(DType::F32);
+    Ok(vec![result, node.converted(mean, stashed)?, node.converted(inverse, stashed)?])
 }

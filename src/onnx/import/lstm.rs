@@ -1,6 +1,7 @@
 //! ONNX's LSTM, as one of ours for each direction.
 
 use super::node::{Made, Node};
+use super::steps::joined;
 use crate::error::Result;
 use crate::kernels::{Activation, Gate, LstmActivation, LstmCell};
 use crate::model::{LstmInputs, TensorId};
@@ -38,13 +39,18 @@ pub(super) fn knows_activation(name: &str) -> bool {
     activation(name, &mut Parameters::default()).is_some()
 }
 
-/// One cell for each direction.
-fn cells(node: &Node) -> Result<Vec<LstmCell>> {
-    let reversed: &[bool] = match node.choice("direction")? {
+/// Whether each direction runs backwards.
+pub(super) fn reversals(node: &Node) -> Result<&'static [bool]> {
+    Ok(match node.choice("direction")? {
         "reverse" => &[true],
         "bidirectional" => &[false, true],
         _ => &[false],
-    };
+    })
+}
+
+/// The activations of all directions, each of which has the `usual` ones or as many others.
+pub(super) fn activations(node: &Node, usual: &[Activation]) -> Result<Vec<Activation>> {
+    let directions = reversals(node)?.len();
     let list = |name| node.floats(name).map(|values| values.unwrap_or_default().into_iter());
     let mut parameters = Parameters { alphas: list("activation_alpha")?, betas: list("activation_beta")? };
     let functions: Vec<_> = match node.attribute("activations", kind::STRINGS)? {
@@ -53,13 +59,31 @@ fn cells(node: &Node) -> Result<Vec<LstmCell>> {
             .iter()
             .filter_map(|name| activation(&String::from_utf8_lossy(name), &mut parameters))
             .collect(),
-        None => [Activation::Sigmoid, Activation::Tanh, Activation::Tanh].repeat(reversed.len()),
+        None => usual.repeat(directions),
     };
-    if functions.len() != 3 * reversed.len() {
-        return Err(
-            node.invalid(format!("it has {} activations, not three for each direction", functions.len()))
-        );
+    // The default of an RNN lists two, even for one direction.
+    if functions.len() != usual.len() * directions && (usual.len(), functions.len()) != (1, 2) {
+        let cause = format!("it has {} activations, not {} for each direction", functions.len(), usual.len());
+        return Err(node.invalid(cause));
     }
+    Ok(functions)
+}
+
+/// An output in the node's layout, from that of each direction: `[steps, batch, hidden]` or `[batch, hidden]`.
+pub(super) fn arranged(node: &mut Node, parts: &[TensorId]) -> Result<TensorId> {
+    let mut shape = node.model.shape(parts[0])?.to_vec();
+    let axis = shape.len() - 2;
+    shape.insert(axis, 1);
+    let parts = parts.iter().map(|&part| node.model.reshape(part, &shape)).collect::<Result<Vec<_>>>()?;
+    let all = joined(node, &parts, axis)?;
+    let batch_first: &[usize] = if axis == 0 { &[1, 0, 2] } else { &[2, 0, 1, 3] };
+    if node.flag("layout", false)? { node.model.transpose(all, batch_first) } else { Ok(all) }
+}
+
+/// One cell for each direction.
+fn cells(node: &Node) -> Result<Vec<LstmCell>> {
+    let reversed = reversals(node)?;
+    let functions = activations(node, &[Activation::Sigmoid, Activation::Tanh, Activation::Tanh])?;
     let (clip, coupled) = (node.float("clip")?, node.flag("input_forget", false)?);
     let cell = |(functions, &reverse): (&[Activation], &bool)| LstmCell {
         gate_order: [Gate::Input, Gate::Output, Gate::Forget, Gate::Candidate],
@@ -121,8 +145,7 @@ pub(super) fn lstm(node: &mut Node) -> Made {
     let (cells, batch_first) = (cells(node)?, node.flag("layout", false)?);
     let sequence =
         if batch_first { node.model.transpose(node.input(0)?, &[1, 0, 2])? } else { node.input(0)? };
-    let (&[steps, batch, width], &[_, _, hidden]) = (node.model.shape(sequence)?, &node.shaped(2)?.1[..])
-    else {
+    let (&[_, batch, width], &[_, _, hidden]) = (node.model.shape(sequence)?, &node.shaped(2)?.1[..]) else {
         return Err(node.misshapen("the sequence and the recurrent weights must have three axes"));
     };
     if let Some(stated) = node.int("hidden_size")?.filter(|&stated| stated != hidden as i64) {
@@ -153,14 +176,9 @@ pub(super) fn lstm(node: &mut Node) -> Made {
             inputs.peepholes = Some(node.model.concat(&parts, 0)?);
         }
         let made = node.model.lstm(cell, &inputs)?;
-        outputs[0].push(node.model.reshape(made.sequence, &[steps, 1, batch, hidden])?);
-        outputs[1].push(node.model.reshape(made.last_output, &[1, batch, hidden])?);
-        outputs[2].push(node.model.reshape(made.last_cell, &[1, batch, hidden])?);
+        for (outputs, made) in outputs.iter_mut().zip([made.sequence, made.last_output, made.last_cell]) {
+            outputs.push(made);
+        }
     }
-    let arrangements: [(usize, &[usize]); 3] = [(1, &[2, 0, 1, 3]), (0, &[1, 0, 2]), (0, &[1, 0, 2])];
-    let joined = outputs.iter().zip(arrangements).map(|(parts, (axis, batch_order))| {
-        let all = if let [only] = parts[..] { only } else { node.model.concat(parts, axis)? };
-        if batch_first { node.model.transpose(all, batch_order) } else { Ok(all) }
-    });
-    joined.collect()
+    outputs.iter().map(|parts| arranged(node, parts)).collect()
 }

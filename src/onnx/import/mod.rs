@@ -2,12 +2,15 @@
 
 mod activations;
 mod arithmetic;
+mod attention;
 mod bits;
 mod blocks;
 mod constants;
 mod dataflow;
 mod digits;
 mod einsum;
+mod exact;
+mod experts;
 mod float64;
 mod formula;
 mod half;
@@ -19,18 +22,31 @@ mod layout;
 mod lstm;
 mod masks;
 mod node;
+mod norms;
+mod packing;
+mod pools;
 mod provenance;
+mod quantised;
 mod random;
 mod ranking;
+mod recur;
+mod recurrent;
 mod reductions;
+mod resize;
 mod rule;
 mod running;
+mod sampling;
+mod signal;
 mod sources;
+mod stateful;
+mod steps;
 mod support;
 mod table;
+mod taps;
 #[cfg(test)]
 mod tests;
 mod trainable;
+mod transposed;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 

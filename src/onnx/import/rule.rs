@@ -50,6 +50,15 @@ impl Known {
     }
 }
 
+/// Whether `half` narrows an operator on f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Half {
+    Always,
+    /// Not if the file has one of its inputs in f16, whose type an output may have too.
+    UnlessMixed,
+    Never,
+}
+
 pub(super) struct Rule {
     /// The first opset that has the operator, if we read older ones.
     pub since: i64,
@@ -57,6 +66,7 @@ pub(super) struct Rule {
     pub is_cast: bool,
     /// Whether its results are run-time data whatever its inputs are.
     pub draws: bool,
+    pub half: Half,
     /// None stands for any number of data inputs.
     pub slots: Option<&'static [Slot]>,
     pub attributes: Vec<Known>,
@@ -68,6 +78,7 @@ pub(super) fn of(slots: &'static [Slot], attributes: &[Known], build: fn(&mut No
         since: 0,
         is_cast: false,
         draws: false,
+        half: Half::Always,
         slots: Some(slots),
         attributes: attributes.to_vec(),
         build,
@@ -77,6 +88,10 @@ pub(super) fn of(slots: &'static [Slot], attributes: &[Known], build: fn(&mut No
 impl Rule {
     pub fn since(self, opset: i64) -> Self {
         Self { since: opset, ..self }
+    }
+
+    pub fn half(self, half: Half) -> Self {
+        Self { half, ..self }
     }
 
     pub fn slot(&self, index: usize) -> Slot {

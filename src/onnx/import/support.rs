@@ -93,8 +93,8 @@ pub(super) fn check(model: &ModelProto) -> Result<i64> {
         if rule.slots.is_some_and(|slots| node.input.len() > slots.len()) {
             found.add(format!("{} with {} inputs", node.op_type, node.input.len()), place());
         }
-        if node.op_type == "BatchNormalization" && dataflow::named(&node.output).count() > 1 {
-            found.add("BatchNormalization's outputs for training".into(), place());
+        if node.op_type == "BatchNormalization" && opset < 14 && dataflow::named(&node.output).count() > 1 {
+            found.add("BatchNormalization's outputs for training, before opset 14".into(), place());
         }
     }
     if found.0.is_empty() {

@@ -123,6 +123,11 @@ pub(super) fn choose<'a>(
         }
     }
     choice.notices = departures(file, &provenance, &choice.trained);
+    let is_training =
+        |node: &&&NodeProto| node.attribute.iter().any(|a| a.name == "training_mode" && a.i() != 0);
+    choice.notices.extend(nodes.iter().find(is_training).map(|node| {
+        format!("{} uses each batch's statistics, but its running ones are not updated", node.describe())
+    }));
     Ok(choice)
 }
 

@@ -12,6 +12,7 @@ use crate::importer::bounds::Rule::Within;
 use crate::importer::bounds::{Bounds, Output};
 use crate::importer::case::Elements;
 use crate::importer::draw::Draw;
+use crate::importer::formula::by_formula;
 use crate::kernels::softmax;
 
 pub(crate) const LAYERS: Family = Family {
@@ -27,7 +28,7 @@ pub(crate) const LAYERS: Family = Family {
     ],
 };
 
-const EPSILONS: &[f32] = &[1e-3, 0.5, 1e-12];
+pub(super) const EPSILONS: &[f32] = &[1e-3, 0.5, 1e-12];
 
 fn gemm(draw: &mut Draw) {
     let sizes = draw.shape(3..=3);
@@ -95,16 +96,22 @@ fn powers(y: &Output, log: bool) -> Bounds {
 fn batch_norm(draw: &mut Draw) {
     let shape = draw.shape(2..=5);
     draw.data(&shape);
-    (0..3).for_each(|_| draw.data(&shape[1..2]));
-    draw.next(Elements::Magnitudes { shape: vec![shape[1]] });
+    let own = if draw.int("spatial", &[0, 1]) == Some(0) { &shape[1..] } else { &shape[1..2] };
+    (0..3).for_each(|_| draw.data(own));
+    draw.next(Elements::Magnitudes { shape: own.to_vec() });
     draw.float("epsilon", EPSILONS);
     draw.float("momentum", &[0.5]);
-    draw.int("training_mode", &[0]);
+    if !shape.contains(&0) && draw.int("training_mode", &[0, 1]) == Some(1) {
+        draw.outputs(3);
+    }
 }
 
 fn by_channel(y: &Output) -> Bounds {
-    let x = y.node.floats(0)?;
-    let shape = [vec![x.shape()[1]], vec![1; x.ndim() - 2]].concat();
+    if y.node.flag("training_mode")? {
+        return by_formula(y);
+    }
+    let (x, own) = (y.node.floats(0)?, y.node.input(1)?.shape());
+    let shape = [own, &vec![1; x.ndim() - 1 - own.len()]].concat();
     let operand =
         |slot| Ok(y.node.floats(slot)?.into_shape_with_order(&*shape).expect("one for each channel"));
     let fixed = Statistics { mean: operand(3)?, variance: operand(4)? };
@@ -123,7 +130,7 @@ fn layer_norm(draw: &mut Draw) {
         draw.data(&shape);
     }
     draw.float("epsilon", EPSILONS);
-    draw.int("stash_type", &[1]);
+    draw.int("stash_type", &[1, 1, 16]);
     draw.outputs(3);
 }
 

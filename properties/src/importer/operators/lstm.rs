@@ -1,9 +1,8 @@
 //! The LSTM. Its gates and its state are stored at each step, so in a narrow type it rounds more than once.
 
 use ndarray::{Array1, Array2, Array3, ArrayD, ArrayView1, s};
-use tilewright::kernels::Activation;
 use tilewright_oracles::lstm::{self, Inputs, Lstm, Parameters};
-use tilewright_oracles::nonlinearity::Nonlinearity;
+use tilewright_oracles::onnx::Real;
 
 use super::operator;
 use crate::bound::{Accumulator, Bounded, Rounding};
@@ -13,7 +12,6 @@ use crate::importer::bounds::Rule::Within;
 use crate::importer::bounds::{Bounds, Output};
 use crate::importer::case::{Attribute, Elements};
 use crate::importer::draw::Draw;
-use crate::kernels::nonlinearity;
 
 pub(crate) const LSTM: Family =
     Family { name: "onnx_lstm", cases_per_operator: 200, operators: &[operator("LSTM", lstm, Within(runs))] };
@@ -34,7 +32,7 @@ const ACTIVATIONS: [(&str, usize); 11] = [
 ];
 const WITHOUT_DEFAULTS: usize = 9;
 
-fn activations(draw: &mut Draw, count: usize) {
+pub(super) fn activations(draw: &mut Draw, count: usize) {
     let with_factors = draw.chance(75);
     let choices = &ACTIVATIONS[..if with_factors { ACTIVATIONS.len() } else { WITHOUT_DEFAULTS }];
     let chosen: Vec<_> = (0..count).map(|_| draw.pick(choices)).collect();
@@ -48,10 +46,14 @@ fn activations(draw: &mut Draw, count: usize) {
     }
 }
 
-fn lstm(draw: &mut Draw) {
-    // Other data saturates the gates or overflows, and then hides where each weight went.
+/// Other data saturates the gates or overflows, and then hides where each weight went.
+pub(super) fn tame_data(draw: &mut Draw) {
     let kind = draw.pick(&[Kind::Unit, Kind::Unit, Kind::Positive, Kind::Exact]);
     draw.case.data = Data::new(kind, draw.below(1 << 16) as u32);
+}
+
+fn lstm(draw: &mut Draw) {
+    tame_data(draw);
     let direction = draw.text("direction", &["forward", "reverse", "bidirectional", "bidirectional"]);
     let count = 1 + usize::from(direction == Some("bidirectional"));
     let [steps, batch, width, hidden] = [3; 4].map(|most| draw.count(1..=most));
@@ -73,33 +75,16 @@ fn lstm(draw: &mut Draw) {
     draw.outputs(3);
 }
 
-/// The kernel's function of the same name, whose formula has the bound.
-fn namesake(activation: lstm::Activation) -> Activation {
-    use Nonlinearity::*;
-    let lstm::Activation::Pointwise(function) = activation else { panic!("ONNX has no {activation:?}") };
-    match function {
-        Sigmoid => Activation::Sigmoid,
-        Tanh => Activation::Tanh,
-        Relu => Activation::Relu,
-        Softsign => Activation::Softsign,
-        Softplus => Activation::Softplus,
-        LeakyRelu { alpha } => Activation::LeakyRelu { alpha: alpha as f32 },
-        ThresholdedRelu { alpha } => Activation::ThresholdedRelu { alpha: alpha as f32 },
-        Elu { alpha } => Activation::Elu { alpha: alpha as f32 },
-        HardSigmoid { alpha, beta } => Activation::HardSigmoid { alpha: alpha as f32, beta: beta as f32 },
-        Affine { alpha, beta } => Activation::Affine { alpha: alpha as f32, beta: beta as f32 },
-        ScaledTanh { alpha, beta } => Activation::ScaledTanh { alpha: alpha as f32, beta: beta as f32 },
-        _ => panic!("ONNX's LSTM has no {function:?}"),
-    }
-}
-
 /// One direction's sequence of outputs, its last output and its last cell.
 fn run((cell, weights, inputs): &(Lstm, Parameters, Inputs), rounding: Rounding) -> [ArrayD<Bounded>; 3] {
     let ((steps, batch, _), hidden) = (inputs.sequence.dim(), weights.biases.ncols());
     let dot = |v: ArrayView1<Bounded>, w: ArrayView1<f64>| {
         Accumulator::F32.dot(v.iter().copied().zip(w.iter().copied().map(Bounded::exact)))
     };
-    let activated = |activation, z| nonlinearity::value(namesake(activation), z).stored(rounding);
+    let activated = |activation, z: Bounded| match activation {
+        lstm::Activation::Pointwise(function) => z.activated(function).stored(rounding),
+        _ => panic!("ONNX has no {activation:?}"),
+    };
     let sequence = inputs.sequence.mapv(Bounded::exact);
     let mut outputs = Array3::from_elem((steps, batch, hidden), Bounded::exact(0.0));
     let [mut h, mut c]: [Array2<_>; 2] =

@@ -1,21 +1,33 @@
 //! For each operator, how to draw a node of it and how close its results must be.
 
+mod attention;
 mod constants;
 mod elementwise;
+mod images;
 mod layers;
 mod layout;
 mod losses;
 mod lstm;
+mod norms;
+mod quantised;
+mod recurrent;
 mod reductions;
+mod signals;
 mod windows;
 
+pub(crate) use attention::ATTENTION;
 pub(crate) use constants::CONSTANTS;
 pub(crate) use elementwise::ELEMENTWISE;
+pub(crate) use images::IMAGES;
 pub(crate) use layers::LAYERS;
 pub(crate) use layout::LAYOUT;
 pub(crate) use losses::LOSSES;
 pub(crate) use lstm::LSTM;
+pub(crate) use norms::NORMS;
+pub(crate) use quantised::QUANTISED;
+pub(crate) use recurrent::RECURRENT;
 pub(crate) use reductions::REDUCTIONS;
+pub(crate) use signals::SIGNALS;
 pub(crate) use windows::WINDOWS;
 
 use super::bounds::Rule;
