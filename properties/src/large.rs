@@ -11,7 +11,7 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use tilewright::DType;
 
 use crate::data::{Data, Kind};
-use crate::device::values;
+use crate::device::{values, without_pressure};
 use crate::strategy::Types;
 use crate::{Check, Failure, Float, Property, strategy};
 
@@ -189,6 +189,8 @@ impl<P: Stretch> Property for Large<P> {
         let families = self.0.families();
         (self.deal(), self.0.strategy()).prop_map(move |(dealt, mut case)| {
             if let Some((family, turn)) = dealt {
+                // A budget would cut the long axis short before any codelet saw it.
+                case = without_pressure(case);
                 (families[family].stretch)(&mut case, turn);
             }
             case

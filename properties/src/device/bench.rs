@@ -26,7 +26,7 @@ pub struct Bench {
     pub(crate) no_sum_is_rounded: bool,
     /// Set this if a vertex must stop the run. There are then no outputs.
     pub(crate) must_fault: bool,
-    tile_bytes: usize,
+    pub(super) tile_bytes: usize,
     pub(super) layouts: Vec<Layout>,
     law: Option<Law>,
     inputs: Vec<(String, Array)>,
@@ -64,12 +64,15 @@ impl Bench {
             Chip::Bow => Target::bow(),
         };
         Ok(Self {
-            graph: Graph::new(chip.with_tiles(tiles)?),
+            graph: Graph::new(
+                chip.with_tiles(tiles)?.with_memory_budget(device.memory_budget.unwrap_or(usize::MAX)),
+            ),
             program: Program::new(),
             options,
             no_sum_is_rounded: false,
             must_fault: false,
-            tile_bytes: chip.tile_bytes(),
+            // The code of all the passes that a budget leads to is not what is tested.
+            tile_bytes: device.memory_budget.map_or(chip.tile_bytes(), |_| AMPLE_TILE_BYTES),
             layouts,
             law,
             inputs: Vec::new(),

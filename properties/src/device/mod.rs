@@ -10,12 +10,28 @@ pub(crate) use layout::Layout;
 use proptest::option::weighted;
 use proptest::prelude::{Just, Strategy, prop_oneof};
 use proptest::sample::select;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::bound::{Overflow, Rounding};
 use crate::{Check, Failure, Float, strategy};
 
 const MAX_TILES: usize = 4096;
+const LEAST_BUDGET: usize = 1 << 10;
+
+/// The case with no memory budget in its device, wherever it keeps that.
+pub(crate) fn without_pressure<C: Serialize + DeserializeOwned>(case: C) -> C {
+    fn clear(value: &mut Value) {
+        if let Some(fields) = value.as_object_mut() {
+            fields.remove("memory_budget");
+            fields.values_mut().for_each(clear);
+        }
+    }
+    let mut saved = serde_json::json!(case);
+    clear(&mut saved);
+    serde_json::from_value(saved).expect("a case reads back what it writes")
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -61,6 +77,9 @@ pub struct Device {
     pub(crate) stochastic_rounding: bool,
     overflow: Overflow,
     law: Option<Law>,
+    /// A budget so small that planners must cut and serialise a small case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory_budget: Option<usize>,
 }
 
 impl Default for Device {
@@ -73,7 +92,15 @@ impl Device {
     /// So many Mk2 tiles, with linear layouts, IEEE arithmetic and no law.
     pub fn plain(tiles: usize) -> Self {
         let (target, overflow) = Default::default();
-        Self { tiles, target, layouts: Vec::new(), stochastic_rounding: false, overflow, law: None }
+        Self {
+            tiles,
+            target,
+            layouts: Vec::new(),
+            stochastic_rounding: false,
+            overflow,
+            law: None,
+            memory_budget: None,
+        }
     }
 
     /// One tile, with this f16 arithmetic.
@@ -99,14 +126,16 @@ impl Device {
         let layouts = proptest::collection::vec(select(&Layout::ALL[..]), inputs);
         let overflow = Self::any_overflow();
         let law = weighted(0.3, select(&[Law::Threads, Law::Simd, Law::Layout, Law::Tiles][..]));
-        (strategy::tiles(), target, layouts, proptest::bool::weighted(0.2), overflow, law).prop_map(
-            |(tiles, target, layouts, stochastic_rounding, overflow, law)| Self {
+        let budget = weighted(0.2, (10..=14u32).prop_map(|power| 1 << power));
+        (strategy::tiles(), target, layouts, proptest::bool::weighted(0.2), overflow, law, budget).prop_map(
+            |(tiles, target, layouts, stochastic_rounding, overflow, law, memory_budget)| Self {
                 tiles,
                 target,
                 layouts,
                 stochastic_rounding,
                 overflow,
                 law,
+                memory_budget,
             },
         )
     }
@@ -123,6 +152,8 @@ impl Device {
         const MAX_SIZES: usize = 16;
         if !(1..=MAX_TILES).contains(&self.tiles) {
             Err(format!("`tiles` must be from 1 to {MAX_TILES}, not {}", self.tiles))
+        } else if self.memory_budget.is_some_and(|bytes| bytes < LEAST_BUDGET) {
+            Err(format!("`memory_budget` must be at least {LEAST_BUDGET}"))
         } else if sizes.len() > MAX_SIZES || strategy::volume(sizes) > MAX_VOLUME {
             Err(format!("the sizes {sizes:?} may number {MAX_SIZES}, and multiply to {MAX_VOLUME}, at most"))
         } else {
@@ -160,6 +191,7 @@ impl Device {
         let mut bench = Bench::new(self, None)?;
         build(&mut bench)?;
         bench.describe(check);
+        check.count("runs under a tight memory budget", self.memory_budget.is_some().into());
         let outputs = bench.run(check)?;
 
         if let Some(law) = self.law.filter(|&law| self.keeps(law, bench.no_sum_is_rounded)) {

@@ -21,7 +21,7 @@ impl Device {
     }
 
     fn setup(&self, law: Option<Law>) -> Result<Setup> {
-        let Bench { graph, options, layouts, .. } = Bench::new(self, law)?;
-        Ok((Options::new(graph.target()).engine(options), layouts))
+        let Bench { graph, options, layouts, tile_bytes, .. } = Bench::new(self, law)?;
+        Ok((Options::new(graph.target()).engine(options).tile_bytes(tile_bytes), layouts))
     }
 }
