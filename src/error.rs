@@ -1,5 +1,9 @@
 //! The one error type of the library.
 
+mod need;
+
+pub use need::{Footprint, MemoryNeed};
+
 use crate::tile::TileId;
 
 /// The result of anything in this crate that can fail.
@@ -62,13 +66,19 @@ pub enum Error {
     #[non_exhaustive]
     AliasedWrite { step: String, variable: String, cause: String },
 
-    /// Code and data do not fit a tile. `largest` lists what fills it at its peak, in bytes.
+    /// Code and data do not fit a tile. `largest` lists what fills it at its fullest step, in bytes.
     #[error(
-        "{tile} is out of memory: it needs {needed} bytes and has {available}; the largest are {}",
+        "{tile} is out of memory: it needs {needed} bytes and has {available}. {need}; the largest are {}",
         list_sizes(largest)
     )]
     #[non_exhaustive]
-    OutOfMemory { tile: TileId, needed: u64, available: u64, largest: Vec<(String, u64)> },
+    OutOfMemory {
+        tile: TileId,
+        needed: u64,
+        available: u64,
+        largest: Vec<(String, u64)>,
+        need: Box<MemoryNeed>,
+    },
 
     /// The plan checker disagrees with the compiler. This is a bug in tilewright.
     #[error("the compiled plan is wrong at '{step}': {cause}")]

@@ -68,7 +68,7 @@ pub mod threshold;
 mod tile;
 
 pub use compile::{CompileOptions, Cycles, Executable, MemoryKind, MemoryUse, compile, compile_with};
-pub use error::{Error, Result};
+pub use error::{Error, Footprint, MemoryNeed, Result};
 pub use graph::{
     Codelet, ComputeSet, Fault, Field, Fields, Floats, FloatsMut, Function, Graph, InputStream, Linear,
     OutputStream, Program, Tensor, Worker,

@@ -5,7 +5,9 @@ use std::num::NonZeroUsize;
 use anyhow::Context;
 use tilewright::model::{Options, Pass};
 use tilewright::onnx::ImportOptions;
-use tilewright::{DType, EngineOptions, Error, Overflow, Rounding, Target};
+use tilewright::{DType, EngineOptions, Error, MemoryNeed, Overflow, Rounding, Target};
+
+use crate::advice::{Tried, advice};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
@@ -124,27 +126,24 @@ impl DeviceArgs {
     }
 
     /// What to try when a model does not fit.
-    pub fn advice(&self) -> String {
-        let most = self.whole_machine().tiles();
-        let remedies = [
-            (self.tiles.is_some_and(|tiles| tiles < most), format!("more --tiles (the target has {most})")),
-            (matches!(self.target, Machine::Mk1), "--target mk2, whose tiles are larger".into()),
-            (!self.half, "--half".into()),
-            (self.no_outline, "leaving out --no-outline".into()),
-            (true, "a smaller batch or shorter inputs".into()),
-        ];
-        let remedies: Vec<_> =
-            remedies.into_iter().filter_map(|(helps, remedy)| helps.then_some(remedy)).collect();
-        format!("Try {}", remedies.join(", or "))
+    pub fn advice(&self, need: &MemoryNeed) -> String {
+        let machine = self.whole_machine();
+        let tried = Tried {
+            whole: machine.with_tile_bytes(need.tile_bytes as usize).unwrap_or(machine),
+            is_mk1: matches!(self.target, Machine::Mk1) && self.tile_bytes.is_none(),
+            half: self.half,
+            no_outline: self.no_outline,
+        };
+        advice(need, &tried)
     }
 
     /// The error, with advice if it is that the model does not fit or is too large to compile.
     pub fn explain(&self, error: Error) -> anyhow::Error {
         match error {
-            Error::OutOfMemory { .. } => {
-                let advice = self.advice();
+            Error::OutOfMemory { ref need, .. } => {
+                let advice = self.advice(need);
                 anyhow::anyhow!(
-                    "it does not fit: {error}. {advice}; `tilewright profile` shows where the memory goes"
+                    "it does not fit: {error}. {advice}. `tilewright profile` shows where the memory goes"
                 )
             }
             Error::CompileLimit { .. } => anyhow::anyhow!(

@@ -6,6 +6,7 @@
 // The printing macros panic if the stream is closed or full; `terminal` does not.
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
+mod advice;
 mod compare;
 mod conform;
 mod device;

@@ -41,12 +41,11 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let verdict = match profile.memory().fits() {
         true => "The model fits.".into(),
         false => {
-            let tile = profile.memory().fullest_tile();
-            let (needed, available) =
-                (profile.memory().bytes_per_tile()[tile.index()], profile.target().tile_bytes());
+            let (tile, need) = (profile.memory().fullest_tile(), profile.memory().need());
+            let (needed, available, advice) =
+                (need.fullest.total(), need.tile_bytes, args.device.advice(need));
             format!(
-                "The model does not fit: {tile} needs {needed} bytes and has {available}. {}.",
-                args.device.advice()
+                "The model does not fit: {tile} needs {needed} bytes and has {available}. {need}. {advice}."
             )
         }
     };
@@ -56,6 +55,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
 fn to_json(profile: &Profile) -> Value {
     let cycles = |of: Cycles| json!({ "compute": of.compute, "exchange": of.exchange, "sync": of.sync, "host": of.host, "total": of.total() });
     let (target, memory) = (profile.target(), profile.memory());
+    let needed = memory.need().machine;
     let kind = |&kind: &MemoryKind| {
         (kind.to_string().replace(' ', "_"), memory.of_kind(kind).iter().sum::<u64>().into())
     };
@@ -69,6 +69,7 @@ fn to_json(profile: &Profile) -> Value {
             "name": target.name(),
             "tiles": target.tiles(),
             "tile_bytes": target.tile_bytes(),
+            "memory_budget": target.memory_budget(),
             "clock_hz": target.clock_hz(),
         },
         "fits": memory.fits(),
@@ -78,6 +79,8 @@ fn to_json(profile: &Profile) -> Value {
             "code_bytes": memory.code_bytes(),
             "bytes_by_kind": MemoryKind::ALL.iter().map(kind).collect::<Map<_, _>>(),
             "fullest_tile": memory.fullest_tile().index(),
+            "fullest_step": memory.need().step,
+            "needed": { "lasting": needed.lasting, "temporaries": needed.temporaries, "code": needed.code },
             "largest": largest.collect::<Vec<_>>(),
         },
         "steps": steps.collect::<Vec<_>>(),

@@ -257,3 +257,19 @@ fn no_name_forges_a_line_or_widens_the_other_rows() -> Result<()> {
     assert!(long.lines().any(|row| row.starts_with("after") && row.len() < 100));
     Ok(())
 }
+
+#[test]
+fn a_model_that_was_planned_again_is_observed_under_the_same_budget() -> Result<()> {
+    let mut model = Model::new();
+    let mut x = model.input("x", DType::F32, &[96, 100])?;
+    for width in 100..113 {
+        let weights = weight(&mut model, &format!("w{width}"), &[width, width + 1], 0.1)?;
+        x = model.matmul(x, weights)?;
+    }
+    model.anchor(x, Anchor::Final)?;
+    let options = Options::new(Target::mk2().with_tiles(8)?.with_tile_bytes(128 << 10)?);
+    assert!(tilewright::model::Session::new(&model, &options)?.memory_budget() < 128 << 10);
+    let account = Comparison::new(&model, &options).run(&seeded_inputs(&model, 0)?)?;
+    assert!(account.passed(), "{account}");
+    Ok(())
+}

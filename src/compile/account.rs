@@ -8,10 +8,12 @@ use cranelift_entity::PrimaryMap;
 use super::allocate::Peak;
 use super::ids::{OwnerId, StepId};
 use super::liveness::Lifetime;
-use super::memory::{LiveData, MemoryKind, MemoryUse};
+use super::memory::{LiveData, MemoryKind, MemoryUse, TileBytes};
 use super::placement::{MemoryBlock, Owner};
 use super::planner::PlannedCode;
+use crate::error::{Footprint, MemoryNeed};
 use crate::graph::Graph;
+use crate::numeric::DType;
 use crate::target::TileId;
 
 pub(super) fn account(
@@ -20,6 +22,7 @@ pub(super) fn account(
     lifetimes: &PrimaryMap<OwnerId, Lifetime>,
     order: &[StepId],
     peaks: &[Peak],
+    tile_bytes: u64,
 ) -> MemoryUse {
     let at_peak = || {
         lifetimes.iter().flat_map(|(owner, lifetime)| {
@@ -62,8 +65,55 @@ pub(super) fn account(
         .collect();
     largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
     largest.truncate(5);
-    let (capacity, fullest) = (graph.target().tile_bytes() as u64, TileId::new(fullest));
-    MemoryUse { tiles, capacity, fullest, largest, timeline: timeline(plan, lifetimes, order, fullest) }
+
+    let is_f32 = |owner| matches!(plan.placement.owner(owner), Owner::Variable(id) if graph.variable(id).dtype == DType::F32);
+    let on_fullest = || at_peak().filter(|(_, block)| block.tile.index() == fullest);
+    let in_f32 = on_fullest().filter(|&(owner, _)| is_f32(owner)).map(|(_, block)| block.bytes).sum();
+    let comes_and_goes = on_fullest().any(|(owner, _)| !lifetimes[owner].permanent);
+    let step = order.get(peaks[fullest].time as usize).filter(|_| comes_and_goes);
+    let code = tiles.iter().map(|tile| tile.sum(MemoryKind::is_code)).sum();
+    let need = MemoryNeed {
+        tiles: tiles.len(),
+        tile_bytes,
+        tiles_over: tiles.iter().filter(|tile| tile.sum(|_| true) > tile_bytes).count(),
+        machine: Footprint { code, ..variables_at_most(graph, lifetimes, order.len()) },
+        fullest: Footprint { in_f32, ..footprint(&tiles[fullest]) },
+        step: step.map(|&step| plan.code.steps[step].name.clone()),
+    };
+    let fullest = TileId::new(fullest);
+    MemoryUse { tiles, need, fullest, largest, timeline: timeline(plan, lifetimes, order, fullest) }
+}
+
+fn footprint(tile: &TileBytes) -> Footprint {
+    let lasting = tile[MemoryKind::Constants] + tile[MemoryKind::Variables];
+    let (temporaries, gaps) = (tile[MemoryKind::Temporaries], tile[MemoryKind::Gaps]);
+    let buffers = tile.sum(|kind| !kind.is_code()) - lasting - temporaries - gaps;
+    Footprint { lasting, temporaries, in_f32: 0, buffers, gaps, code: tile.sum(MemoryKind::is_code) }
+}
+
+/// The variables of all tiles, at the step where they take most.
+fn variables_at_most(graph: &Graph, lifetimes: &PrimaryMap<OwnerId, Lifetime>, steps: usize) -> Footprint {
+    let mut footprint = Footprint::default();
+    let mut changes = vec![(0i64, 0i64); steps + 1];
+    for (variable, lifetime) in graph.variables.iter().zip(lifetimes.values()) {
+        let bytes = (variable.len * variable.dtype.size()) as i64;
+        let in_f32 = if variable.dtype == DType::F32 { bytes } else { 0 };
+        if lifetime.permanent {
+            footprint.lasting += bytes as u64;
+            footprint.in_f32 += in_f32 as u64;
+            continue;
+        }
+        for (time, sign) in lifetime.ranges.iter().flat_map(|&(start, end)| [(start, 1), (end + 1, -1)]) {
+            let change = &mut changes[time as usize];
+            *change = (change.0 + sign * bytes, change.1 + sign * in_f32);
+        }
+    }
+    let live = changes.into_iter().scan((0, 0), |live, change| {
+        *live = (live.0 + change.0, live.1 + change.1);
+        Some(*live)
+    });
+    let (temporaries, in_f32) = live.max().unwrap_or_default();
+    Footprint { temporaries: temporaries as u64, in_f32: footprint.in_f32 + in_f32 as u64, ..footprint }
 }
 
 fn timeline(

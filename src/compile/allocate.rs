@@ -14,7 +14,7 @@ use super::liveness::Lifetime;
 use super::placement::{MemoryBlock, Placement};
 use crate::target::VECTOR_BYTES;
 
-/// How much of a tile its data needs, and the step at which it first needs that much.
+/// How much of a tile its data needs, and the first step at which the most of it is live.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Peak {
     pub bytes: u64,
@@ -30,6 +30,8 @@ struct TileSpace {
     /// What dormant owners deny to the block being placed.
     denied: Vec<Gap>,
     peak: Peak,
+    live: u64,
+    most_live: u64,
 }
 
 fn extent(block: &MemoryBlock) -> Gap {
@@ -42,7 +44,13 @@ pub(super) fn allocate(
     tiles: usize,
 ) -> Vec<Peak> {
     let Placement { blocks, owners, .. } = placement;
-    let empty = TileSpace { gaps: vec![(0, u64::MAX)], denied: Vec::new(), peak: Peak::default() };
+    let empty = TileSpace {
+        gaps: vec![(0, u64::MAX)],
+        denied: Vec::new(),
+        peak: Peak::default(),
+        live: 0,
+        most_live: 0,
+    };
     let mut spaces = vec![empty; tiles];
 
     // At one time, arrivals come before departures, and the longest stay first so that it lies lowest.
@@ -83,7 +91,7 @@ pub(super) fn allocate(
                 owners[owner]
                     .of(blocks)
                     .iter()
-                    .for_each(|block| spaces[block.tile.index()].take(extent(block)));
+                    .for_each(|block| spaces[block.tile.index()].take(extent(block), time));
             }
             Event::Sleep | Event::Free => {
                 dormant.extend((event == Event::Sleep).then_some(owner));
@@ -122,14 +130,14 @@ impl TileSpace {
             offer(start, end);
         }
         block.offset = tightest.1;
-        let (start, end) = extent(block);
-        self.take((start, end));
-        if end > self.peak.bytes {
-            self.peak = Peak { bytes: end, time };
-        }
+        self.take(extent(block), time);
     }
 
-    fn take(&mut self, (start, end): Gap) {
+    fn take(&mut self, (start, end): Gap, time: u32) {
+        (self.peak.bytes, self.live) = (self.peak.bytes.max(end), self.live + end - start);
+        if self.live > self.most_live {
+            (self.most_live, self.peak.time) = (self.live, time);
+        }
         let index = self.gaps.partition_point(|gap| gap.1 <= start);
         let gap = self.gaps[index];
         assert!(gap.0 <= start && end <= gap.1, "two live blocks overlap");
@@ -145,6 +153,7 @@ impl TileSpace {
     }
 
     fn release(&mut self, (start, end): Gap) {
+        self.live -= end - start;
         let next = self.gaps.partition_point(|gap| gap.0 < start);
         let joins_previous = next > 0 && self.gaps[next - 1].1 == start;
         match (joins_previous, self.gaps[next].0 == end) {

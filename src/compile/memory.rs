@@ -5,8 +5,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use super::ids::StepId;
-use crate::error::{Error, Result};
-
+use crate::error::{Error, MemoryNeed, Result};
 use crate::target::TileId;
 
 /// A use of tile memory. Data that shares memory is counted as it stands when the tile is fullest.
@@ -112,7 +111,7 @@ pub(crate) struct LiveData {
 #[derive(Clone, Debug)]
 pub struct MemoryUse {
     pub(super) tiles: Vec<TileBytes>,
-    pub(crate) capacity: u64,
+    pub(super) need: MemoryNeed,
     pub(super) fullest: TileId,
     pub(super) largest: Vec<(String, u64)>,
     /// The steps of all programs in order, with each loop once and calls written out.
@@ -145,23 +144,27 @@ impl MemoryUse {
         &self.largest
     }
 
-    /// Whether every tile is within the target's memory.
-    pub fn fits(&self) -> bool {
-        self.check_fit().is_ok()
+    /// What the program needs of the whole machine, and of its fullest tile.
+    pub fn need(&self) -> &MemoryNeed {
+        &self.need
     }
 
-    /// The bytes of the fullest tile.
-    pub(crate) fn most_bytes(&self) -> u64 {
-        self.tiles[self.fullest.index()].sum(|_| true)
+    /// Whether every tile is within the target's memory.
+    pub fn fits(&self) -> bool {
+        self.need.tiles_over == 0
     }
 
     pub(crate) fn check_fit(&self) -> Result<()> {
-        let needed = self.most_bytes();
-        if needed > self.capacity {
-            let largest = self.largest.clone();
-            return Err(Error::OutOfMemory { tile: self.fullest, needed, available: self.capacity, largest });
+        if self.fits() {
+            return Ok(());
         }
-        Ok(())
+        Err(Error::OutOfMemory {
+            tile: self.fullest,
+            needed: self.need.fullest.total(),
+            available: self.need.tile_bytes,
+            largest: self.largest.clone(),
+            need: Box::new(self.need.clone()),
+        })
     }
 
     /// Each tile's bytes of data, which is what the simulator allocates.

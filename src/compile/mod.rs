@@ -76,10 +76,9 @@ pub fn compile_with(graph: &Graph, programs: &[Program], options: CompileOptions
     let mut plan = planner::plan(graph, placement, programs)?;
     let (lifetimes, order) = liveness::analyse(graph, &plan)?;
     let peaks = allocate::allocate(&mut plan.placement, &lifetimes, graph.target().tiles());
-    let mut memory = account::account(graph, &plan, &lifetimes, &order, &peaks);
-    if let Some(bytes) = options.tile_bytes {
-        memory.capacity = graph.target().with_tile_bytes(bytes)?.tile_bytes() as u64;
-    }
+    let tile_bytes = options.tile_bytes.unwrap_or(graph.target().tile_bytes());
+    let capacity = graph.target().with_tile_bytes(tile_bytes)?.tile_bytes() as u64;
+    let memory = account::account(graph, &plan, &lifetimes, &order, &peaks, capacity);
     let image = executable::link(graph, plan, memory);
     options.accept(graph, programs, &image)?;
     Ok(Executable(Arc::new(image)))

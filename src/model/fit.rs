@@ -68,7 +68,7 @@ fn fits(compiled: &Compiled) -> bool {
 }
 
 fn worst(compiled: &Compiled) -> u64 {
-    compiled.executable.memory().most_bytes()
+    compiled.executable.memory().need().fullest.total()
 }
 
 fn is_hopeless(plan: &Plan) -> bool {

@@ -17,6 +17,9 @@ impl fmt::Display for Profile {
         writeln!(f, "Target")?;
         write!(f, "  {}: {} tiles of {} bytes", target.name(), target.tiles(), target.tile_bytes())?;
         writeln!(f, " at {} GHz; replicas: {}", target.clock_hz() / 1e9, self.replicas)?;
+        if target.memory_budget() < target.tile_bytes() {
+            writeln!(f, "  planned under a memory budget of {} bytes", target.memory_budget())?;
+        }
         writeln!(f, "Graph\n  {}", self.counts.map(|(noun, count)| format!("{count} {noun}")).join(", "))?;
         self.write_memory_by_kind(f)?;
         self.write_memory_by_tile(f)?;
@@ -46,14 +49,17 @@ impl Profile {
             let line = format!("  {:>6} - {:>6} KiB {tiles:>6} {bar}", row * width, (row + 1) * width);
             writeln!(f, "{}", line.trim_end())?;
         }
-        let capacity = self.memory().capacity;
-        let over = bytes.iter().filter(|&&used| used > capacity).count();
-        writeln!(f, "  tiles out of memory: {over}")?;
-        writeln!(f, "  fullest: {fullest}, {most} bytes ({:.1} %), of which", percent(most, capacity))?;
-        self.memory()
-            .largest()
-            .iter()
-            .try_for_each(|(name, bytes)| writeln!(f, "  {bytes:>12}  {}", one_line(name)))
+        let capacity = self.memory().need().tile_bytes;
+        writeln!(f, "  tiles out of memory: {}", self.memory().need().tiles_over)?;
+        write!(f, "  fullest: {fullest}, {most} bytes ({:.1} %)", percent(most, capacity))?;
+        self.memory().need().step.iter().try_for_each(|step| write!(f, " during {}", one_line(step)))?;
+        writeln!(f, ", of which")?;
+        let largest = self.memory().largest();
+        largest.iter().try_for_each(|(name, bytes)| writeln!(f, "  {bytes:>12}  {}", one_line(name)))?;
+        match most - largest.iter().map(|(_, bytes)| bytes).sum::<u64>() {
+            0 => Ok(()),
+            rest => writeln!(f, "  {rest:>12}  all else"),
+        }
     }
 
     fn write_cycles(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -40,6 +40,34 @@ fn a_chain_of_temporaries_needs_room_for_two() {
 }
 
 #[test]
+fn a_tile_is_counted_where_most_is_live_and_not_where_its_highest_block_is_placed() -> Result<()> {
+    let mut graph = Graph::new(target());
+    let far = visible(&mut graph, "far", F32, 1200, 1);
+    let [first, pin, second, late] = [("first", 1000), ("pin", 2), ("second", 1000), ("late", 1200)]
+        .map(|(name, len)| on_tile(&mut graph, name, F32, len, 0));
+    let outside = |x: &Tensor| far.slice(0, 0..x.len()).unwrap();
+    let (write, read) = (|x| copy(&outside(x), x), |x| copy(x, &outside(x)));
+    // With `pin` above the hole that `first` leaves, `late` reaches higher than `second` did.
+    let early = [write(&first), write(&pin), write(&second), read(&first), read(&second)];
+    let steps = sequence(early.into_iter().chain([write(&late), read(&late), read(&pin)]));
+    let memory = checked(&graph, &[steps])?.memory().clone();
+    assert_eq!([MemoryKind::Temporaries, MemoryKind::Gaps].map(|kind| memory.of_kind(kind)[0]), [8008, 800]);
+    assert_eq!(memory.need().step.as_deref(), Some("copy to second"));
+    Ok(())
+}
+
+#[test]
+fn small_variables_go_to_the_tiles_that_hold_least() -> Result<()> {
+    let mut graph = Graph::new(target());
+    for (tile, len) in [(0, 30), (1, 100), (3, 10)] {
+        on_tile(&mut graph, "held", F32, len, tile);
+    }
+    let mut next = || graph.add_spread("small", F32, &[25]).and_then(|small| graph.tile_of(&small, 0));
+    assert_eq!([next()?, next()?, next()?, next()?].map(TileId::index), [2, 3, 2, 0]);
+    Ok(())
+}
+
+#[test]
 fn a_variable_filled_in_pieces_is_temporary_only_after_a_discard() -> Result<()> {
     let mut graph = Graph::new(target());
     let (x, y) = (visible(&mut graph, "x", F32, 8, 1), on_tile(&mut graph, "y", F32, 8, 0));

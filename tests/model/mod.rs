@@ -6,6 +6,7 @@ mod debug;
 mod drift;
 mod formats;
 mod large;
+mod memory;
 mod misuse;
 mod outlining;
 mod passes;

@@ -10,7 +10,7 @@ use super::{Folder, Ran};
 
 const TILES: [usize; 3] = [7, 16, 1472];
 
-fn data(name: &str) -> PathBuf {
+pub fn data(name: &str) -> PathBuf {
     Path::new(&std::env::var_os("TILEWRIGHT_DATA").expect("TILEWRIGHT_DATA is set")).join(name)
 }
 

@@ -7,6 +7,7 @@ mod files;
 mod formats;
 mod limits;
 mod material;
+mod memory;
 mod outputs;
 mod printing;
 mod profile;

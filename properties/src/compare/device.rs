@@ -11,8 +11,19 @@ use crate::evaluate::Value;
 /// The most that one run sends to the host, unless a single node needs more.
 const BYTES_PER_RUN: usize = 1 << 29;
 
-pub(super) fn run(model: &Model, options: &Options, inputs: &[(TensorId, Array)]) -> Result<Outputs> {
-    let with = |options: &Options| Session::new(model, options)?.run(inputs);
+/// The most that a tile can have. Runs that only observe get it, so that their anchors need no other plans.
+pub(super) const AMPLE_TILE_BYTES: usize = 1 << 30;
+
+/// The outputs, and the memory budget that the kernels were planned for.
+pub(super) fn run(
+    model: &Model,
+    options: &Options,
+    inputs: &[(TensorId, Array)],
+) -> Result<(Outputs, usize)> {
+    let with = |options: &Options| {
+        let mut session = Session::new(model, options)?;
+        Ok((session.run(inputs)?, session.memory_budget()))
+    };
     with(options).map_err(|error| match error {
         // A function's steps carry the names of its first call, which need not be the one that stopped.
         Error::Fault { .. } | Error::Trap { .. } => match with(&options.clone().pass(Pass::Outline, false)) {
@@ -42,7 +53,7 @@ pub(super) fn same_bits(a: &Value, b: &Value) -> bool {
     }
 }
 
-/// Anchors take room on the tiles and on the host, so a large model is run several times, for a stretch of nodes
+/// Anchors take room on the host, so a large model is run several times, for a stretch of nodes
 /// each. A node's inputs come from the same run as its outputs, which stochastic rounding needs.
 pub(super) struct Observer<'a> {
     model: &'a Model,
@@ -133,7 +144,7 @@ impl<'a> Observer<'a> {
         for &tensor in wanted.iter().filter(|tensor| !anchors.contains(tensor)) {
             observed.anchor(tensor, Anchor::All)?;
         }
-        let outputs = run(&observed, self.options, self.inputs)?;
+        let (outputs, _) = run(&observed, self.options, self.inputs)?;
         let read = |tensor| Ok((tensor, outputs.get(tensor)?.reshape(self.model.shape(tensor)?)?));
         wanted.into_iter().map(read).collect()
     }

@@ -118,7 +118,8 @@ impl<'a> Comparison<'a> {
     pub fn run(&self, inputs: &[(TensorId, Array)]) -> Result<Account> {
         let Self { model, options, formulas, progress, .. } = self;
         progress(0.0, "running the model");
-        let unobserved = device::run(model, options, inputs)?;
+        let (unobserved, budget) = device::run(model, options, inputs)?;
+        let options = &options.clone().memory_budget(budget).tile_bytes(device::AMPLE_TILE_BYTES);
         let single =
             |(input, values): &(TensorId, Array)| Ok((*input, device::one_batch(model, *input, values)?));
         let inputs = &inputs.iter().map(single).collect::<Result<Vec<_>>>()?;

@@ -78,7 +78,7 @@ impl fmt::Display for Page<'_> {
 
 impl Page<'_> {
     fn limit(&self) -> u64 {
-        self.profile.target.tile_bytes() as u64
+        self.profile.memory().need().tile_bytes
     }
 
     fn write_tiles(&self, f: &mut Formatter<'_>) -> fmt::Result {
