@@ -1,5 +1,6 @@
 //! A model's file and the arrays for its inputs.
 
+use std::mem::take;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -7,6 +8,7 @@ use tilewright::model::Plan;
 use tilewright::onnx::{File, Imported, Inputs};
 
 use crate::device::DeviceArgs;
+use crate::host;
 use crate::outputs::{Kind, Output};
 use crate::terminal::notify;
 
@@ -39,11 +41,26 @@ impl InputArgs {
 
     /// As [`Self::load`], and refuses an output that would replace a file of another kind that is read here.
     pub fn load_for(&self, model: &Path, output: Option<&Output>) -> anyhow::Result<Loaded> {
+        self.read(model, output, true)
+    }
+
+    /// As [`Self::load`], for another runtime, which may have operators that we lack.
+    #[allow(dead_code)]
+    pub fn load_any(&self, model: &Path) -> anyhow::Result<Loaded> {
+        self.read(model, None, false)
+    }
+
+    fn read(&self, model: &Path, output: Option<&Output>, must_be_supported: bool) -> anyhow::Result<Loaded> {
         let spare = |input: &Path, kind| output.map_or(Ok(()), |output| output.spare(input, kind));
         spare(model, Kind::Model)?;
-        let file = File::read(model)?;
-        within(model, file.check_supported())?;
+        let (given, arrays) =
+            host::with(|host| (host.model.take(), take(&mut host.arrays))).unwrap_or_default();
+        let file = given.map_or_else(|| File::read(model), Ok)?;
+        if must_be_supported {
+            within(model, file.check_supported())?;
+        }
         let mut inputs = Inputs::new(&file);
+        arrays.iter().try_for_each(|(name, values)| inputs.insert(name, values))?;
         for path in &self.inputs {
             spare(path, Kind::Arrays)?;
             inputs.read(path)?;

@@ -5,17 +5,22 @@
 
 // The printing macros panic if the stream is closed or full; `terminal` does not.
 #![deny(clippy::print_stderr, clippy::print_stdout)]
+#![expect(missing_docs, reason = "clap takes doc comments for its help")]
 
 mod advice;
 mod compare;
 mod conform;
 mod device;
+pub mod embedded;
+mod host;
 mod inputs;
+mod launch;
 mod outline;
 mod outputs;
 mod profile;
 mod replay;
 mod run;
+mod runtime;
 mod terminal;
 mod train;
 mod verify;
@@ -41,6 +46,8 @@ struct Cli {
 enum Command {
     /// Check the kernels against their oracles on random cases
     Verify(verify::Args),
+    /// Check another ONNX runtime on single operators and random models
+    Runtime(runtime::Args),
     /// Run saved cases again
     Replay(replay::Args),
     /// Compile an ONNX model and run it on arrays
@@ -76,8 +83,18 @@ struct Outcome {
 /// Runs the command line of these words, the first of which names the program, and gives its exit status.
 pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = Cli::parse_from(words);
-    let outcome = match cli.command {
+    let outcome = dispatch(cli.command);
+    let status = outcome.and_then(|outcome| print(outcome, cli.json)).unwrap_or_else(|error| {
+        terminal::say(&format!("error: {error:#}"));
+        Status::Refused
+    });
+    status as u8
+}
+
+fn dispatch(command: Command) -> anyhow::Result<Outcome> {
+    match command {
         Command::Verify(args) => verify::run(args),
+        Command::Runtime(args) => runtime::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Run(args) => run::run(args),
         Command::Conform(args) => conform::run(args),
@@ -85,12 +102,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Train(args) => train::run(args),
         Command::Profile(args) => profile::run(args),
         Command::Outline(args) => outline::run(args),
-    };
-    let status = outcome.and_then(|outcome| print(outcome, cli.json)).unwrap_or_else(|error| {
-        terminal::say(&format!("error: {error:#}"));
-        Status::Refused
-    });
-    status as u8
+    }
 }
 
 fn print(outcome: Outcome, json: bool) -> anyhow::Result<Status> {

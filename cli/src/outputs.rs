@@ -76,6 +76,11 @@ pub fn check_folder(folder: &Path) -> anyhow::Result<()> {
 pub fn clean_up_on_signal() -> anyhow::Result<()> {
     use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
+    // A host's signals are its own.
+    if let Some(stop) = crate::host::stop_flag() {
+        crate::host::leave_if_stopped(Some(&stop));
+        return Ok(());
+    }
     // Once this signal is caught, a write past the limit on a file's size is an error like any other.
     signal_hook::flag::register(SIGXFSZ, Default::default())?;
     let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;

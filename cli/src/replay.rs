@@ -1,11 +1,14 @@
 //! `tilewright replay`.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Context;
 use serde_json::json;
 use tilewright_properties::SavedCase;
 
+use crate::host;
+use crate::launch::Launcher;
 use crate::outputs::{check_folder, clean_up_on_signal, is_same_file};
 use crate::terminal::{one_line, say};
 use crate::verify::Hangs;
@@ -22,19 +25,32 @@ pub struct Args {
     /// Also write the case as an ONNX test folder, with the oracle's outputs as the expected ones
     #[arg(long, value_name = "DIR")]
     onnx: Option<PathBuf>,
+    /// Run the cases on this ONNX runtime, named as for `tilewright runtime`, and not on the device
+    #[arg(long, value_name = "NAME")]
+    runtime: Option<String>,
+    #[command(flatten)]
+    launcher: Launcher,
     #[command(flatten)]
     hangs: Hangs,
 }
 
 /// A file that is refused does not keep the others from running.
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    let Some(folder) = &args.onnx else { return Ok(replay(&args)) };
+    let Some(folder) = &args.onnx else { return replay(&args) };
     anyhow::ensure!(args.cases.len() == 1, "--onnx takes one case, not {}", args.cases.len());
     check_export(&args.cases[0], folder).with_context(|| format!("--onnx {}", folder.display()))?;
-    let case = SavedCase::load(&args.cases[0])?.to_onnx()?;
+    let saved = SavedCase::load(&args.cases[0])?;
+    let case = saved.to_onnx()?;
     clean_up_on_signal()?;
     case.save(folder)?;
-    let (mut outcome, folder) = (replay(&args), folder.display().to_string());
+    // Another runtime's case can be exported where that runtime is not at hand.
+    let mut outcome = match (saved.runtime(), &args.runtime) {
+        (Some(_), None) => {
+            Outcome { status: Status::Success, text: String::new(), json: json!({ "cases": [] }) }
+        }
+        _ => replay(&args)?,
+    };
+    let folder = folder.display().to_string();
     outcome.text += &format!("Wrote the ONNX test folder {}\n", one_line(&folder));
     outcome.json["onnx"] = folder.into();
     Ok(outcome)
@@ -49,8 +65,15 @@ fn check_export(case: &Path, folder: &Path) -> anyhow::Result<()> {
     check_folder(folder)
 }
 
-fn replay(args: &Args) -> Outcome {
-    let properties = tilewright_properties::all();
+fn replay(args: &Args) -> anyhow::Result<Outcome> {
+    let (properties, stop) = (tilewright_properties::all(), host::stop_flag().unwrap_or_default());
+    let patience = args.hangs.patience().unwrap_or(Duration::from_secs(60));
+    let mut runtime =
+        args.runtime.as_ref().map(|name| args.launcher.start(name, patience, stop)).transpose()?;
+    let mut run = |case: &SavedCase| match &mut runtime {
+        Some(runtime) => case.replay_on(&mut **runtime),
+        None => Ok(case.replay(&properties)?.map(|report| report.to_string())),
+    };
     let (mut status, mut text, mut rows) = (Status::Success, String::new(), Vec::new());
     for path in &args.cases {
         let file = path.display().to_string();
@@ -58,7 +81,7 @@ fn replay(args: &Args) -> Outcome {
             Some(patience) => case.patience(patience),
             None => case,
         });
-        match case.and_then(|case| Ok((case.replay(&properties)?, case))) {
+        match case.and_then(|case| Ok((run(&case)?, case))) {
             Ok((None, case)) => {
                 text += &format!("{}: passed\n", one_line(&file));
                 rows.push(json!({ "file": file, "property": case.property(), "passed": true }));
@@ -66,7 +89,6 @@ fn replay(args: &Args) -> Outcome {
             Ok((Some(report), case)) => {
                 status = status.max(Status::CheckFailed);
                 text += &format!("{}: FAILED\n\n{report}\n", one_line(&file));
-                let report = report.to_string();
                 rows.push(
                     json!({ "file": file, "property": case.property(), "passed": false, "report": report }),
                 );
@@ -78,5 +100,5 @@ fn replay(args: &Args) -> Outcome {
             }
         }
     }
-    Outcome { status, text, json: json!({ "cases": rows }) }
+    Ok(Outcome { status, text, json: json!({ "cases": rows }) })
 }

@@ -1,10 +1,14 @@
 //! What goes to standard error while a command works, and text that is safe to print.
 
 use std::io::{IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 pub use tilewright::files::one_line;
+
+use crate::host::{self, Host};
 
 /// How often progress is printed where no bar can be drawn.
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
@@ -20,18 +24,37 @@ pub fn say(line: &str) {
     say_lines(&one_line(line));
 }
 
-/// Prints on standard error. If that is closed or full, the work matters more than the message.
+/// Prints on standard error. If that is closed or full, the work matters more than the message. A host gets the notices
+/// and errors instead, and nothing of how the work goes.
 pub fn say_lines(text: &str) {
-    std::io::stderr().write_all((printable(text) + "\n").as_bytes()).ok();
+    let kept = |host: &mut Host| {
+        let notice = text.strip_prefix("notice: ").or(text.strip_prefix("error: "));
+        host.notices.extend(notice.map(str::to_owned));
+    };
+    if host::with(kept).is_none() {
+        std::io::stderr().write_all((printable(text) + "\n").as_bytes()).ok();
+    }
 }
 
 pub fn notify(notices: &[String]) {
     notices.iter().for_each(|notice| say(&format!("notice: {notice}")));
 }
 
+fn unless_hosted(bar: ProgressBar) -> ProgressBar {
+    host::with(|_| ProgressBar::hidden()).unwrap_or(bar)
+}
+
+/// A bar, and what sets it to a share of the work.
+pub fn share_bar() -> (ProgressBar, impl Fn(f64)) {
+    const STEPS: u64 = 1000;
+    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {elapsed}");
+    let bar = unless_hosted(ProgressBar::new(STEPS).with_style(style.expect("the template is valid")));
+    (bar.clone(), move |done| bar.set_position((done * STEPS as f64) as u64))
+}
+
 /// Shows a spinner while `work` runs.
 pub fn busy<T>(doing: &'static str, work: impl FnOnce() -> T) -> T {
-    let spinner = ProgressBar::new_spinner().with_message(doing);
+    let spinner = unless_hosted(ProgressBar::new_spinner().with_message(doing));
     spinner.enable_steady_tick(Duration::from_millis(100));
     let result = work();
     spinner.finish_and_clear();
@@ -43,18 +66,20 @@ pub struct Progress {
     bar: ProgressBar,
     unit: &'static str,
     logged: Instant,
+    stop: Option<Arc<AtomicBool>>,
 }
 
 impl Progress {
     pub fn new(steps: u64, unit: &'static str) -> Self {
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {prefix}, {eta} left");
         let bar = ProgressBar::new(steps).with_style(style.expect("the template is valid")).with_prefix(unit);
-        Self { bar, unit, logged: Instant::now() }
+        Self { bar: unless_hosted(bar), unit, logged: Instant::now(), stop: host::stop_flag() }
     }
 
     pub fn advance(&mut self) {
+        host::leave_if_stopped(self.stop.as_deref());
         self.bar.inc(1);
-        if !std::io::stderr().is_terminal() && self.logged.elapsed() >= LOG_INTERVAL {
+        if self.stop.is_none() && !std::io::stderr().is_terminal() && self.logged.elapsed() >= LOG_INTERVAL {
             self.logged = Instant::now();
             say(&format!("{} of {} {}", self.bar.position(), self.bar.length().unwrap_or(0), self.unit));
         }

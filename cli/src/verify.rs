@@ -8,17 +8,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tilewright_properties::{AnyProperty, Campaign, PropertyStats};
 
+use crate::host;
 use crate::outputs::check_folder;
-use crate::terminal::{notify, one_line, say, say_lines};
+use crate::terminal::{notify, one_line, say, say_lines, share_bar};
 use crate::{Outcome, Status};
 
-const PROGRESS_STEPS: u64 = 1000;
-const REPORTS: &str = "tilewright-reports";
+pub const REPORTS: &str = "tilewright-reports";
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tilewright verify gemm --cases 20000")]
@@ -81,16 +80,14 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         checked => checked?,
     }
 
-    // 32 bits are easy to retype, and survive a JSON reader that holds numbers as doubles.
-    let seed = args.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
+    let seed = args.seed.unwrap_or_else(fresh_seed);
     let stop = stop_on_signal()?;
     say(&format!("seed {seed}"));
-    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {elapsed}")?;
-    let bar = ProgressBar::new(PROGRESS_STEPS).with_style(style);
+    let (bar, on_progress) = share_bar();
     let mut campaign = Campaign::new(seed)
         .save_in(&args.reports)
         .stop_on(stop.clone())
-        .on_progress(|done| bar.set_position((done * PROGRESS_STEPS as f64) as u64))
+        .on_progress(on_progress)
         .on_report(|report| bar.suspend(|| say_lines(&format!("\n{report}"))));
     if let Some(cases) = args.cases {
         campaign = campaign.cases(cases.get());
@@ -117,8 +114,16 @@ fn select(filter: &str) -> anyhow::Result<Vec<AnyProperty>> {
     Ok(chosen)
 }
 
+/// 32 bits are easy to retype, and survive a JSON reader that holds numbers as doubles.
+pub fn fresh_seed() -> u64 {
+    RandomState::new().hash_one(()) >> 32
+}
+
 /// A signal lets the campaign save what it has found; a second Ctrl-C ends the process at once.
-fn stop_on_signal() -> anyhow::Result<Arc<AtomicBool>> {
+pub fn stop_on_signal() -> anyhow::Result<Arc<AtomicBool>> {
+    if let Some(stop) = host::stop_flag() {
+        return Ok(stop);
+    }
     let stop = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register_conditional_default(SIGINT, stop.clone())?;
     signal_hook::flag::register(SIGINT, stop.clone())?;

@@ -22,6 +22,7 @@ mod ops;
 mod outline;
 mod program;
 mod random_model;
+pub mod runtime;
 pub mod strategy;
 
 pub use bound::Accuracy;

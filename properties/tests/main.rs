@@ -13,5 +13,6 @@ mod onnx_cases;
 mod random_models;
 mod regressions;
 mod replay;
+mod runtimes;
 mod severity;
 mod thresholds;

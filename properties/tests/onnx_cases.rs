@@ -10,7 +10,7 @@ use tilewright::model::{Anchor, Options, Session};
 use tilewright::onnx::{File, ImportOptions};
 use tilewright::{Array, DType, Result, Target};
 use tilewright_properties::{
-    Accuracy, Campaign, OnnxCase, PropertyStats, SavedCase, on_runtime, on_runtime_with,
+    Accuracy, Answer, AnyProperty, Campaign, OnnxCase, PropertyStats, SavedCase, on_runtime, on_runtime_with,
 };
 
 fn imported_and_run(case: &OnnxCase) -> Result<Vec<Array>> {
@@ -98,4 +98,50 @@ fn exported_cases_pass_the_checker_and_agree_with_onnx_runtime() {
         assert!(stats.reports.is_empty(), "{}", stats.reports[0]);
     }
     python::assert_folders_pass(parent.path());
+}
+
+fn named(name: &str, run: fn(&OnnxCase) -> Answer) -> Vec<AnyProperty> {
+    on_runtime(Accuracy::default(), run).into_iter().filter(|property| property.name() == name).collect()
+}
+
+#[test]
+fn a_case_that_is_not_run_is_drawn_again_or_else_is_no_pass() {
+    let run = |run| Campaign::new(0).cases(100).run(&named("pool_max", run)).unwrap().remove(0);
+    assert!(run(|case| Ok(Some(case.expected()))).counts["cases run"] >= 95);
+    let declined = run(|_| Ok(None));
+    assert_eq!(declined.skipped, 100);
+    assert!(PropertyStats::table(&[declined], false).contains("0 (+100 skipped)"));
+}
+
+#[test]
+fn a_report_shows_the_nodes_and_its_case_does_not_pass_on_the_device() {
+    let (folder, properties) = (tempfile::tempdir().unwrap(), named("pool_max", |_| Ok(Some(Vec::new()))));
+    let stats = Campaign::new(0).fail_fast().save_in(folder.path()).run(&properties).unwrap();
+    let report = &stats[0].reports[0];
+    assert!(report.to_string().contains("= MaxPool <"), "{report}");
+    let case = SavedCase::load(report.path().unwrap()).unwrap();
+    assert!(case.replay(&properties).unwrap().is_some());
+    assert!(
+        case.replay(&tilewright_properties::all()).unwrap_err().to_string().contains("not on tilewright")
+    );
+    assert_eq!(case.replay_on(&mut crate::runtimes::ours).unwrap(), None);
+}
+
+/// ONNX's text has the standardised value return to f16 before it is scaled.
+#[test]
+fn a_layer_norm_may_round_before_its_scale() {
+    let properties = named("layer_norm", |case| {
+        let nodes = Vec::from_iter(case.model().nodes().map(|node| node.operator()));
+        let ([x, scale, bias], ["LayerNormalization"]) = (case.inputs(), &nodes[..]) else { return Ok(None) };
+        let with = |array: &Array, value| crate::runtimes::mapped(array, |_| value);
+        let names = case.model().inputs().into_iter().map(|port| port.name().to_owned());
+        let plain = Vec::from_iter(names.zip([x.clone(), with(scale, 1.0), with(bias, 0.0)]));
+        let standardised = crate::runtimes::ours(&case.model().to_bytes(), &plain)?.remove(0).to_f64();
+        let stored =
+            |values: ndarray::ArrayD<f64>| Array::from_f64(x.dtype(), x.shape(), &Vec::from_iter(values));
+        Ok(Some(vec![stored(stored(standardised * scale.to_f64())?.to_f64() + bias.to_f64())?]))
+    });
+    let stats = Campaign::new(0).cases(200).fail_fast().run(&properties).unwrap().remove(0);
+    assert!(stats.reports.is_empty(), "{}", stats.reports[0]);
+    assert!(stats.outputs.iter().any(|output| output.precision == "f16" && output.rounded > 100));
 }

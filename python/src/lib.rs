@@ -1,9 +1,9 @@
 //! `tilewright._native`: what the Python package needs of the libraries.
 
-#[allow(dead_code, reason = "not yet called")]
 mod arrays;
 mod errors;
-#[allow(dead_code, reason = "not yet called")]
+mod jobs;
+mod session;
 mod waiting;
 
 use pyo3::prelude::*;
@@ -18,5 +18,8 @@ fn main(py: Python, words: Vec<std::ffi::OsString>) -> u8 {
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
+    module.add_function(wrap_pyfunction!(jobs::job, module)?)?;
+    module.add_function(wrap_pyfunction!(jobs::options, module)?)?;
+    module.add_class::<session::Session>()?;
     Ok(())
 }

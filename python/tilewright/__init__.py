@@ -2,6 +2,9 @@
 
 from ._native import __version__
 from .errors import DeviceError, DoesNotFit, Error, FileError, InvalidInput, Mismatch, Notice, Unsupported
+from .jobs import check_runtime, compare, conform, job, outline, profile, replay, train, verify
+from .reports import Report
+from .session import Session
 
 __all__ = [
     "DeviceError",
@@ -11,6 +14,17 @@ __all__ = [
     "InvalidInput",
     "Mismatch",
     "Notice",
+    "Report",
+    "Session",
     "Unsupported",
     "__version__",
+    "check_runtime",
+    "compare",
+    "conform",
+    "job",
+    "outline",
+    "profile",
+    "replay",
+    "train",
+    "verify",
 ]

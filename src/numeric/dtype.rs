@@ -136,6 +136,11 @@ formats! {
 }
 
 impl DType {
+    /// Its short name, as it prints.
+    pub const fn name(self) -> &'static str {
+        self.format().name
+    }
+
     /// Its name in NumPy, or in `ml_dtypes` for a type that NumPy lacks.
     pub const fn numpy_name(self) -> &'static str {
         self.format().numpy_name

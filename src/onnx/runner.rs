@@ -15,6 +15,7 @@ const MAX_OUTPUT_BYTES: u64 = 8 << 30;
 pub struct Runner {
     session: Session,
     inputs: Vec<(String, TensorId)>,
+    shapes: Vec<(String, Vec<usize>)>,
     built_in: Vec<(String, Array)>,
     outputs: Vec<(String, TensorId)>,
     float64_outputs: HashSet<String>,
@@ -25,10 +26,14 @@ impl Runner {
     pub fn new(imported: Imported, options: &Options) -> Result<Self> {
         check_outputs(&imported)?;
         let session = Session::new(&imported.with_outputs_anchored()?, options)?;
+        let shape = |(name, tensor): &(String, TensorId)| {
+            Ok((name.clone(), imported.model().shape(*tensor)?.to_vec()))
+        };
+        let shapes = imported.inputs.iter().map(shape).collect::<Result<_>>()?;
         let Imported { inputs, built_in, mut outputs, float64_outputs, .. } = imported;
         let mut seen = HashSet::new();
         outputs.retain(|(name, _)| seen.insert(name.clone()));
-        Ok(Self { session, inputs, built_in, outputs, float64_outputs })
+        Ok(Self { session, inputs, shapes, built_in, outputs, float64_outputs })
     }
 
     /// Runs once, and gives the outputs in the file's order and types. An input that was built into the model
@@ -50,6 +55,17 @@ impl Runner {
             Ok((name.clone(), if widens { values.rounded_to(DType::F64)? } else { values.clone() }))
         };
         self.outputs.iter().map(output).collect()
+    }
+
+    /// Whether [`run`](Self::run) takes these inputs, or the model must be imported for them: they are the ones that it
+    /// was imported for, in the same shapes, and with the same values where those were built in.
+    pub fn suits(&self, inputs: &Inputs) -> bool {
+        let is_built_in = |(name, values): &(String, Array)| inputs.get(name) == Some(values);
+        let has_shape =
+            |(name, shape): &(String, Vec<usize>)| inputs.get(name).is_some_and(|it| it.shape() == shape);
+        inputs.iter().count() == self.shapes.len() + self.built_in.len()
+            && self.built_in.iter().all(is_built_in)
+            && self.shapes.iter().all(has_shape)
     }
 
     /// The session, for its plan and its profile.

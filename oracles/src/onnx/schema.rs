@@ -5,7 +5,10 @@ use std::sync::LazyLock;
 use super::Element;
 
 static SCHEMAS: LazyLock<Vec<Schema>> = LazyLock::new(|| {
-    include_str!("schemas.txt").lines().filter(|line| !line.starts_with('#')).map(Schema::parse).collect()
+    let lines = include_str!("schemas.txt").lines().filter(|line| !line.starts_with('#'));
+    let mut schemas: Vec<_> = lines.map(Schema::parse).collect();
+    schemas.sort_by_key(|schema| (schema.operator, schema.since));
+    schemas
 });
 
 /// What an operator takes and gives, from one opset until its signature next changes.
@@ -32,7 +35,8 @@ pub struct Formal {
 impl Schema {
     /// The operator's signatures from opset 9 on, the oldest first.
     pub fn history(operator: &str) -> impl Iterator<Item = &'static Self> {
-        SCHEMAS.iter().filter(move |schema| schema.operator == operator)
+        let first = SCHEMAS.partition_point(|schema| schema.operator < operator);
+        SCHEMAS[first..].iter().take_while(move |schema| schema.operator == operator)
     }
 
     /// The signature in force in this opset.
@@ -96,7 +100,14 @@ impl Schema {
         &self.inputs
     }
 
-    pub(super) fn default(&self, name: &str) -> Option<&'static str> {
+    /// How many attributes and optional inputs and outputs it has.
+    pub fn option_count(&self) -> usize {
+        self.attributes.len()
+            + self.inputs.iter().chain(&self.outputs).filter(|formal| formal.optional).count()
+    }
+
+    /// An attribute's default as the schema spells it, if it has one.
+    pub fn default(&self, name: &str) -> Option<&'static str> {
         self.attributes.iter().find(|pair| pair.0 == name && !pair.1.is_empty()).map(|pair| pair.1)
     }
 }
@@ -106,6 +117,11 @@ fn at(formals: &[Formal], slot: usize) -> Option<&Formal> {
 }
 
 impl Formal {
+    /// Its name in the specification.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
     /// Operands with the same variable must have the same type.
     pub fn variable(&self) -> &'static str {
         self.variable

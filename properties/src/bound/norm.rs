@@ -4,7 +4,7 @@ use ndarray::{ArrayD, ArrayRefD, Axis, Zip};
 use tilewright_oracles::norm::Statistics;
 use tilewright_oracles::reduce;
 
-use super::{Accumulator, Bounded};
+use super::{Accumulator, Bounded, Rounding};
 
 type Bounds = ArrayD<Bounded>;
 
@@ -36,7 +36,18 @@ impl Moments {
     }
 
     pub(crate) fn layer(&self, scale: &ArrayRefD<f64>, bias: &ArrayRefD<f64>) -> Bounds {
-        let scaled = with(&self.standardised(), &exact(scale), |z, scale| z * scale);
+        self.layer_in(Rounding::F32, scale, bias)
+    }
+
+    /// As ONNX defines it: the standardised value returns to the input's type, and is scaled in that.
+    pub(crate) fn layer_in(
+        &self,
+        rounding: Rounding,
+        scale: &ArrayRefD<f64>,
+        bias: &ArrayRefD<f64>,
+    ) -> Bounds {
+        let product = |z: Bounded, scale| (z.stored(rounding) * scale).stored(rounding);
+        let scaled = with(&self.standardised(), &exact(scale), product);
         with(&scaled, &exact(bias), |scaled, bias| scaled + bias)
     }
 

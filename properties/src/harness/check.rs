@@ -30,6 +30,7 @@ pub struct Check {
     pub(super) sides: Vec<(&'static threshold::Mark, bool)>,
     /// The elements compared under a bound that is not far below their value, or whose value is not finite.
     vague: u64,
+    pub(super) skipped: bool,
     tiles: BTreeMap<String, Vec<usize>>,
     precision: String,
     well_scaled: bool,
@@ -54,6 +55,17 @@ impl Check {
     /// Adds to a count in the property's statistics, such as of points skipped or of a plan that was reached.
     pub fn count(&mut self, what: &str, times: u64) {
         *self.counts.entry(what.to_owned()).or_default() += times;
+    }
+
+    /// Counts the case as neither passed nor failed, for this reason: nothing was checked.
+    pub fn skip(&mut self, reason: &str) {
+        self.skipped = true;
+        self.count(reason, 1);
+    }
+
+    /// Makes a check whose failures come with their tables and inputs.
+    pub(crate) fn explaining() -> Self {
+        Self { explaining: true, ..Self::default() }
     }
 
     /// Runs a case, and keeps the sides that it took if a quarter of its elements were checked to a sixteenth.

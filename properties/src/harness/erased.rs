@@ -17,6 +17,7 @@ type Draw<'a> = Box<dyn Fn(&mut TestRunner) -> Result<Tree<'a>, Reason> + 'a>;
 pub(super) trait Erased: Send + Sync {
     fn title(&self) -> &str;
     fn cases(&self) -> u64;
+    fn is_of_another_runtime(&self) -> bool;
     fn draw(&self) -> Draw<'_>;
     /// The case, which may yet be invalid, or why it is none.
     fn parse(&self, case: &Value) -> Result<Case<'_>, String>;
@@ -49,6 +50,10 @@ impl<P: Property> Erased for P {
         self.default_cases()
     }
 
+    fn is_of_another_runtime(&self) -> bool {
+        self.runtime().is_some()
+    }
+
     fn draw(&self) -> Draw<'_> {
         let strategy = self.strategy();
         Box::new(move |runner| Ok(Box::new(Of(self, strategy.new_tree(runner)?))))
@@ -61,7 +66,7 @@ impl<P: Property> Erased for P {
 
 impl<P: Property> AnyCase for Of<'_, P, P::Case> {
     fn text(&self) -> String {
-        saved::to_text(self.0.name(), &self.1)
+        saved::to_text(self.0.name(), self.0.runtime(), &self.1)
     }
 
     fn validate(&self) -> Result<(), String> {

@@ -95,7 +95,7 @@ thread_local! {
 
 /// Runs `body`, turning a panic into a failure. Shrinking may panic thousands of times, so these are not printed;
 /// panics elsewhere in the process are.
-pub(super) fn catching(body: &mut dyn FnMut() -> Result<(), Failure>) -> Result<(), Failure> {
+pub(crate) fn catching(body: &mut dyn FnMut() -> Result<(), Failure>) -> Result<(), Failure> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let previous = panic::take_hook();

@@ -40,6 +40,12 @@ pub trait Property: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// The runtime that it checks, if that is not tilewright. Its case files then say so, and tilewright's property of
+    /// the same name refuses to replay them.
+    fn runtime(&self) -> Option<&str> {
+        None
+    }
+
     /// How many cases to run when no count is given, as in a plain `cargo test`.
     fn default_cases(&self) -> u64 {
         400

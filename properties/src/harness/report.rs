@@ -81,13 +81,7 @@ impl Report {
 
     /// Writes the case, and the report beside it. Each file appears whole or not at all.
     pub(super) fn save(&mut self, folder: &Path) -> Result<(), Error> {
-        let write = |path: &Path, text: &str| {
-            std::fs::create_dir_all(folder)?;
-            let mut file =
-                tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-            file.write_all(text.as_bytes())?;
-            file.persist(path).map(drop).map_err(|error| error.error)
-        };
+        let write = |path: &Path, text: &str| write_whole(folder, path, text);
         let path = folder.join(self.file_name());
         write(&path, &self.case_file).map_err(Error::io(&path))?;
         let prose = path.with_extension("md");
@@ -97,9 +91,7 @@ impl Report {
 
     /// The case file, as a word for the shell.
     fn quoted_path(&self) -> String {
-        let path = self.path.as_ref().map_or_else(|| self.file_name(), |path| path.display().to_string());
-        let plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-        if plain { path } else { format!("'{}'", path.replace('\'', r"'\''")) }
+        for_the_shell(&self.path.clone().unwrap_or_else(|| self.file_name().into()))
     }
 
     fn export_command(&self) -> Option<String> {
@@ -148,6 +140,21 @@ impl fmt::Display for Report {
             block(f, &command)
         })
     }
+}
+
+/// Writes a file in `folder`, which is made if need be. It appears whole or not at all.
+pub(crate) fn write_whole(folder: &Path, path: &Path, text: &str) -> std::io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
+    file.write_all(text.as_bytes())?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}
+
+/// A path as one word.
+pub(crate) fn for_the_shell(path: &Path) -> String {
+    let path = path.display().to_string();
+    let plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if plain { path } else { format!("'{}'", path.replace('\'', r"'\''")) }
 }
 
 /// The shortest text that identifies `x` in the narrowest of f32 and f64 that holds it.

@@ -14,6 +14,7 @@ use super::erased::naming_the_field;
 use super::watchdog::Watchdog;
 use super::{AnyProperty, Error, Report};
 use crate::OnnxCase;
+use crate::runtime::{self, Runtime};
 
 const VERSION: u64 = 1;
 const MAX_BYTES: u64 = 16 << 20;
@@ -25,6 +26,9 @@ struct Contents<C> {
     must_fit: bool,
     version: u64,
     property: String,
+    /// Set in a case that another runtime failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    runtime: Option<String>,
     case: C,
 }
 
@@ -33,6 +37,7 @@ struct Contents<C> {
 pub struct SavedCase {
     path: PathBuf,
     property: String,
+    runtime: Option<String>,
     case: Value,
     must_fit: bool,
     watchdog: Watchdog,
@@ -56,9 +61,9 @@ impl SavedCase {
                 "the file has version {version}, and this release reads version {VERSION}"
             )));
         }
-        let Contents { property, case, must_fit, .. } = serde_path_to_error::deserialize(&json)
+        let Contents { property, runtime, case, must_fit, .. } = serde_path_to_error::deserialize(&json)
             .map_err(|error| bad(format!("not a case file: {}", naming_the_field(error))))?;
-        Ok(Self { path: path.to_owned(), property, case, must_fit, watchdog: Watchdog::default() })
+        Ok(Self { path: path.to_owned(), property, runtime, case, must_fit, watchdog: Watchdog::default() })
     }
 
     /// Sets the [patience](crate::Campaign::patience) of [`replay`](Self::replay).
@@ -73,6 +78,23 @@ impl SavedCase {
         &self.property
     }
 
+    /// The other runtime that failed the case, if it was not tilewright.
+    pub fn runtime(&self) -> Option<&str> {
+        self.runtime.as_deref()
+    }
+
+    /// Runs a case that ONNX can express on another runtime, and gives a report if it fails. It is an error if the
+    /// runtime declines the case, which then shows nothing.
+    pub fn replay_on(&self, runtime: &mut dyn Runtime) -> Result<Option<String>, Error> {
+        let report = match &*self.property {
+            runtime::PROPERTY => {
+                runtime::replay(&self.case, runtime).map(|found| found.map(|it| it.to_string()))
+            }
+            _ => self.to_onnx()?.try_on(runtime),
+        };
+        report.map_err(|error| Error::BadCase { path: self.path.clone(), reason: error.to_string() })
+    }
+
     /// The case as an ONNX model with the oracle's outputs, or why ONNX cannot express it.
     pub fn to_onnx(&self) -> Result<OnnxCase, Error> {
         crate::onnx::export(&self.property, &self.case)
@@ -85,6 +107,13 @@ impl SavedCase {
         let name = &self.property;
         let bad = |reason: String| Error::BadCase { path: self.path.clone(), reason };
         let property = properties.iter().find(|property| property.name() == name);
+        if let Some(runtime) = &self.runtime
+            && !property.is_some_and(|property| property.inner.is_of_another_runtime())
+        {
+            return Err(bad(format!(
+                "this case failed on {runtime}, and not on tilewright; `tilewright replay --runtime NAME` runs it there"
+            )));
+        }
         let property = property.ok_or_else(|| bad(format!("there is no property named {name:?}")))?;
         let valid = property.inner.parse(&self.case).and_then(|case| case.validate());
         valid.map_err(|reason| bad(format!("not a valid `{name}` case: {reason}")))?;
@@ -102,8 +131,9 @@ impl SavedCase {
     }
 }
 
-pub(super) fn to_text(property: &str, case: &impl Serialize) -> String {
-    let contents = Contents { must_fit: false, version: VERSION, property: property.to_owned(), case };
+pub(super) fn to_text(property: &str, runtime: Option<&str>, case: &impl Serialize) -> String {
+    let (property, runtime) = (property.to_owned(), runtime.map(str::to_owned));
+    let contents = Contents { must_fit: false, version: VERSION, property, runtime, case };
     let mut bytes = Vec::new();
     let mut serializer = Serializer::with_formatter(&mut bytes, LinePerField { depth: 0 });
     contents.serialize(&mut serializer).expect("a case serialises to JSON");

@@ -59,6 +59,8 @@ pub struct PropertyStats {
     pub cases: u64,
     /// Cases that failed.
     pub failures: u64,
+    /// Cases that were [skipped](crate::Check::skip), and so neither passed nor failed.
+    pub skipped: u64,
     /// The largest of the outputs' worst errors, as a share of the bound.
     pub worst_error_over_bound: f64,
     /// Cases run per second of the property's share of the campaign, on all threads together.
@@ -92,6 +94,7 @@ impl PropertyStats {
     pub(super) fn record(&mut self, case: &Value, check: &Check, failed: bool) {
         self.cases += 1;
         self.failures += u64::from(failed);
+        self.skipped += u64::from(check.skipped);
         for new in &check.outputs {
             self.worst_error_over_bound = self.worst_error_over_bound.max(new.worst_error_over_bound);
             let key = (&new.output, &new.precision);
@@ -136,8 +139,11 @@ impl PropertyStats {
             let mut total = OutputStats::default();
             property.outputs.iter().for_each(|output| total.absorb(output));
             let speed = format!("{:.0}", property.cases_per_second);
-            let run =
-                [property.name.clone(), property.cases.to_string(), property.failures.to_string(), speed];
+            let cases = match property.skipped {
+                0 => property.cases.to_string(),
+                skipped => format!("{} (+{skipped} skipped)", property.cases - skipped),
+            };
+            let run = [property.name.clone(), cases, property.failures.to_string(), speed];
             rows.push(run.into_iter().chain(figures(&total)).collect());
             for output in property.outputs.iter().filter(|_| by_output) {
                 let name = format!("  {} {}", output.output, output.precision);

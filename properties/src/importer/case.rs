@@ -134,7 +134,7 @@ impl Case {
         Ok(Tensor::new(elements::element(operand.dtype), values.mapv_into(round)))
     }
 
-    fn attribute_values(&self) -> Result<Vec<(String, oracle::Attribute)>, String> {
+    pub(crate) fn attribute_values(&self) -> Result<Vec<(String, oracle::Attribute)>, String> {
         let value = |(name, attribute): (&String, &Attribute)| {
             let value = match attribute.clone() {
                 Attribute::Int(x) => oracle::Attribute::Int(x),

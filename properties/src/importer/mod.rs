@@ -34,7 +34,6 @@ pub(crate) use operators::{CONSTANTS, ELEMENTWISE, LAYERS, LAYOUT, LOSSES, LSTM,
 pub(crate) const LAST_OPSET: u32 = 29;
 
 /// Every operator is in one of these, from where other runtimes get it too.
-#[allow(dead_code)]
 pub(crate) const FAMILIES: &[Family] = &[
     ATTENTION,
     IMAGES,

@@ -14,6 +14,7 @@ use tilewright::{Array, Error, Result};
 use crate::bound::Accuracy;
 use crate::ops::Form;
 use crate::random_model::SingleOp;
+use crate::runtime::{Refusal, Runtime};
 use crate::{AnyProperty, Check, Failure, Property};
 
 /// ONNX does not say what becomes of it.
@@ -48,6 +49,21 @@ impl OnnxCase {
     /// Writes it as an ONNX test folder: `model.onnx`, and `test_data_set_0` with the inputs and expected outputs.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
         self.file.save_test_case(folder, &self.inputs, &self.expected())
+    }
+
+    /// Runs it on a runtime, and gives a report if it fails.
+    pub(crate) fn try_on(&self, runtime: &mut dyn Runtime) -> Result<Option<String>> {
+        let names = self.file.inputs().into_iter().map(|port| port.name().to_owned());
+        let failure =
+            match runtime.run(&self.file.to_bytes(), &Vec::from_iter(names.zip(self.inputs.clone()))) {
+                Ok(results) => self.judge(&results, &mut Check::explaining()).err().map(|it| it.to_string()),
+                Err(Refusal::Unsupported(message)) => {
+                    return Err(Error::unsupported(format!("{} declines it", runtime.name()), message));
+                }
+                Err(refusal) => Some(refusal.to_string()),
+            };
+        let nodes: String = self.file.nodes().map(|node| format!("\n    {node}")).collect();
+        Ok(failure.map(|failure| format!("On {}, {failure}\n\nThe model:\n{nodes}\n", runtime.name())))
     }
 
     fn judge(&self, results: &[Array], check: &mut Check) -> Result<(), Failure> {
@@ -106,6 +122,11 @@ fn exporters() -> impl Iterator<Item = Box<dyn Exporter>> {
 
 /// The serialised case of the property of this name.
 pub(crate) fn export(name: &str, case: &Value) -> Result<OnnxCase> {
+    if name == crate::runtime::PROPERTY {
+        let (file, inputs, expected) = crate::runtime::to_onnx(case)?;
+        let outputs = file.outputs().into_iter().zip(expected).map(sketch::Output::exactly).collect();
+        return Ok(OnnxCase { file, inputs, outputs });
+    }
     let of_kernels = || Form::all().iter().filter_map(|form| form.exporters).flat_map(|list| list());
     let found = of_kernels().chain(Form::all().iter().map(own_property)).find(|found| found.title() == name);
     found.map(|exporter| exporter.export(case)).unwrap_or_else(|| {

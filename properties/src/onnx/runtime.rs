@@ -1,8 +1,10 @@
 //! The kernels' properties, of anything that runs ONNX models.
 
+use std::fmt;
 use std::sync::Arc;
 
-use proptest::prelude::Strategy;
+use proptest::strategy::{NewTree, Strategy, ValueTree};
+use proptest::test_runner::TestRunner;
 use tilewright::{Array, DType, Error};
 
 use super::{Expressible, OnnxCase};
@@ -10,6 +12,9 @@ use crate::bound::Accuracy;
 use crate::device::values::numbers;
 use crate::strategy::Types;
 use crate::{AnyProperty, Check, Failure, Property};
+
+/// The most cases that are drawn for one that can be handed over.
+const DRAWS: usize = 12;
 
 /// What a runtime makes of a case: the model's outputs in order, or `None` if it says that it lacks the type, the
 /// operator or the attribute.
@@ -22,7 +27,10 @@ type Run = dyn Fn(&OnnxCase) -> Answer + Send + Sync;
 /// Sums may be in any order, and are in f32. `accuracy` covers each transcendental function, activation and softmax,
 /// and each division, which may be a product with the reciprocal. The norms' bounds follow ONNX's formula, which
 /// subtracts the mean first. The types are f32, f16, u8, i32, u32, i64 and bool; [`on_runtime_with`] chooses others.
-/// A case that ONNX cannot express, or that the runtime declines, passes and is counted.
+/// A case that ONNX cannot express is drawn again. One that the runtime declines is [skipped](Check::skip).
+///
+/// These are the kernels' own cases, which reach large sizes. A [`Survey`](crate::runtime::Survey) reaches every
+/// operator and attribute, needs no `accuracy`, and grades what it finds.
 ///
 /// ```
 /// use tilewright::model::{Anchor, Options, Session};
@@ -65,6 +73,40 @@ pub(crate) struct Runtime {
     run: Arc<Run>,
 }
 
+impl Runtime {
+    fn takes(&self, case: &OnnxCase) -> bool {
+        let mut arrays = case.inputs.iter().chain(case.outputs.iter().map(|output| &output.rounded));
+        arrays.all(|array| self.types.contains(&array.dtype()))
+    }
+}
+
+/// Draws again while a case would be skipped. Unlike a filter it never gives up, and it leaves shrinking alone.
+struct Preferring<S, F> {
+    strategy: S,
+    is_of_use: F,
+}
+
+impl<S: Strategy, F: Fn(&S::Value) -> bool> Strategy for Preferring<S, F> {
+    type Tree = S::Tree;
+    type Value = S::Value;
+
+    fn new_tree(&self, runner: &mut TestRunner) -> NewTree<Self> {
+        for _ in 1..DRAWS {
+            let tree = self.strategy.new_tree(runner)?;
+            if (self.is_of_use)(&tree.current()) {
+                return Ok(tree);
+            }
+        }
+        self.strategy.new_tree(runner)
+    }
+}
+
+impl<S: fmt::Debug, F> fmt::Debug for Preferring<S, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.strategy.fmt(f)
+    }
+}
+
 /// It has the name and the cases of the property within, so the command line can export what it reports.
 pub(super) struct OnRuntime<P> {
     pub(super) property: P,
@@ -79,7 +121,14 @@ impl<P: Expressible> Property for OnRuntime<P> {
     }
 
     fn strategy(&self) -> impl Strategy<Value = P::Case> {
-        self.property.strategy()
+        let is_of_use = |case: &P::Case| {
+            self.property.to_onnx(case, self.runtime.accuracy).is_ok_and(|case| self.runtime.takes(&case))
+        };
+        Preferring { strategy: self.property.strategy(), is_of_use }
+    }
+
+    fn runtime(&self) -> Option<&str> {
+        Some("another ONNX runtime")
     }
 
     fn validate(&self, case: &P::Case) -> Result<(), String> {
@@ -97,23 +146,26 @@ impl<P: Expressible> Property for OnRuntime<P> {
     fn check(&self, case: &P::Case, check: &mut Check) -> Result<(), Failure> {
         let case = match self.property.to_onnx(case, self.runtime.accuracy) {
             Err(Error::Unsupported { .. }) => {
-                check.count("cases that ONNX cannot express", 1);
+                check.skip("cases that ONNX cannot express");
                 return Ok(());
             }
             case => case?,
         };
-        let mut arrays = case.inputs.iter().chain(case.outputs.iter().map(|output| &output.rounded));
-        if !arrays.all(|array| self.runtime.types.contains(&array.dtype())) {
-            check.count("cases of other types", 1);
+        if !self.runtime.takes(&case) {
+            check.skip("cases of other types");
             return Ok(());
         }
         if check.is_explaining() {
+            case.model().nodes().for_each(|node| check.note(|| format!("ONNX node: {node}")));
             for (port, values) in case.model().inputs().iter().zip(case.inputs()) {
                 check.input(&format!("{}: {}", port.name(), values.dtype()), &numbers(values));
             }
         }
-        let results = (self.runtime.run)(&case)?;
-        check.count(if results.is_some() { "cases run" } else { "cases that the runtime declines" }, 1);
-        results.map_or(Ok(()), |results| case.judge(&results, check))
+        let Some(results) = (self.runtime.run)(&case)? else {
+            check.skip("cases that the runtime declines");
+            return Ok(());
+        };
+        check.count("cases run", 1);
+        case.judge(&results, check)
     }
 }

@@ -21,6 +21,10 @@ pub(super) struct Output {
 }
 
 impl Output {
+    pub(super) fn exactly((name, rounded): (String, Array)) -> Self {
+        Self { name, rounded, ideal: None }
+    }
+
     pub(super) fn judge(&self, got: &Array, check: &mut Check) -> Result<(), Failure> {
         let Self { name, rounded, ideal } = self;
         if got.dtype() != rounded.dtype() {

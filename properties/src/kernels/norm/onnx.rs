@@ -5,6 +5,7 @@ use tilewright::kernels::{Reduction, Unary};
 
 use super::{Case, Expected, Norm, Problem};
 use crate::Float;
+use crate::bound::Rounding;
 use crate::device::values;
 use crate::onnx::{Expressible, Sketch};
 
@@ -24,7 +25,12 @@ impl Expressible for Norm {
         let mut variance = parameter("variance", &problem.running.variance)?;
         let model = &mut sketch.model;
         let (y, expected) = if self.of_layer() {
-            (model.layer_norm(x, scale, Some(bias), case.outer.len(), case.epsilon)?, problem.layer())
+            let bounds =
+                problem.moments().layer_in(Rounding::nearest(working), &problem.scale, &problem.bias);
+            (
+                model.layer_norm(x, scale, Some(bias), case.outer.len(), case.epsilon)?,
+                vec![problem.output(bounds)],
+            )
         } else {
             if case.training {
                 let kept = model.reduce(Reduction::Mean, x, Some(&problem.averaged), true)?;
