@@ -71,6 +71,11 @@ enum OverflowMode {
     Nan,
 }
 
+/// A refusal for want of memory, with what to try.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct DoesNotFit(String);
+
 fn parse_dim(text: &str) -> anyhow::Result<(String, usize)> {
     let (name, len) = text.rsplit_once('=').context("expected a name and a length, such as batch=4")?;
     Ok((name.into(), len.parse()?))
@@ -142,13 +147,13 @@ impl DeviceArgs {
         match error {
             Error::OutOfMemory { ref need, .. } => {
                 let advice = self.advice(need);
-                anyhow::anyhow!(
-                    "it does not fit: {error}. {advice}. `tilewright profile` shows where the memory goes"
-                )
+                let hint = "`tilewright profile` shows where the memory goes";
+                DoesNotFit(format!("it does not fit: {error}. {advice}. {hint}")).into()
             }
-            Error::CompileLimit { .. } => anyhow::anyhow!(
+            Error::CompileLimit { .. } => DoesNotFit(format!(
                 "{error}. Try a smaller batch or shorter inputs, or a higher --compile-limit if the host has the memory"
-            ),
+            ))
+            .into(),
             _ => error.into(),
         }
     }

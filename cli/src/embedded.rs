@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use clap::{ArgAction, Args, Command, CommandFactory, FromArgMatches};
 use serde_json::{Value, json};
 
-pub use crate::device::DeviceArgs;
+pub use crate::device::{DeviceArgs, DoesNotFit};
 pub use crate::host::Host;
 use crate::{Cli, dispatch};
 

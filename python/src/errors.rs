@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 use tilewright::Error;
+use tilewright_cli::embedded::DoesNotFit;
 
 mod raised {
     pyo3::import_exception!(tilewright.errors, DeviceError);
@@ -27,6 +28,7 @@ pub(crate) fn exception(error: impl Into<anyhow::Error>) -> PyErr {
             | Error::Divergence { .. }
             | Error::BadPlan { .. },
         ) => raised::DeviceError::new_err(message),
+        None if error.chain().any(|cause| cause.is::<DoesNotFit>()) => raised::DoesNotFit::new_err(message),
         None if error.chain().any(|cause| cause.is::<std::io::Error>()) => {
             raised::FileError::new_err(message)
         }

@@ -19,7 +19,8 @@ from ._arrays import put_together, take_apart
 
 _DECLINES = re.compile(
     r"not[ _]?(yet |currently )?(been )?(implemented|supported)|unsupported(?! operand)|unimplemented|n[o']t support"
-    r"|supports? only|only support|only\b.*\bsupported|supported only|no (registered )?implementation|no conversion rule",
+    r"|supports? only|only support|only\b.*\bsupported|supported only|no (registered )?implementation|no conversion rule"
+    r"|unknown activation",
     re.IGNORECASE,
 )
 _MESSAGE_CHARACTERS = 1000

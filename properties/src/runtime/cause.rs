@@ -30,6 +30,13 @@ impl Cause {
         self.operators.iter().all(has) && self.needs.is_subset(&case.features())
     }
 
+    /// Whether it is a fault of an optional operand, which the other needs too. A list, such as `pads`, is needed by
+    /// too many faults to say that.
+    fn is_at_the_root_of(&self, other: &Self) -> bool {
+        self.needs.iter().any(|it| matches!(it.part, Part::Input(_) | Part::Output(_)))
+            && self.needs.is_subset(&other.needs)
+    }
+
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         if self.operators != other.operators {
             return false;
@@ -38,7 +45,12 @@ impl Cause {
         let [details, other_details] = [self, other].map(|cause| cause.names(false));
         match (&self.symptom, modes.is_empty(), others.is_empty()) {
             (Symptom::Error(_), ..) if self.symptom == other.symptom => true,
-            _ if self.operators.len() > 1 => true,
+            _ if self.operators.len() > 1
+                || self.is_at_the_root_of(other)
+                || other.is_at_the_root_of(self) =>
+            {
+                true
+            }
             (_, false, false) => modes.is_subset(&others) || others.is_subset(&modes),
             (_, true, true) if details.is_empty() || other_details.is_empty() => {
                 self.symptom == other.symptom

@@ -172,19 +172,19 @@ impl<'a> Generator<'a> {
 
     /// A case of one node, and if possible one that is `wanted`.
     pub(super) fn single(&mut self, operator: &Operator, wanted: &dyn Fn(&Case) -> bool) -> Option<Problem> {
-        let mut fallback = None;
+        let mut fallbacks = Vec::new();
         for _ in 0..TRIES {
             let Some(case) = self.node(operator, Aim::default()).map(Case::of) else { continue };
             if !wanted(&case) {
-                fallback.get_or_insert(case);
+                fallbacks.push(case);
             } else if let Ok(problem) = Problem::new(&case) {
                 if self.below(CORNERS_KEPT) == 0 || corners::of_node(&problem.steps[0]).is_none() {
                     return Some(problem);
                 }
-                fallback = Some(case);
+                fallbacks.insert(0, case);
             }
         }
-        Problem::new(&fallback?).ok()
+        fallbacks.iter().find_map(|case| Problem::new(case).ok())
     }
 
     /// A `wanted` model of two to four nodes, none of which is in a corner.

@@ -21,11 +21,13 @@ const SAMPLES: u64 = 8;
 const MARGIN: f64 = 4.0;
 
 /// Operators that call exp, log, erf, tanh, a power or the like.
-const FUNCTIONS: &str = "Acos Acosh Asin Asinh Atan Atanh Attention BlackmanWindow Celu Cos Cosh DFT Elu Erf Exp GRU \
-    Gelu HammingWindow HannWindow LRN LSTM Log LogSoftmax LpPool GlobalLpPool Mish Pow RNN ReduceLogSum ReduceLogSumExp \
-    STFT Selu Sigmoid Sin Sinh Softmax SoftmaxCrossEntropyLoss Softplus Swish SwiGLU Tan Tanh";
+const FUNCTIONS: &str = "\
+    Acos Acosh Asin Asinh Atan Atanh Attention BlackmanWindow CausalConvWithState Celu Cos Cosh DFT Elu Erf Exp \
+    GRU Gelu GlobalLpPool HammingWindow HannWindow LRN LSTM LinearAttention Log LogCumSumExp LogSoftmax \
+    LpNormalization LpPool Mish Pow RNN ReduceLogSum ReduceLogSumExp STFT Selu Sigmoid Sin Sinh Softmax \
+    SoftmaxCrossEntropyLoss Softplus SwiGLU Swish Tan Tanh";
 /// Operators that matrix units take over.
-const PRODUCTS: &str = "Attention Conv ConvTranspose Einsum GRU Gemm LSTM MatMul RNN";
+const PRODUCTS: &str = "Attention Conv ConvTranspose Einsum GRU Gemm GroupedMatMul LSTM MatMul RNN";
 
 fn is_among(step: &Step, operators: &str) -> bool {
     operators.split_whitespace().any(|operator| operator == step.operator())

@@ -31,9 +31,11 @@ mod looseness;
 mod problem;
 mod process;
 mod shrink;
+mod silences;
 mod summary;
 mod survey;
 mod trials;
+mod validity;
 
 #[allow(unused_imports)]
 pub(crate) use contract::ask;

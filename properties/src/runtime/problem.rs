@@ -9,6 +9,7 @@ use tilewright::onnx::File;
 use tilewright_oracles::onnx::{Attribute, Formal, Node, Number, Tensor};
 
 use super::case::{Case, NodeCase};
+use super::validity;
 use crate::Float;
 use crate::device::values;
 use crate::formats::elements;
@@ -168,6 +169,7 @@ impl Problem {
                 step.outputs.push(if used { name(schema.output(slot)) } else { String::new() });
             }
             step.node = step.varied(&step.attributes, operands).ok_or("a link does not suit its operand")?;
+            validity::check(&step.spelt, &step.node)?;
             step.ideals = step.node.evaluate().map_err(|cause| format!("{}: {cause}", step.operator()))?;
             steps.push(step);
         }
