@@ -71,6 +71,7 @@ const _: () = assert!(
 );
 
 /// 2^exponent, for the exponent of a normal f64.
+#[inline]
 pub(crate) fn pow2(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }

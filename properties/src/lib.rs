@@ -22,6 +22,7 @@ mod ops;
 mod outline;
 mod program;
 mod random_model;
+mod reference;
 pub mod runtime;
 pub mod strategy;
 
@@ -34,6 +35,7 @@ pub use harness::{
 };
 use large::Large;
 pub use onnx::{Answer, OnnxCase, on_runtime, on_runtime_with};
+pub use reference::Reference;
 
 macro_rules! register {
     ($($name:ident => $property:expr,)*) => {

@@ -11,6 +11,7 @@ mod host_lstm;
 mod lstm_faults;
 mod onnx_cases;
 mod random_models;
+mod reference;
 mod regressions;
 mod replay;
 mod runtimes;

@@ -3,6 +3,7 @@
 mod arrays;
 mod errors;
 mod jobs;
+mod running;
 mod session;
 mod waiting;
 
@@ -21,5 +22,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(jobs::job, module)?)?;
     module.add_function(wrap_pyfunction!(jobs::options, module)?)?;
     module.add_class::<session::Session>()?;
+    running::register(module)?;
     Ok(())
 }

@@ -26,7 +26,15 @@ class DeviceError(Error, RuntimeError):
 
 
 class Mismatch(AssertionError):
-    """A result is outside its bound, or has the wrong shape or type."""
+    """A result is outside its bound, or has the wrong shape or type.
+
+    Attributes:
+        sizes: From `check`, the size of each dimension in the smallest failing case.
+        replay: From `check`, that case as its `replay` argument takes it.
+    """
+
+    sizes: dict[str, int] | None = None
+    replay: str | None = None
 
 
 class Notice(UserWarning):

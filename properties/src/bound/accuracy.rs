@@ -15,8 +15,8 @@ use super::Bounded;
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Accuracy {
-    relative: f64,
-    absolute: f64,
+    pub(super) relative: f64,
+    pub(super) absolute: f64,
 }
 
 impl Accuracy {

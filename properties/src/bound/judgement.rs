@@ -21,11 +21,13 @@ pub(crate) enum Judgement {
 
 impl Bounded {
     /// The farthest that a result may be from the oracle's.
+    #[inline]
     pub(crate) fn limit(self) -> f64 {
         self.error * (1.0 + ORACLE_SHARE)
     }
 
     /// NaN matches only NaN and an infinity only itself, unless the bound foresees an overflow; +0 equals -0.
+    #[inline]
     pub(crate) fn judge(self, got: f64, oracle: f64) -> Judgement {
         let limit = self.limit();
         let close = equal(got, oracle) || (oracle.is_finite() && abs_diff_eq!(got, oracle, epsilon = limit));
@@ -45,6 +47,7 @@ impl Bounded {
     }
 }
 
+#[inline]
 fn equal(a: f64, b: f64) -> bool {
     a == b || (a.is_nan() && b.is_nan())
 }

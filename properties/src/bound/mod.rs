@@ -11,14 +11,18 @@
 mod accuracy;
 mod functions;
 mod judgement;
+mod leeway;
 pub(crate) mod norm;
 mod number;
+#[doc(hidden)]
+pub mod running;
 pub(crate) mod soundness;
 mod sum;
 pub(crate) mod update;
 
 pub use accuracy::Accuracy;
 pub(crate) use judgement::Judgement;
+pub use leeway::{Function, Leeway};
 pub use number::Bounded;
 pub(crate) use number::Range;
 use serde::{Deserialize, Serialize};

@@ -39,11 +39,13 @@ impl Bounded {
     pub const UNBOUNDED: Self = Self::new(0.0, f64::INFINITY);
 
     /// A value that the kernel holds to within `error`.
+    #[inline]
     pub const fn new(value: f64, error: f64) -> Self {
         Self { value, error, range: Range::Inside }
     }
 
     /// A value that the kernel holds exactly, such as an input.
+    #[inline]
     pub const fn exact(value: f64) -> Self {
         Self::new(value, 0.0)
     }
@@ -66,6 +68,17 @@ impl Bounded {
     /// The bound on the absolute error; infinite if there is none.
     pub fn error(self) -> f64 {
         self.error
+    }
+
+    /// The error, or infinity if the value may have overflowed.
+    #[inline]
+    pub(crate) fn reach(self) -> f64 {
+        self.operand().error
+    }
+
+    /// The same bound around another value, such as the oracle's.
+    pub(crate) fn around(self, value: f64) -> Self {
+        Self { value, ..self }
     }
 
     /// This f32 result, stored in a tensor.
@@ -131,6 +144,7 @@ impl Bounded {
     }
 
     /// The larger of the two, or NaN if either is. It moves no farther than the operand that moves most.
+    #[inline]
     pub fn max(self, other: Self) -> Self {
         self.combine(other, |a, b| {
             let (high, low) = if a.value >= b.value { (a, b) } else { (b, a) };
@@ -144,21 +158,25 @@ impl Bounded {
         -(-self).max(-other)
     }
 
-    fn is_unbounded(self) -> bool {
+    #[inline]
+    pub(super) fn is_unbounded(self) -> bool {
         self.error == f64::INFINITY
     }
 
     /// Whether the kernel's value is sure to have this one's sign, and to be 0 only if this is.
+    #[inline]
     pub(super) fn has_known_sign(self) -> bool {
         self.error == 0.0 || self.error < self.value.abs()
     }
 
+    #[inline]
     pub(super) fn operand(self) -> Self {
         if matches!(self.range, Range::Inside) { self } else { Self::UNBOUNDED }
     }
 
     /// Applies `op` unless an operand settles the result: NaN spreads, and so does the lack of a bound.
-    fn combine(self, other: Self, op: impl Fn(Self, Self) -> Self) -> Self {
+    #[inline]
+    pub(super) fn combine(self, other: Self, op: impl Fn(Self, Self) -> Self) -> Self {
         let (a, b) = (self.operand(), other.operand());
         if a.value.is_nan() || b.value.is_nan() {
             Self::exact(f64::NAN)
@@ -210,20 +228,61 @@ impl Bounded {
 impl Neg for Bounded {
     type Output = Self;
 
+    #[inline]
     fn neg(self) -> Self {
         let x = self.operand();
         Self::new(-x.value, x.error)
     }
 }
 
+/// How the operands' errors pass through each operator. `round` adds the operator's own.
+impl Bounded {
+    /// Errors add.
+    #[inline]
+    pub(super) fn plus(self, other: Self, round: impl Fn(Self) -> Self) -> Self {
+        self.combine(other, |a, b| round(Self::new(a.value + b.value, a.error + b.error)))
+    }
+
+    /// |(a + α)(b + β) - ab| <= |a||β| + |b||α| + |α||β|.
+    #[inline]
+    pub(super) fn times(self, other: Self, round: impl Fn(Self) -> Self) -> Self {
+        self.combine(other, |a, b| {
+            let value = a.value * b.value;
+            if value.is_finite() {
+                let error = a.value.abs() * b.error + b.value.abs() * a.error + a.error * b.error;
+                round(Self::new(value, error))
+            } else if a.has_known_sign() && b.has_known_sign() {
+                Self::exact(value)
+            } else {
+                Self::UNBOUNDED
+            }
+        })
+    }
+
+    /// |(a + α) / (b + β) - a / b| <= (|α| + |a / b||β|) / (|b| - |β|), while |β| < |b|.
+    #[inline]
+    pub(super) fn over(self, other: Self, round: impl Fn(Self) -> Self) -> Self {
+        self.combine(other, |a, b| {
+            let value = a.value / b.value;
+            // The sign of a zero is not tracked, so neither is that of the infinity it gives.
+            let by_zero = b.value == 0.0 && !value.is_nan();
+            if by_zero || !b.has_known_sign() || (!value.is_finite() && !a.has_known_sign()) {
+                Self::UNBOUNDED
+            } else if value.is_finite() {
+                let error = (a.error + value.abs() * b.error) / (b.value.abs() - b.error);
+                round(Self::new(value, error))
+            } else {
+                Self::exact(value)
+            }
+        })
+    }
+}
+
 impl<T: Into<Bounded>> Add<T> for Bounded {
     type Output = Self;
 
-    /// Errors add.
     fn add(self, other: T) -> Self {
-        self.combine(other.into(), |a, b| {
-            Self::new(a.value + b.value, a.error + b.error).round(Rounding::F32)
-        })
+        self.plus(other.into(), |sum| sum.round(Rounding::F32))
     }
 }
 
@@ -238,40 +297,16 @@ impl<T: Into<Bounded>> Sub<T> for Bounded {
 impl<T: Into<Bounded>> Mul<T> for Bounded {
     type Output = Self;
 
-    /// |(a + α)(b + β) - ab| <= |a||β| + |b||α| + |α||β|.
     fn mul(self, other: T) -> Self {
-        self.combine(other.into(), |a, b| {
-            let value = a.value * b.value;
-            if value.is_finite() {
-                let error = a.value.abs() * b.error + b.value.abs() * a.error + a.error * b.error;
-                Self::new(value, error).round(Rounding::F32)
-            } else if a.has_known_sign() && b.has_known_sign() {
-                Self::exact(value)
-            } else {
-                Self::UNBOUNDED
-            }
-        })
+        self.times(other.into(), |product| product.round(Rounding::F32))
     }
 }
 
 impl<T: Into<Bounded>> Div<T> for Bounded {
     type Output = Self;
 
-    /// |(a + α) / (b + β) - a / b| <= (|α| + |a / b||β|) / (|b| - |β|), while |β| < |b|.
     fn div(self, other: T) -> Self {
-        self.combine(other.into(), |a, b| {
-            let value = a.value / b.value;
-            // The sign of a zero is not tracked, so neither is that of the infinity it gives.
-            let by_zero = b.value == 0.0 && !value.is_nan();
-            if by_zero || !b.has_known_sign() || (!value.is_finite() && !a.has_known_sign()) {
-                Self::UNBOUNDED
-            } else if value.is_finite() {
-                let error = (a.error + value.abs() * b.error) / (b.value.abs() - b.error);
-                Self::new(value, error).round(Rounding::F32)
-            } else {
-                Self::exact(value)
-            }
-        })
+        self.over(other.into(), |quotient| quotient.round(Rounding::F32))
     }
 }
 

@@ -64,35 +64,60 @@ impl Accumulator {
         self.bound(&Totals { count, finite, magnitude, infinite, grain, ..Totals::NONE }, count)
     }
 
+    fn bound(self, totals: &Totals, depth: usize) -> Bounded {
+        self.growth(totals.count, depth).bound(totals)
+    }
+
     /// Each rounding on a term's way to the result scales it by some 1 + δ with |δ| <= u. After d in f32 and d' to
     /// the partials' format, it has moved by at most ((1 + u)^d (1 + u')^d' - 1) of its magnitude. A share holds
     /// at most n terms, so d' = ceil(n / terms per rounding). Each of at most n roundings of either kind may
     /// instead underflow by η, which later roundings scale likewise.
-    ///
+    pub(super) fn growth(self, count: usize, depth: usize) -> Growth {
+        let Rounding { float, overflow, .. } = self.partials;
+        let narrowings = if float.is_narrow() { count.div_ceil(self.terms_per_rounding) } else { 0 };
+        let underflow = Rounding::F32.underflow() * depth as f64
+            + if float.is_narrow() { self.partials.underflow() * count as f64 } else { 0.0 };
+        Growth {
+            factor: compounded(Rounding::F32, depth) * compounded(self.partials, narrowings),
+            underflow,
+            largest: float.largest(),
+            least_grain: float.exponents().0,
+            precision: float.precision(),
+            keeps_infinity: overflow == Overflow::Infinity,
+        }
+    }
+}
+
+/// What an accumulator does to any sum of one length.
+#[derive(Clone, Copy)]
+pub(super) struct Growth {
+    pub(super) factor: f64,
+    pub(super) underflow: f64,
+    largest: f64,
+    least_grain: i32,
+    precision: i32,
+    keeps_infinity: bool,
+}
+
+impl Growth {
     /// Every partial sum lies between the sum of the negative terms and that of the positive ones. If all terms
     /// are multiples of some power of two, and the format holds every such multiple in that interval, nothing is
     /// rounded. If the interval reaches past the format's range, a partial sum may overflow.
-    fn bound(self, totals: &Totals, depth: usize) -> Bounded {
+    #[inline]
+    pub(super) fn bound(&self, totals: &Totals) -> Bounded {
         let Totals { finite, infinite, magnitude, inherited, .. } = *totals;
         if totals.has_nan {
             return Bounded::exact(f64::NAN);
         }
-        let narrow = self.partials.float.is_narrow();
-        let narrowings = if narrow { totals.count.div_ceil(self.terms_per_rounding) } else { 0 };
-        let growth = compounded(Rounding::F32, depth) * compounded(self.partials, narrowings);
-        let underflow = Rounding::F32.underflow() * depth as f64
-            + if narrow { self.partials.underflow() * totals.count as f64 } else { 0.0 };
-        let error = inherited + (growth - 1.0) * (magnitude + inherited) + growth * underflow;
-
+        let error = inherited + (self.factor - 1.0) * (magnitude + inherited) + self.factor * self.underflow;
         let reach = (magnitude + finite.abs()) / 2.0;
-        let keeps_infinity = self.partials.overflow == Overflow::Infinity;
-        if totals.unbounded || reach + error > self.partials.float.largest() {
+        if totals.unbounded || reach + error > self.largest {
             Bounded::UNBOUNDED
         } else if infinite != 0.0 {
-            if keeps_infinity { Bounded::exact(infinite) } else { Bounded::UNBOUNDED }
+            if self.keeps_infinity { Bounded::exact(infinite) } else { Bounded::UNBOUNDED }
         } else if inherited == 0.0
-            && totals.grain >= self.partials.float.exponents().0
-            && reach <= pow2(totals.grain + self.partials.float.precision())
+            && totals.grain >= self.least_grain
+            && reach <= pow2(totals.grain + self.precision)
         {
             Bounded::exact(finite)
         } else {
@@ -105,6 +130,7 @@ impl Accumulator {
 const COARSEST_GRAIN: i32 = 256;
 
 /// The exponent of the greatest power of two that divides a finite `x`.
+#[inline]
 pub(crate) fn grain(x: f64) -> i32 {
     let (exponent, significand) = ((x.abs().to_bits() >> 52) as i32, x.to_bits() | 1 << 52);
     if x == 0.0 {
@@ -119,22 +145,22 @@ fn compounded(rounding: Rounding, roundings: usize) -> f64 {
     libm::exp(roundings as f64 * libm::log1p(rounding.unit()))
 }
 
-struct Totals {
-    count: usize,
+pub(super) struct Totals {
+    pub(super) count: usize,
     /// The sum of the finite terms, that of their magnitudes, and that of the errors they came with.
-    finite: f64,
-    magnitude: f64,
-    inherited: f64,
+    pub(super) finite: f64,
+    pub(super) magnitude: f64,
+    pub(super) inherited: f64,
     /// The sum of the other terms.
-    infinite: f64,
+    pub(super) infinite: f64,
     /// The finite terms are multiples of two to this power.
-    grain: i32,
-    has_nan: bool,
-    unbounded: bool,
+    pub(super) grain: i32,
+    pub(super) has_nan: bool,
+    pub(super) unbounded: bool,
 }
 
 impl Totals {
-    const NONE: Self = Self {
+    pub(super) const NONE: Self = Self {
         count: 0,
         finite: 0.0,
         magnitude: 0.0,
@@ -145,7 +171,8 @@ impl Totals {
         unbounded: false,
     };
 
-    fn add(&mut self, a: Bounded, b: Bounded) {
+    #[inline]
+    pub(super) fn add(&mut self, a: Bounded, b: Bounded) {
         let (a, b) = (a.operand(), b.operand());
         let term = a.value * b.value;
         self.count += 1;

@@ -4,6 +4,7 @@
 //! [`Step::values`] rounds nothing, so a cast between floats is the identity. [`Step::expected`] takes the inputs as
 //! exact, which they are when they are the device's own: a bound is then as tight in the last layer as in the first.
 
+pub(crate) mod carried;
 pub(crate) mod products;
 mod value;
 

@@ -46,6 +46,11 @@ impl Failure {
         Self { summary: summary.into(), detail: detail.into(), kind: Kind::Other }
     }
 
+    /// Adds a line to the detail.
+    pub(crate) fn note(&mut self, line: &str) {
+        self.detail = format!("{}\n{line}", self.detail.trim_end());
+    }
+
     pub(super) fn hang(patience: Duration) -> Self {
         let detail = format!(
             "It was given up on after {patience:?}. If it is only slow, set TILEWRIGHT_PATIENCE to more seconds."
