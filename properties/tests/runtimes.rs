@@ -77,7 +77,7 @@ fn two_faults_of_one_operator_are_found_once_each_with_what_they_need() {
     });
     let summary = survey(&["Gemm"]).run(&mut runtime).unwrap();
     assert_eq!(serious(&summary), ["wrong Gemm:transA", "crash Gemm:C"]);
-    let smallest = "Gemm <transA = 1> (A: float[1, 1], B: float[1, 1]) in opset 29";
+    let smallest = "Gemm <transA = 1> (A: float[1, 1], B: float[1, 1]) in opset 22";
     assert!(summary.findings[0].summary.starts_with(smallest), "{}", summary.findings[0].summary);
     assert!(!summary.passed() && summary.total.passed > 0);
 

@@ -23,14 +23,19 @@ _DECLINES = re.compile(
     r"|unknown activation",
     re.IGNORECASE,
 )
+_WRAPPING = re.compile(
+    r"(Exception from|failed at) \S+:\d+:|\S*/\S+\.(cc|cpp|h|hpp):\d+( \S+::[^(]*\([^)]*\))?"
+    r"|Check 'false'.*? with a message:|While validating ONNX node '.*?>':"
+    r"|\[ONNXRuntimeError\] : \d+ :|Non-zero status code returned while running .*? Status Message:"
+)
 _MESSAGE_CHARACTERS = 1000
 
 
 def _message(error: BaseException) -> str:
-    """One line, without the places in C++ sources with which the runtimes wrap the cause."""
+    """One line, without the stock phrases and the places in C++ sources in which the runtimes wrap the cause."""
     causes = [error, error.__cause__] if error.__cause__ else [error]
     text = " ".join(f"{type(cause).__name__}: {cause}" for cause in causes)
-    text = re.sub(r"(Exception from|failed at) \S+:\d+:|\S*/\S+\.(cc|cpp|h|hpp):\d+( \S+::[^(]*\([^)]*\))?", "", text)
+    text = _WRAPPING.sub("", " ".join(text.split()))
     return " ".join(text.split())[:_MESSAGE_CHARACTERS]
 
 

@@ -39,7 +39,7 @@ pub(super) fn has_functions(step: &Step) -> bool {
 
 /// Whether it may take more than one correctly rounded operation.
 pub(super) fn computes(step: &Step) -> bool {
-    matches!(step.rule, Rule::Within(_)) || is_among(step, "Div Mod Reciprocal Sqrt")
+    matches!(step.rule, Rule::Within(_)) || is_among(step, "DequantizeLinear Div DynamicQuantizeLinear Mod Reciprocal Sqrt")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -239,9 +239,12 @@ impl Problem {
         let nodes = Vec::from_iter(self.steps.iter().map(Step::heading)).join(" then ");
         let operand = |(name, tensor, source): (&str, &Tensor, Source)| {
             let is_shown = float_of(tensor).is_none() && tensor.values().len() <= 8;
-            let constant =
-                if matches!(source, Source::Initializer | Source::Constant) { "constant " } else { "" };
-            format!("{name}: {constant}{}", if is_shown { described(tensor) } else { typed(tensor) })
+            let kind = match source {
+                Source::Initializer | Source::Constant => "constant ",
+                Source::Symbolic => "dynamic ",
+                _ => "",
+            };
+            format!("{name}: {kind}{}", if is_shown { described(tensor) } else { typed(tensor) })
         };
         let operands = Vec::from_iter(self.sources().into_iter().map(operand)).join(", ");
         format!("{nodes} ({operands}) in opset {}", self.case.nodes[0].opset)

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::case::{Case, Feature, Part};
+use super::case::{Case, Feature, Part, schema};
 use super::cause::Cause;
 use super::edits;
 use super::judge::{Fault, Severity, Symptom, Verdict};
@@ -16,6 +16,8 @@ use crate::data::Kind;
 /// What a run costs, in ordinary runs, if the runtime has to be started again or waited for.
 const DEATH: usize = 4;
 const HANG: usize = 40;
+/// A fault that shows in this opset is neither one of history nor of an opset that is newer than the runtime.
+const SETTLED_OPSET: u32 = 22;
 /// Redrawn cases that are tried for each purpose.
 const REDRAWN: usize = 6;
 
@@ -123,7 +125,7 @@ impl<'a, 'b> Shrinker<'a, 'b> {
             && fewer(&self.best.case).iter().any(|case| self.adopt_any_fault(case))
         {}
 
-        self.modernise();
+        self.move_to(SETTLED_OPSET);
         let mut features = Vec::from_iter(self.best.case.features());
         let is_known = |feature: &Feature| known.iter().any(|cause| cause.needs.contains(feature));
         features.sort_by_key(|feature| (feature.part != Part::Mode, !is_known(feature)));
@@ -216,16 +218,14 @@ impl<'a, 'b> Shrinker<'a, 'b> {
             }
         }
         if self.fault.severity.is_serious() && !self.seen.is_empty() {
-            self.runs_left += 1 + self.needs.len();
-            self.modernise();
+            self.runs_left += 2 * (1 + self.needs.len());
+            let since = self.best.case.nodes.iter().map(|node| schema(node).since()).max().unwrap_or(SETTLED_OPSET);
+            let _ = self.move_to(SETTLED_OPSET) || self.move_to(since);
         }
     }
 
-    /// A fault that is still there in the newest opset is not one of history.
-    fn modernise(&mut self) {
-        let newest = self.trials.scope.newest_opset;
-        if self.best.case.nodes[0].opset != newest {
-            self.adopt(&self.best.case.edited(|node| node.opset = newest));
-        }
+    fn move_to(&mut self, opset: u32) -> bool {
+        let case = self.best.case.edited(|node| node.opset = opset);
+        opset <= self.trials.scope.newest_opset && (case == self.best.case || self.adopt(&case))
     }
 }

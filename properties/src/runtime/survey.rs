@@ -31,7 +31,7 @@ const HEEDLESS: usize = 8;
 /// After so many hangs, or draws that give no case, an operator gets no more turns.
 const SETBACKS: u32 = 3;
 /// Faults come in clusters, so each doubles its operator's share, up to this factor.
-const MOST_FAVOUR: f64 = 16.0;
+const MOST_FAVOUR: f64 = 4.0;
 
 type Listener<'a, T> = Option<Box<dyn Fn(&T) + 'a>>;
 
@@ -210,8 +210,10 @@ impl<'a> Survey<'a> {
     fn entries(&self, scope: &Scope) -> Vec<Entry> {
         let limit = self.cases.unwrap_or(u64::MAX);
         let entry = |&operator: &&'static Operator| {
+            let family = FAMILIES.iter().find(|family| family.operators.iter().any(|it| it.name == operator.name));
+            let usual = family.map_or(1, |family| family.cases_per_operator);
             let options = Schema::history(operator.name).last().map_or(0, Schema::option_count);
-            Entry::new(Some(operator), ((1 + options) as f64).powf(1.5), limit)
+            Entry::new(Some(operator), (usual * (1 + options as u64)) as f64, limit)
         };
         let mut entries: Vec<_> = scope.operators.iter().map(entry).collect();
         let weight = entries.iter().map(|entry| entry.weight).sum::<f64>() / MODELS_SHARE as f64;

@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tilewright::DType;
+use tilewright_oracles::onnx::Formal;
 
 use super::case::{Case, NodeCase, first_operand, schema};
 use super::contract::{Runtime, ask};
 use super::generate::{Aim, Generator, Scope};
 use super::judge::{Fault, Symptom, Verdict, judge};
 use super::problem::{Problem, operator};
+use crate::formats::elements;
 use crate::importer::LAST_OPSET;
 use crate::importer::case::Attribute;
 use crate::importer::draw::Steer;
@@ -20,13 +22,14 @@ const DRAWS: usize = 300;
 const PROBES: usize = 8;
 const TIMED_RUNS: usize = 63;
 
-/// An operator, the opset of its signature, the types of the operands that it needs, and the type that it casts to.
+/// An operator, the opset of its signature, the types that its operands have where there is a choice, and the type that it casts to.
 type Signature = (String, u32, Vec<DType>, Option<i64>);
 
 fn signature(node: &NodeCase) -> Signature {
-    let is_needed = |&(slot, _): &(usize, _)| schema(node).input(slot).is_some_and(|it| !it.is_optional());
-    let needed = node.inputs.iter().enumerate().filter(is_needed);
-    let mut types: Vec<_> = needed.filter_map(|(_, operand)| Some(operand.as_ref()?.dtype)).collect();
+    let has_a_choice = |formal: &Formal| elements::all().filter(|&it| formal.allows(elements::element(it))).count() > 1;
+    let chosen = node.inputs.iter().enumerate().filter(|&(slot, _)| schema(node).input(slot).is_some_and(has_a_choice));
+    let mut types: Vec<_> = chosen.filter_map(|(_, operand)| Some(operand.as_ref()?.dtype)).collect();
+    types.sort_unstable();
     types.dedup();
     let to = if let Some(&Attribute::Int(to)) = node.attributes.get("to") { Some(to) } else { None };
     (node.operator.clone(), schema(node).since(), types, to)

@@ -19,7 +19,7 @@ pub(super) fn check(spelt: &NodeCase, node: &Node) -> Result<(), String> {
             let caches = [has(4), has(5), uses(1), uses(2)];
             (caches == [false; 4] || caches == [true; 4] && !has(6), "has all four of its caches or none")
         }
-        "GlobalLpPool" | "GlobalMaxPool" => {
+        "GlobalLpPool" | "GlobalMaxPool" | "LRN" => {
             (node.operands().all(|x| x.shape().len() > 2), "needs a spatial axis")
         }
         "AffineGrid" => (!list("size").contains(&0), "needs an image"),
