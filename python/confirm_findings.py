@@ -39,7 +39,9 @@ def opinion(name: str, folder: Path) -> str:
     ]
     try:
         model = rebuilt(folder)
-        results = runtimes.load(name)[0](model.SerializeToString(), {it.name: inputs[it.name] for it in model.graph.input})
+        results = runtimes.load(name)[0](
+            model.SerializeToString(), {it.name: inputs[it.name] for it in model.graph.input}
+        )
     except Exception:  # noqa: BLE001 - the runtimes share no exception type
         return "raises"
     for result, expected in zip(map(numpy.asarray, results), outputs.values()):

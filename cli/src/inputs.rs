@@ -45,7 +45,6 @@ impl InputArgs {
     }
 
     /// As [`Self::load`], for another runtime, which may have operators that we lack.
-    #[allow(dead_code)]
     pub fn load_any(&self, model: &Path) -> anyhow::Result<Loaded> {
         self.read(model, None, false)
     }

@@ -22,7 +22,7 @@ def test_compare_names_the_node_that_overflows():
     assert tilewright.compare(square, inputs, tiles=2)
     report = tilewright.compare(square, inputs, tiles=2, half=True)
     assert not report and not report.passed and report.first_overflow == "square"
-    assert report.nodes[0].verdict == "overflow" and "OVERFLOW" in str(report)
+    assert {node.name: node.verdict for node in report.nodes}["square"] == "overflow" and "OVERFLOW" in str(report)
     with pytest.warns(tilewright.Notice, match="made up from seed 7"):
         tilewright.compare(square, tiles=2, seed=7)
 

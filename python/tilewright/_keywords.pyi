@@ -22,6 +22,7 @@ class DeviceOptions(TypedDict, total=False):
 class CompareOptions(DeviceOptions, total=False):
     input: Mapping[str, str | PathLike[str]] | None
     tolerance: float | None
+    reports: str | PathLike[str] | None
 
 class ConformOptions(DeviceOptions, total=False):
     rtol: float | None

@@ -216,7 +216,7 @@ impl Account {
 }
 
 /// JSON has no infinity or NaN, and `null` would not tell them apart.
-fn number<S: serde::Serializer>(x: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn number<S: serde::Serializer>(x: &f64, serializer: S) -> Result<S::Ok, S::Error> {
     if x.is_finite() { serializer.serialize_f64(*x) } else { serializer.collect_str(x) }
 }
 

@@ -22,10 +22,10 @@ const MARGIN: f64 = 4.0;
 
 /// Operators that call exp, log, erf, tanh, a power or the like.
 const FUNCTIONS: &str = "\
-    Acos Acosh Asin Asinh Atan Atanh Attention BlackmanWindow CausalConvWithState Celu Cos Cosh DFT Elu Erf Exp \
-    GRU Gelu GlobalLpPool HammingWindow HannWindow LRN LSTM LinearAttention Log LogCumSumExp LogSoftmax \
-    LpNormalization LpPool Mish Pow RNN ReduceLogSum ReduceLogSumExp STFT Selu Sigmoid Sin Sinh Softmax \
-    SoftmaxCrossEntropyLoss Softplus SwiGLU Swish Tan Tanh";
+    Acos Acosh Asin Asinh Atan Atanh Attention BlackmanWindow CausalConvWithState Celu Cos Cosh DFT Elu Erf \
+    Exp Expm1 GRU GeGLU Gelu GlobalLpPool HammingWindow HannWindow LRN LSTM LinearAttention Log Log1p \
+    LogCumSumExp LogSoftmax LpNormalization LpPool Mish Multinomial Pow RNN ReduceLogSum ReduceLogSumExp \
+    STFT Selu Sigmoid Sin Sinh Softmax SoftmaxCrossEntropyLoss Softplus SwiGLU Swish Tan Tanh";
 /// Operators that matrix units take over.
 const PRODUCTS: &str = "Attention Conv ConvTranspose Einsum GRU Gemm GroupedMatMul LSTM MatMul RNN";
 
@@ -39,7 +39,8 @@ pub(super) fn has_functions(step: &Step) -> bool {
 
 /// Whether it may take more than one correctly rounded operation.
 pub(super) fn computes(step: &Step) -> bool {
-    matches!(step.rule, Rule::Within(_)) || is_among(step, "DequantizeLinear Div DynamicQuantizeLinear Mod Reciprocal Sqrt")
+    matches!(step.rule, Rule::Within(_))
+        || is_among(step, "DequantizeLinear Div DynamicQuantizeLinear Mod Reciprocal Sqrt")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

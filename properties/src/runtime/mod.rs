@@ -37,7 +37,6 @@ mod survey;
 mod trials;
 mod validity;
 
-#[allow(unused_imports)]
 pub(crate) use contract::ask;
 pub use contract::{Refusal, Runtime};
 pub use finding::Finding;

@@ -219,7 +219,8 @@ impl<'a, 'b> Shrinker<'a, 'b> {
         }
         if self.fault.severity.is_serious() && !self.seen.is_empty() {
             self.runs_left += 2 * (1 + self.needs.len());
-            let since = self.best.case.nodes.iter().map(|node| schema(node).since()).max().unwrap_or(SETTLED_OPSET);
+            let since =
+                self.best.case.nodes.iter().map(|node| schema(node).since()).max().unwrap_or(SETTLED_OPSET);
             let _ = self.move_to(SETTLED_OPSET) || self.move_to(since);
         }
     }

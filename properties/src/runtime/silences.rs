@@ -23,6 +23,14 @@ pub(super) fn of_node(step: &Step) -> Option<&'static str> {
         "AveragePool" | "LpPool" | "MaxPool" => pooling(step),
         "GRU" | "LSTM" | "RNN" => recurrence(step),
         "Mod" => open(is_float != flag("fmod") && opset < 28, "before opset 28, ONNX ties `fmod` to floats"),
+        "TopK" => open(node.int("sorted") == Ok(0), "ONNX leaves the order open unless it is `sorted`"),
+        "Shrink" => open(
+            node.float("lambd").is_ok_and(|it| it < 0.0),
+            "ONNX's two cases overlap under a negative `lambd`",
+        ),
+        name if name.starts_with("Random") => {
+            Some("ONNX does not say whether a distribution may be a single point")
+        }
         "ConvTranspose" => transposed_convolution(step),
         "Resize" | "Upsample" => resizing(step),
         "Cast" | "CastLike" => {

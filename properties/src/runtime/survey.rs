@@ -210,7 +210,8 @@ impl<'a> Survey<'a> {
     fn entries(&self, scope: &Scope) -> Vec<Entry> {
         let limit = self.cases.unwrap_or(u64::MAX);
         let entry = |&operator: &&'static Operator| {
-            let family = FAMILIES.iter().find(|family| family.operators.iter().any(|it| it.name == operator.name));
+            let family =
+                FAMILIES.iter().find(|family| family.operators.iter().any(|it| it.name == operator.name));
             let usual = family.map_or(1, |family| family.cases_per_operator);
             let options = Schema::history(operator.name).last().map_or(0, Schema::option_count);
             Entry::new(Some(operator), (usual * (1 + options as u64)) as f64, limit)

@@ -26,8 +26,13 @@ const TIMED_RUNS: usize = 63;
 type Signature = (String, u32, Vec<DType>, Option<i64>);
 
 fn signature(node: &NodeCase) -> Signature {
-    let has_a_choice = |formal: &Formal| elements::all().filter(|&it| formal.allows(elements::element(it))).count() > 1;
-    let chosen = node.inputs.iter().enumerate().filter(|&(slot, _)| schema(node).input(slot).is_some_and(has_a_choice));
+    let has_a_choice =
+        |formal: &Formal| elements::all().filter(|&it| formal.allows(elements::element(it))).count() > 1;
+    let chosen = node
+        .inputs
+        .iter()
+        .enumerate()
+        .filter(|&(slot, _)| schema(node).input(slot).is_some_and(has_a_choice));
     let mut types: Vec<_> = chosen.filter_map(|(_, operand)| Some(operand.as_ref()?.dtype)).collect();
     types.sort_unstable();
     types.dedup();
