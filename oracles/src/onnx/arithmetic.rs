@@ -47,6 +47,11 @@ pub(super) fn fold(node: &Node, op: Binary) -> Result<Values> {
     Ok(node.operands().skip(1).fold(first.values().clone(), with))
 }
 
+pub(super) fn mean(node: &Node) -> Result<Values> {
+    let count = node.operands().count() as f64;
+    Ok(fold(node, Binary::Add)?.mapv(|sum| Number::Float(sum.float() / count)))
+}
+
 /// The exponent may have any type. The result has the base's.
 pub(super) fn pow(node: &Node) -> Result<Values> {
     check_broadcast(node)?;

@@ -114,6 +114,10 @@ pub(super) fn shape(node: &Node) -> Result<Values> {
     Ok(Array1::from_iter(axes.map(|axis| Number::Integer(shape[axis] as i128))).into_dyn())
 }
 
+pub(super) fn size(node: &Node) -> Result<Values> {
+    Ok(ArrayD::from_elem(IxDyn(&[]), Number::Integer(node.input(0)?.values().len() as i128)))
+}
+
 pub(super) fn slice(node: &Node) -> Result<Values> {
     let (starts, ends) = (node.required_list("starts")?, node.required_list("ends")?);
     let (axes, steps) = (listed_axes(node, starts.len())?, node.list("steps")?);

@@ -207,7 +207,7 @@ impl Node {
 
     pub(super) fn output_type(&self, slot: usize) -> Result<Element> {
         let formal = self.schema.output(slot).ok_or(invalid("there are too many outputs"))?;
-        let naming = ["to", "stash_type", "output_datatype", "output_dtype", "output_type"];
+        let naming = ["to", "dtype", "stash_type", "output_datatype", "output_dtype", "output_type"];
         let naming =
             naming.into_iter().find(|name| self.schema.has_attribute(name) && self.int(name) != Ok(0));
         let element = match (self.bound(formal.variable()).or(formal.sole_type()), naming) {
@@ -217,6 +217,7 @@ impl Node {
             }
             (None, None) if self.schema.operator() == "DequantizeLinear" => self.input(1)?.element(),
             (None, None) if self.schema.operator() == "LinearAttention" => self.input(0)?.element(),
+            (None, Some("dtype")) if self.int("dtype").is_err() => self.input(0)?.element(),
             (None, Some(name)) => Element::numbered(self.int(name)?)?,
             (None, None) => self.constant()?.element(),
         };

@@ -1,24 +1,30 @@
-//! The Reduce operators, ArgMax and global pooling.
+//! The Reduce operators and global pooling.
 
 use ndarray::Axis;
 
 use super::arithmetic::binary;
 use super::tensor::{Class, distinct_axes};
 use super::{Element, Node, Number, Result, Values, require};
+use crate::cumulate::log_add_exp;
 use crate::elementwise::Binary;
-use crate::reduce::{first_maximum, with};
+use crate::reduce::with;
 
 /// One result from its terms.
 type Reduction = fn(Element, &[Number]) -> Number;
 
-/// With `noop_with_empty_axes` each element is the only term of its result, so ReduceL2 still takes magnitudes.
+impl Node {
+    /// The axes that a Reduce operator works along. With `noop_with_empty_axes` there may be none: each element is then
+    /// the only term of its result, so ReduceL2 still takes magnitudes.
+    pub fn reduced_axes(&self) -> Result<Vec<usize>> {
+        let rank = self.input(0)?.rank();
+        let axes = distinct_axes(&self.list("axes")?.unwrap_or_default(), rank)?;
+        Ok(if axes.is_empty() && !self.flag("noop_with_empty_axes")? { (0..rank).collect() } else { axes })
+    }
+}
+
 pub(super) fn reduce(node: &Node, reduction: Reduction) -> Result<Values> {
     let x = node.input(0)?;
-    let mut axes = distinct_axes(&node.list("axes")?.unwrap_or_default(), x.rank())?;
-    if axes.is_empty() && !node.flag("noop_with_empty_axes")? {
-        axes.extend(0..x.rank());
-    }
-    Ok(over(x.values(), axes, node.flag("keepdims")?, &|terms| reduction(x.element(), terms)))
+    Ok(over(x.values(), node.reduced_axes()?, node.flag("keepdims")?, &|terms| reduction(x.element(), terms)))
 }
 
 fn over(x: &Values, mut axes: Vec<usize>, keep: bool, reduction: &dyn Fn(&[Number]) -> Number) -> Values {
@@ -50,6 +56,49 @@ pub(super) fn l2(element: Element, terms: &[Number]) -> Number {
     element.if_held(root)
 }
 
+pub(super) fn l1(element: Element, terms: &[Number]) -> Number {
+    let size = |&x: &Number| if x.float() < 0.0 { x.times(Number::Integer(-1)) } else { x };
+    sum(element, &Vec::from_iter(terms.iter().map(size)))
+}
+
+pub(super) fn sum_of_squares(element: Element, terms: &[Number]) -> Number {
+    sum(element, &Vec::from_iter(terms.iter().map(|&x| x.times(x))))
+}
+
+pub(super) fn product(_: Element, terms: &[Number]) -> Number {
+    terms.iter().fold(Number::Integer(1), |product, &term| product.times(term))
+}
+
+/// `whole + logarithm`, cut towards zero. It is open where an error in the logarithm of the size of f32's could
+/// change that.
+fn truncated(element: Element, whole: i128, logarithm: f64) -> Number {
+    let cut = |logarithm: f64| {
+        let floor = whole + logarithm.floor() as i128;
+        floor + i128::from(floor < 0 && logarithm.fract() != 0.0)
+    };
+    let slack = if logarithm == 0.0 && whole >= 0 { 0.0 } else { libm::exp2(-14.0) };
+    let is_settled = logarithm.is_finite() && cut((logarithm - slack).max(0.0)) == cut(logarithm + slack);
+    element.if_held(is_settled.then(|| cut(logarithm)))
+}
+
+pub(super) fn log_sum(element: Element, terms: &[Number]) -> Number {
+    match sum(element, terms) {
+        Number::Integer(total) => truncated(element, 0, libm::log(element.if_held(Some(total)).float())),
+        total => Number::Float(libm::log(total.float())),
+    }
+}
+
+pub(super) fn log_sum_exp(element: Element, terms: &[Number]) -> Number {
+    let total = |terms: Vec<f64>| terms.into_iter().fold(f64::NEG_INFINITY, log_add_exp);
+    match max(element, terms) {
+        Number::Integer(_) if terms.len() == 1 => terms[0],
+        Number::Integer(top) => {
+            truncated(element, top, total(terms.iter().map(|x| (x.integer() - top) as f64).collect()))
+        }
+        _ => Number::Float(total(terms.iter().map(|x| x.float()).collect())),
+    }
+}
+
 pub(super) fn max(element: Element, terms: &[Number]) -> Number {
     extreme(element, terms, Binary::Max, f64::NEG_INFINITY)
 }
@@ -65,23 +114,6 @@ fn extreme(element: Element, terms: &[Number], op: Binary, infinity: f64) -> Num
         _ => element.limits()[usize::from(infinity > 0.0)],
     };
     terms.iter().fold(of_nothing, |best, &term| binary(element, op, best, term))
-}
-
-pub(super) fn argmax(node: &Node) -> Result<Values> {
-    let (x, axis, last) = (node.input(0)?, node.axis()?, node.flag("select_last_index")?);
-    require(x.shape()[axis] > 0, "nothing has no maximum")?;
-    let best = |terms: &[Number]| {
-        let mut order: Vec<usize> = (0..terms.len()).collect();
-        if last {
-            order.reverse();
-        }
-        let found = match max(x.element(), terms) {
-            top @ Number::Integer(_) => order.iter().position(|&at| terms[at] == top).unwrap_or(0),
-            _ => first_maximum(&order.iter().map(|&at| terms[at].float()).collect::<Vec<_>>()),
-        };
-        Number::Integer(order[found] as i128)
-    };
-    Ok(over(x.values(), vec![axis], node.flag("keepdims")?, &best))
 }
 
 pub(super) fn global_average_pool(node: &Node) -> Result<Values> {

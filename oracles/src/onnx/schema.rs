@@ -33,7 +33,7 @@ pub struct Formal {
 }
 
 impl Schema {
-    /// The operator's signatures from opset 9 on, the oldest first.
+    /// The operator's signatures from opset 7 on, the oldest first.
     pub fn history(operator: &str) -> impl Iterator<Item = &'static Self> {
         let first = SCHEMAS.partition_point(|schema| schema.operator < operator);
         SCHEMAS[first..].iter().take_while(move |schema| schema.operator == operator)

@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 from onnx import defs, helper
 
-FIRST_OPSET = 9
+FIRST_OPSET = 7
 TYPES = (
     "float float16 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz "
     "int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
@@ -44,7 +44,9 @@ def constraint(variable: Any) -> str:
 
 def main() -> None:
     """Write the file."""
-    schemas = [each for each in defs.get_all_schemas_with_history() if not each.domain and not each.deprecated]
+    standard = [each for each in defs.get_all_schemas_with_history() if not each.domain]
+    # Files hold GroupNormalization's first form, which was withdrawn later. The others mark where an operator ends.
+    schemas = [each for each in standard if not each.deprecated or each.name == "GroupNormalization"]
     lines: dict[tuple[str, int], str] = {}
     for schema in sorted(schemas, key=lambda each: (each.name, each.since_version)):
         attributes = " ".join(attribute(*item) for item in sorted(schema.attributes.items()))

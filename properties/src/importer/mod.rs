@@ -28,7 +28,10 @@ use draw::{Draw, Steer};
 pub(crate) use gradients::Gradients;
 pub(crate) use operators::Operator;
 pub(crate) use operators::{ATTENTION, IMAGES, NORMS, QUANTISED, RECURRENT, SIGNALS};
-pub(crate) use operators::{CONSTANTS, ELEMENTWISE, LAYERS, LAYOUT, LOSSES, LSTM, REDUCTIONS, WINDOWS};
+pub(crate) use operators::{
+    ACTIVATIONS, BITS, CONSTANTS, ELEMENTWISE, INDEXING, LAYERS, LAYOUT, LOSSES, LSTM, RANDOM, REDUCTIONS,
+    WINDOWS,
+};
 
 /// The newest opset that cases use.
 pub(crate) const LAST_OPSET: u32 = 29;
@@ -43,6 +46,10 @@ pub(crate) const FAMILIES: &[Family] = &[
     SIGNALS,
     CONSTANTS,
     ELEMENTWISE,
+    ACTIVATIONS,
+    BITS,
+    INDEXING,
+    RANDOM,
     LAYERS,
     LAYOUT,
     LOSSES,

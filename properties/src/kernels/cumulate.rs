@@ -62,7 +62,7 @@ impl Run {
 
 /// What the bound on a sum in any order needs to know.
 #[derive(Clone, Copy)]
-struct Terms {
+pub(crate) struct Terms {
     count: usize,
     sum: f64,
     finite: f64,
@@ -71,9 +71,9 @@ struct Terms {
 }
 
 impl Terms {
-    const NONE: Self = Self { count: 0, sum: 0.0, finite: 0.0, magnitude: 0.0, grain: i32::MAX };
+    pub const NONE: Self = Self { count: 0, sum: 0.0, finite: 0.0, magnitude: 0.0, grain: i32::MAX };
 
-    fn and(self, term: f64) -> Self {
+    pub fn and(self, term: f64) -> Self {
         let finite = if term.is_finite() { term } else { 0.0 };
         Self {
             count: self.count + 1,
@@ -84,8 +84,14 @@ impl Terms {
         }
     }
 
-    fn bound(self) -> Bounded {
-        Accumulator::F32.dot_of_totals(self.count - 1, self.sum, self.finite, self.magnitude, self.grain)
+    pub fn bound(self) -> Bounded {
+        Accumulator::F32.dot_of_totals(
+            self.count.saturating_sub(1),
+            self.sum,
+            self.finite,
+            self.magnitude,
+            self.grain,
+        )
     }
 }
 

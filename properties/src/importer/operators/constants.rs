@@ -16,6 +16,7 @@ pub(crate) const CONSTANTS: Family = Family {
         operator("ConstantOfShape", constant_of_shape, Exact),
         operator("Range", range, Within(steps)),
         operator("Shape", shape, Exact),
+        operator("Size", super::unary, Exact),
     ],
 };
 

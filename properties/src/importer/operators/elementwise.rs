@@ -1,6 +1,7 @@
 //! Arithmetic, logic, casts and activations.
 
 use tilewright::kernels::{Activation, Binary, Unary};
+use tilewright_oracles::onnx::Invalid;
 
 use super::{operator, unary};
 use crate::bound::Bounded;
@@ -18,16 +19,27 @@ pub(crate) const ELEMENTWISE: Family = Family {
     cases_per_operator: 50,
     operators: &[
         operator("Abs", unary, Exact),
+        operator("Acos", unary, Within(|y| library(y, Unary::Acos))),
+        operator("Acosh", unary, Within(|y| library(y, Unary::Acosh))),
         operator("Add", binary, Exact),
         operator("And", binary, Exact),
+        operator("Asin", unary, Within(|y| library(y, Unary::Asin))),
+        operator("Asinh", unary, Within(|y| library(y, Unary::Asinh))),
+        operator("Atan", unary, Within(|y| library(y, Unary::Atan))),
+        operator("Atanh", unary, Within(|y| library(y, Unary::Atanh))),
         operator("Cast", cast, Exact),
         operator("CastLike", cast_like, Exact),
+        operator("Ceil", unary, Exact),
         operator("Clip", clip, AnyZero),
+        operator("Cos", unary, Within(|y| library(y, Unary::Cos))),
+        operator("Cosh", unary, Within(|y| library(y, Unary::Cosh))),
         operator("Div", binary, Exact),
         operator("Equal", binary, Exact),
         operator("Erf", unary, Within(|y| library(y, Unary::Erf))),
         operator("Exp", unary, Within(|y| library(y, Unary::Exp))),
-        operator("Gelu", activation, Within(gelu)),
+        operator("Expm1", unary, Within(|y| library(y, Unary::Expm1))),
+        operator("Floor", unary, Exact),
+        operator("Gelu", activation, Within(|y| activated(y, kind_of_gelu(y)?))),
         operator("Greater", binary, Exact),
         operator("GreaterOrEqual", binary, Exact),
         operator("HardSigmoid", activation, Within(hard_sigmoid)),
@@ -36,7 +48,13 @@ pub(crate) const ELEMENTWISE: Family = Family {
         operator("Less", binary, Exact),
         operator("LessOrEqual", binary, Exact),
         operator("Log", unary, Within(|y| library(y, Unary::Log))),
+        operator("Log1p", unary, Within(|y| library(y, Unary::Log1p))),
         operator("Max", variadic, AnyZero),
+        operator(
+            "Mean",
+            variadic,
+            Within(|y| y.sums(y.node.operands().count() - 1, y.node.operands().count())),
+        ),
         operator("Min", variadic, AnyZero),
         operator("Mod", modulo, Exact),
         operator("Mul", binary, Exact),
@@ -46,12 +64,18 @@ pub(crate) const ELEMENTWISE: Family = Family {
         operator("Pow", pow, Within(power)),
         operator("Reciprocal", unary, Exact),
         operator("Relu", unary, AnyZero),
+        operator("Round", unary, Exact),
         operator("Sigmoid", unary, Within(|y| activated(y, Activation::Sigmoid))),
+        operator("Sign", unary, AnyZero),
+        operator("Sin", unary, Within(|y| library(y, Unary::Sin))),
+        operator("Sinh", unary, Within(|y| library(y, Unary::Sinh))),
         operator("Sqrt", unary, Exact),
         operator("Sub", binary, Exact),
         operator("Sum", variadic, Within(|y| y.sums(y.node.operands().count() - 1, 1))),
+        operator("Tan", unary, Within(|y| library(y, Unary::Tan))),
         operator("Tanh", unary, Within(|y| activated(y, Activation::Tanh))),
         operator("Where", |draw| broadcast(draw, 3), Exact),
+        operator("Xor", binary, Exact),
     ],
 };
 
@@ -63,16 +87,20 @@ fn broadcast(draw: &mut Draw, operands: usize) {
     }
 }
 
-fn binary(draw: &mut Draw) {
+pub(super) fn binary(draw: &mut Draw) {
     broadcast(draw, 2);
 }
 
 fn variadic(draw: &mut Draw) {
     let operands = draw.count(1..=4);
-    broadcast(draw, operands);
+    if draw.case.opset >= 8 {
+        return broadcast(draw, operands);
+    }
+    let shape = draw.shape(0..=4);
+    (0..operands).for_each(|_| draw.data(&shape));
 }
 
-fn activation(draw: &mut Draw) {
+pub(super) fn activation(draw: &mut Draw) {
     unary(draw);
     draw.float("alpha", &[0.5, 0.0, 0.1, 1.0, 3.0, -0.7]);
     draw.float("beta", &[0.25, 0.0, 0.6, -1.0]);
@@ -130,12 +158,12 @@ fn power(y: &Output) -> Bounds {
     y.each(&|y| binary_bound(Binary::Pow, y).filter(|_| is_float).unwrap_or(Bounded::approximated(y, UNITS)))
 }
 
-fn activated(y: &Output, function: Activation) -> Bounds {
+pub(super) fn activated(y: &Output, function: Activation) -> Bounds {
     Ok(y.node.floats(0)?.iter().map(|&x| nonlinearity::value(function, Bounded::exact(x))).collect())
 }
 
-fn gelu(y: &Output) -> Bounds {
-    activated(y, if y.node.text("approximate")? == "tanh" { Activation::GeluTanh } else { Activation::Gelu })
+pub(super) fn kind_of_gelu(y: &Output) -> Result<Activation, Invalid> {
+    Ok(if y.node.text("approximate")? == "tanh" { Activation::GeluTanh } else { Activation::Gelu })
 }
 
 fn hard_sigmoid(y: &Output) -> Bounds {
