@@ -2,7 +2,7 @@
 
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
-use tilewright::kernels::{Activation, Binary, Loss, MASKED_LABEL, Reduction, Unary};
+use tilewright::kernels::{Activation, Binary, Cumulation, Loss, MASKED_LABEL, Merge, Reduction, Unary};
 use tilewright::model::{
     Anchor, ClassLoss, Gate, LossReduction, LstmCell, LstmInputs, Model, Padding, TensorId, Window,
 };
@@ -50,12 +50,15 @@ type Build = fn(&mut Sample, DType) -> Result<()>;
 
 pub fn all() -> Vec<Sample> {
     let every = [&FLOATS[..], &INTEGERS, &[DType::Bool]].concat();
-    let families: [(&str, &[DType], Build); 13] = [
+    let families: [(&str, &[DType], Build); 16] = [
         ("views", &every, views),
         ("unary", &every, unary),
         ("binary", &every, binary),
         ("casts", &every, casts),
         ("reductions", &every, reductions),
+        ("indexing", &every, indexing),
+        ("along_axes", &every[..every.len() - 1], along_axes),
+        ("of_newer_opsets", &every[..every.len() - 1], of_newer_opsets),
         ("activations", &FLOATS, activations),
         ("products", &FLOATS, products),
         ("windows", &[DType::F32, DType::F16, DType::U8], windows),
@@ -115,6 +118,8 @@ fn unary(s: &mut Sample, dtype: DType) -> Result<()> {
     use Unary::*;
     let x = edges(s, dtype)?;
     let all = [Neg, Abs, Sign, Square, Floor, Ceil, Sqrt, Rsqrt, Reciprocal, Exp, Log, Erf, Not];
+    let trigonometry = [Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh];
+    let all = [&all[..], &trigonometry, &[Round, BitNot]].concat();
     all.into_iter().filter(|f| f.output_type(dtype).is_ok()).try_for_each(|f| s.show(|m| m.unary(f, x)))
 }
 
@@ -122,11 +127,55 @@ fn binary(s: &mut Sample, dtype: DType) -> Result<()> {
     use Binary::*;
     let (a, b, condition) = (s.any(dtype, &[9, 1])?, s.any(dtype, &[8])?, s.any(DType::Bool, &[9, 8])?);
     let arithmetic = [Add, Sub, Mul, Div, Pow, Min, Max, Remainder, Modulo];
-    let logic = [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual, And, Or, Xor];
+    let logic =
+        [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual, And, Or, Xor, BitAnd, BitOr, BitXor];
     for function in arithmetic.into_iter().chain(logic).filter(|f| f.output_type(dtype).is_ok()) {
         s.show(|m| m.binary(function, a, b))?;
     }
     s.show(|m| m.select(condition, a, b))
+}
+
+fn indexing(s: &mut Sample, dtype: DType) -> Result<()> {
+    let x = s.any(dtype, &[2, 3, 4])?;
+    let (pairs, singles) =
+        (s.given(DType::I32, &[2, 2], &[1.0, -1.0, 0.0, 2.0])?, s.given(DType::U8, &[2, 1], &[2.0, 0.0])?);
+    let nothing = s.given(DType::I64, &[2, 0], &[])?;
+    for (indices, batch_axes) in [(pairs, 0), (pairs, 1), (singles, 1), (nothing, 1)] {
+        let read = s.model.gather_nd(x, indices, batch_axes)?;
+        s.show(|_| Ok(read))?;
+        let shape = s.model.shape(read)?.to_vec();
+        let updates = s.any(dtype, &shape)?;
+        for merge in [Merge::Replace, Merge::Add, Merge::Mul, Merge::Max, Merge::Min] {
+            s.show(|m| m.scatter_nd(x, indices, updates, batch_axes, merge))?;
+        }
+    }
+    Ok(())
+}
+
+fn along_axes(s: &mut Sample, dtype: DType) -> Result<()> {
+    let x = s.any(dtype, &[5, 2, 3])?;
+    for flag in [false, true] {
+        s.show(|m| m.cumulate(Cumulation::Sum, x, 0, flag))?;
+        let (values, positions) = s.model.top_k(x, 0, 3, flag)?;
+        [values, positions].into_iter().try_for_each(|y| s.show(|_| Ok(y)))?;
+    }
+    Ok(())
+}
+
+/// The ops for which a file needs an opset after 22.
+fn of_newer_opsets(s: &mut Sample, dtype: DType) -> Result<()> {
+    let (x, row) = (s.any(dtype, &[3, 4])?, s.any(dtype, &[4])?);
+    s.show(|m| m.cumulate(Cumulation::Product, x, 1, true))?;
+    let same_width =
+        [DType::I8, DType::I16, DType::U32, DType::U64].into_iter().find(|it| it.size() == dtype.size());
+    s.show(|m| m.bit_cast(x, same_width.unwrap()))?;
+    if dtype.is_integer() {
+        return [Binary::ShiftLeft, Binary::ShiftRight]
+            .into_iter()
+            .try_for_each(|f| s.show(|m| m.binary(f, x, row)));
+    }
+    s.show(|m| m.cumulate(Cumulation::LogSumExp, x, 0, true))?;
+    [Unary::Log1p, Unary::Expm1].into_iter().try_for_each(|f| s.show(|m| m.unary(f, x)))
 }
 
 fn casts(s: &mut Sample, dtype: DType) -> Result<()> {

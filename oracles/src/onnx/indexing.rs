@@ -75,7 +75,9 @@ pub(super) fn scatter(node: &Node) -> Result<Values> {
     let is_bool = element.class == Class::Bool;
     let op = match (reduction, node.opset) {
         ("none", _) => {
-            return Ok(groups.map(|group| if group.len() > 2 { Number::Open } else { group[group.len() - 1] }));
+            return Ok(
+                groups.map(|group| if group.len() > 2 { Number::Open } else { group[group.len() - 1] })
+            );
         }
         ("mean", 29..) if !is_bool => {
             return Ok(groups.map(|group| match sum(element, group) {

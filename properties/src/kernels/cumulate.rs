@@ -71,7 +71,7 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
-    pub const NONE: Self = Self { count: 0, sum: 0.0, finite: 0.0, magnitude: 0.0, grain: i32::MAX };
+    pub const NONE: Self = Self { count: 0, sum: 0.0, finite: 0.0, magnitude: 0.0, grain: f32::MAX_EXP };
 
     pub fn and(self, term: f64) -> Self {
         let finite = if term.is_finite() { term } else { 0.0 };

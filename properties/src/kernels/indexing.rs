@@ -128,7 +128,7 @@ impl Property for Indexing {
     type Case = Case;
 
     fn name(&self) -> &str {
-        if *self == Self::Gather { "gather_nd" } else { "scatter_nd" }
+        if *self == Self::Gather { "indexing_gather" } else { "indexing_scatter" }
     }
 
     fn strategy(&self) -> impl Strategy<Value = Case> {

@@ -101,6 +101,15 @@ impl Description for Binary {
         })
     }
 
+    fn teeth(&self, step: &Step) -> Vec<f64> {
+        match (self, step.inputs()) {
+            (Self::Remainder | Self::Modulo, [Value::Floats(a), Value::Floats(b)]) => {
+                zip(a, b, |a, b| (a / b).floor()).into_iter().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     fn left_open(&self, step: &Step) -> Option<&'static str> {
         let ([a, b], dtype) = ([0, 1].map(|slot| step.inputs()[slot].to_f64()), step.input(0).dtype());
         let any = |test: &dyn Fn(f64, f64) -> bool| zip(&a, &b, test).iter().any(|&found| found);

@@ -186,7 +186,7 @@ impl Update {
         let width = updates.len() / entries.len();
         for (update, row) in self.landings(entries, rows.current().len() / width) {
             for part in pieces(width, CHUNK) {
-                threshold!("scatter_nd", part.start > 0);
+                threshold!("indexing_scatter", part.start > 0);
                 let values = &mut values[..part.len()];
                 L::read(&rows.current(), row * width + part.start, values);
                 let terms = L::load(&updates, update * width + part.start, &mut buffer[..part.len()]);

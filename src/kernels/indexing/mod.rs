@@ -121,8 +121,8 @@ pub fn gather_nd(
     let longest_strip = room / (entries * dtype.size()).max(1);
     // A plain gather shares one long table among the tiles.
     let as_one_table = tables == 1 || longest_strip == 0;
-    threshold!("gather_nd", tables == 1, tables > 1 && as_one_table);
-    threshold!("gather_nd", [tables, entries, count] > u16::MAX);
+    threshold!("indexing_gather", tables == 1, tables > 1 && as_one_table);
+    threshold!("indexing_gather", [tables, entries, count] > u16::MAX);
     let picks = sizes.resolve(graph, program, name, indices, as_one_table)?;
     if data.is_empty() || count == 0 {
         // Either the result is empty too, or no index is in range and the run has stopped.
@@ -141,7 +141,7 @@ pub fn gather_nd(
     let batch = count.div_ceil(spare).max(entries).min(count).min(room / answer_bytes).max(1);
     let block =
         [block.min(room / (entries * width * dtype.size() + batch * answer_bytes)).max(1), batch, width];
-    threshold!("gather_nd", block[0] > 1, batch < count, width < columns);
+    threshold!("indexing_gather", block[0] > 1, batch < count, width < columns);
 
     let (shape, data) = ([tables, count, columns], data.reshape(&[tables, entries, columns])?);
     let grid = Grid::new(graph, shape, block);
@@ -180,7 +180,7 @@ pub fn scatter_nd(
         dtype.check_computable(name)?;
     }
     let Indexed { tables, entries, columns, count, .. } = sizes;
-    threshold!("scatter_nd", [tables, entries, count] > u16::MAX);
+    threshold!("indexing_scatter", [tables, entries, count] > u16::MAX);
     let picks = sizes.resolve(graph, program, name, indices, false)?;
     if data.is_empty() {
         return graph.add_spread(name, dtype, data.shape());
@@ -193,7 +193,7 @@ pub fn scatter_nd(
     // Each tile that shares a strip reads all its updates, so only memory is a reason to share.
     let share = entries.div_ceil((4 * entries * width * held.size()).div_ceil(room).min(spare));
     let batch = (room / (block * (width * dtype.size() + DType::U32.size()))).max(1);
-    threshold!("scatter_nd", block > 1, share < entries, width < columns, batch < count);
+    threshold!("indexing_scatter", block > 1, share < entries, width < columns, batch < count);
 
     let (shape, block) = ([tables, entries, columns], [block, share, width]);
     let grid = Grid::new(graph, shape, block);

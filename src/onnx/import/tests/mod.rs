@@ -1,8 +1,10 @@
 //! Results that composing an operator carelessly gets wrong.
 
+mod edges;
 mod floats;
 mod half;
 mod integers;
+mod random;
 mod shapes;
 
 use prost::Message;
