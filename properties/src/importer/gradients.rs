@@ -14,7 +14,9 @@ use tilewright_oracles::finite_difference;
 use tilewright_oracles::onnx::{Node, Number, Tensor};
 
 use super::case::{Case, Elements, Source, input_name};
-use super::operators::{ACTIVATIONS, ATTENTION, IMAGES, INDEXING, LAYERS, NORMS, RECURRENT, REDUCTIONS, SIGNALS, WINDOWS};
+use super::operators::{
+    ACTIVATIONS, ATTENTION, IMAGES, INDEXING, LAYERS, NORMS, RECURRENT, REDUCTIONS, SIGNALS, WINDOWS,
+};
 use super::{Family, simpler};
 use crate::bound::Bounded;
 use crate::compare::{Comparison, Verdict};
@@ -24,7 +26,8 @@ use crate::evaluate::Evaluation;
 use crate::formats::elements;
 use crate::{Check, Failure, Float, Property};
 
-const FAMILIES: [Family; 10] = [ACTIVATIONS, ATTENTION, IMAGES, INDEXING, LAYERS, NORMS, RECURRENT, REDUCTIONS, SIGNALS, WINDOWS];
+const FAMILIES: [Family; 10] =
+    [ACTIVATIONS, ATTENTION, IMAGES, INDEXING, LAYERS, NORMS, RECURRENT, REDUCTIONS, SIGNALS, WINDOWS];
 const STEP: f64 = 1.0 / (1 << 22) as f64;
 /// As a share of the slope's terms. The importer's constants are in f32, which moves a slope by some 2^-24 of those.
 const RESOLUTION: f64 = 1.0 / (1 << 17) as f64;

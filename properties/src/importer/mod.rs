@@ -27,11 +27,11 @@ use case::Case;
 use draw::{Draw, Steer};
 pub(crate) use gradients::Gradients;
 pub(crate) use operators::Operator;
-pub(crate) use operators::{ATTENTION, IMAGES, NORMS, QUANTISED, RECURRENT, SIGNALS};
 pub(crate) use operators::{
     ACTIVATIONS, BITS, CONSTANTS, ELEMENTWISE, INDEXING, LAYERS, LAYOUT, LOSSES, LSTM, RANDOM, REDUCTIONS,
     WINDOWS,
 };
+pub(crate) use operators::{ATTENTION, IMAGES, NORMS, QUANTISED, RECURRENT, SIGNALS};
 
 /// The newest opset that cases use.
 pub(crate) const LAST_OPSET: u32 = 29;

@@ -101,15 +101,6 @@ impl Description for Binary {
         })
     }
 
-    fn teeth(&self, step: &Step) -> Vec<f64> {
-        match (self, step.inputs()) {
-            (Self::Remainder | Self::Modulo, [Value::Floats(a), Value::Floats(b)]) => {
-                zip(a, b, |a, b| (a / b).floor()).into_iter().collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
     fn left_open(&self, step: &Step) -> Option<&'static str> {
         let ([a, b], dtype) = ([0, 1].map(|slot| step.inputs()[slot].to_f64()), step.input(0).dtype());
         let any = |test: &dyn Fn(f64, f64) -> bool| zip(&a, &b, test).iter().any(|&found| found);
@@ -134,7 +125,7 @@ impl Description for Binary {
 }
 
 fn add_binary(b: &mut Builder, function: Binary, x: TensorId) -> Result<TensorId> {
-    // The form was released before these two had a gradient. `onnx_gradients` checks theirs.
+    // The form was released before these two had a gradient. A test beside the importer checks theirs.
     let lacks_gradient = b.has_gradients && matches!(function, Binary::Remainder | Binary::Modulo);
     let accepts = |dtype: DType| function.output_type(dtype).is_ok() && !(lacks_gradient && dtype.is_float());
     let dtype = defined(b.dtype(x), accepts);

@@ -62,11 +62,6 @@ pub(crate) trait Description {
         false
     }
 
-    /// If its floats slope between jumps, as a remainder's do, numbers that change at each jump.
-    fn teeth(&self, _step: &Step) -> Vec<f64> {
-        Vec::new()
-    }
-
     /// What ONNX leaves open about its result on these inputs. Such a case is not handed to another runtime.
     fn left_open(&self, _step: &Step) -> Option<&'static str> {
         None

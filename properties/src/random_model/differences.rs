@@ -106,11 +106,10 @@ pub(super) fn check(built: Built, data: Data, check: &mut Check) -> Result<(), F
 }
 
 /// The values of the functions that only jump. Where a step of the differences spans many jumps, they look like a slope.
-fn levels<'a>(evaluation: &Evaluation<'a>, ops: &[&'a Op]) -> Vec<f64> {
+fn levels(evaluation: &Evaluation, ops: &[&Op]) -> Vec<f64> {
     let mut levels = Vec::new();
     for op in ops {
         let jumps = describe(op.kind()).1.jumps();
-        levels.extend(evaluation.step(op).iter().flat_map(|step| step.description().teeth(step)));
         let values = op.outputs().iter().filter_map(|&output| evaluation.get(output));
         levels.extend(
             values

@@ -1,7 +1,7 @@
 //! For each operator, how to draw a node of it and how close its results must be.
 
-mod attention;
 mod activations;
+mod attention;
 mod bits;
 mod constants;
 mod einsum;
@@ -14,18 +14,18 @@ mod losses;
 mod lstm;
 mod norms;
 mod quantised;
-mod recurrent;
 mod random;
+mod recurrent;
 mod reductions;
 mod signals;
 mod windows;
 
+pub(crate) use activations::ACTIVATIONS;
 pub(crate) use attention::ATTENTION;
+pub(crate) use bits::BITS;
 pub(crate) use constants::CONSTANTS;
 pub(crate) use elementwise::ELEMENTWISE;
 pub(crate) use images::IMAGES;
-pub(crate) use activations::ACTIVATIONS;
-pub(crate) use bits::BITS;
 pub(crate) use indexing::INDEXING;
 pub(crate) use layers::LAYERS;
 pub(crate) use layout::LAYOUT;
@@ -33,8 +33,8 @@ pub(crate) use losses::LOSSES;
 pub(crate) use lstm::LSTM;
 pub(crate) use norms::NORMS;
 pub(crate) use quantised::QUANTISED;
-pub(crate) use recurrent::RECURRENT;
 pub(crate) use random::RANDOM;
+pub(crate) use recurrent::RECURRENT;
 pub(crate) use reductions::REDUCTIONS;
 pub(crate) use signals::SIGNALS;
 pub(crate) use windows::WINDOWS;

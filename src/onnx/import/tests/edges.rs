@@ -21,6 +21,15 @@ fn products_have_their_gradients_at_zeros() {
 }
 
 #[test]
+fn a_remainder_falls_with_the_divisor_by_the_whole_quotient() {
+    let operands = [list(&[7.5f32, -7.5, 7.5, 0.3]), list(&[2f32, 2.0, -2.0, 0.7])];
+    for (fmod, slopes) in [(1, [-3f32, 3.0, 3.0, 0.0]), (0, [-3.0, 4.0, 4.0, 0.0])] {
+        let sample = Sample::of("Mod", operands.clone()).int("fmod", fmod);
+        assert_eq!([sample.gradient("a"), sample.gradient("b")], [list(&[1f32; 4]), list(&slopes)]);
+    }
+}
+
+#[test]
 fn a_masked_term_of_a_log_sum_exp_has_no_gradient() {
     let x = list(&[DOWN, DOWN, 1000.0, DOWN]);
     assert_eq!(Sample::of("LogCumSumExp", [x.clone()]).gradient("a"), list(&[0f32, 0.0, 2.0, 0.0]));
