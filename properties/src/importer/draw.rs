@@ -282,7 +282,8 @@ impl<'a> Draw<'a> {
     pub(super) fn outputs(&mut self, count: usize) {
         let schema = self.schema;
         let mut used = |slot| schema.output(slot).is_some_and(|it| !it.is_optional() || self.chance(65));
-        let mut outputs: Vec<bool> = (0..count).map(&mut used).collect();
+        let mut outputs: Vec<bool> =
+            (0..count).filter(|&slot| schema.output(slot).is_some()).map(&mut used).collect();
         outputs[0] |= !outputs.contains(&true);
         while outputs.last() == Some(&false) && !self.chance(20) {
             outputs.pop();

@@ -104,6 +104,10 @@ impl Property for Gradients {
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
         let node = case.node().expect("the case is valid");
         let ideals = node.evaluate()?;
+        if case.operator == "ReduceLogSum" && ideals[0].floats().iter().any(|y| !y.is_finite()) {
+            check.count("logarithms skipped at their pole", 1);
+            return Ok(());
+        }
         let (bytes, given) = case.to_model(&node, &ideals);
         let file = File::from_bytes(&bytes)?;
         let mut inputs = Inputs::new(&file);
