@@ -61,10 +61,11 @@ impl Output<'_> {
         };
         let mut inputs = self.node.operands().flat_map(Tensor::values);
         let whole = divisor == 1 && inputs.all(|x| x.float().fract() == 0.0);
-        let grain = if whole { 0 } else { i32::MIN };
         let (ideal, finite, magnitudes) = (self.ideal.floats(), with(&|x| x)?, with(&f64::abs)?);
         let bounds =
             Zip::from(&ideal).and(&finite).and(&magnitudes).map_collect(|&y, &finite, &magnitude| {
+                // Terms that are all 0, as in a window of padding, are whole too.
+                let grain = if whole || magnitude == 0.0 { 0 } else { i32::MIN };
                 let sum = Accumulator::F32.dot_of_totals(terms, y, finite, magnitude, grain);
                 if divisor == 1 { sum } else { sum / divisor as f64 }
             });

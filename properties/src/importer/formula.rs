@@ -61,6 +61,7 @@ impl Real for Bounded {
         let largest_logarithm = libm::log(self.value().max(f32::MIN_POSITIVE.into())).abs() + 1.0;
         match exponent {
             1.0 => self,
+            _ if exponent > 0.0 && (self.value(), self.error()) == (0.0, 0.0) => self,
             2.0 => self * self,
             0.5 => self.monotone(|x| if x < 0.0 { 0.0 } else { x.sqrt() }, 1.0),
             _ => self.monotone(

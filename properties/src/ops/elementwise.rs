@@ -198,7 +198,11 @@ impl Description for Cast {
         }
     }
 
-    fn bound(&self, _: &Step) -> Bound<'_> {
+    fn bound(&self, step: &Step) -> Bound<'_> {
+        if self.to == DType::F32 && step.input(0).dtype().is_integer() {
+            // An integer is never perturbed, so the distance to its nearest f32 is known.
+            return Bound::formula(|y| y.values.mapv(|y| Bounded::new(y, (f64::from(y as f32) - y).abs())));
+        }
         Bound::rounded()
     }
 
