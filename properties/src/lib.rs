@@ -23,6 +23,7 @@ mod outline;
 mod program;
 mod random_model;
 mod reference;
+mod regions;
 pub mod runtime;
 pub mod strategy;
 

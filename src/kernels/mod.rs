@@ -30,6 +30,7 @@ pub(crate) mod reduce;
 mod sharing;
 mod signature;
 pub(crate) mod softmax;
+mod stack;
 mod top_k;
 mod window;
 
@@ -69,6 +70,7 @@ pub use random::{
 pub use reduce::{Reduction, argmax, reduce};
 pub use sharing::{RowShares, add_elementwise_vertices};
 pub use softmax::{log_softmax, log_softmax_gradient, softmax, softmax_gradient};
+pub(crate) use stack::Stack;
 pub use top_k::top_k;
 pub use window::Window;
 

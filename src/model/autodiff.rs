@@ -52,6 +52,10 @@ impl Model {
             let flowing: Vec<_> = op.outputs.iter().map(|output| gradients.get(output).copied()).collect();
             let wanted: Vec<_> = op.inputs.iter().map(|input| needed[input.index()]).collect();
             if self.lists(op.id) && flowing.iter().any(Option::is_some) && wanted.contains(&true) {
+                if !self.is_in_scope(op.id) {
+                    let cause = "a backward pass within a branch or a loop cannot reach an op outside it";
+                    return Err(Error::invalid(op.describe(), cause));
+                }
                 let op = op.clone();
                 let name = op.name.as_ref().map(|name| format!("{name}/gradient").into());
                 let outer = std::mem::replace(&mut self.node, name);

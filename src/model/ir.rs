@@ -118,6 +118,22 @@ pub struct Model {
     pub(super) seed: Option<TensorId>,
     pub(super) random_ops: u32,
     pub(super) computed: Computed,
+    /// How many bodies are being built, one within another.
+    scopes: usize,
+}
+
+/// What a model was like before the building of a body began.
+pub(super) struct Scope {
+    id: u32,
+    tensors: usize,
+    ops: usize,
+    node: Option<Arc<str>>,
+    seed: Option<TensorId>,
+}
+
+fn fresh_id() -> u32 {
+    static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+    NEXT_ID.fetch_add(1, Ordering::Relaxed)
 }
 
 impl Default for Model {
@@ -130,9 +146,8 @@ impl Default for Model {
 impl Model {
     /// A model without tensors. It can hold 2^24 of them.
     pub fn new() -> Self {
-        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
         Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            id: fresh_id(),
             tensors: Vec::new(),
             ops: Vec::new(),
             listed: Vec::new(),
@@ -147,6 +162,7 @@ impl Model {
             seed: None,
             random_ops: 0,
             computed: Default::default(),
+            scopes: 0,
         }
     }
 
@@ -230,7 +246,7 @@ impl Model {
     /// Names a tensor, for the text form and for messages. Inputs and weights keep their names.
     pub fn set_name(&mut self, tensor: TensorId, name: &str) -> Result<()> {
         let info = self.tensor(tensor)?;
-        if info.is_input() || info.is_stored() {
+        if info.is_input() && info.name.is_some() || info.is_stored() {
             let what = format!("tensor '{}'", info.label());
             return Err(Error::invalid(what, "an input or a weight cannot be renamed"));
         }
@@ -241,6 +257,7 @@ impl Model {
     /// Has each step return the tensor to the host. Any tensor can be anchored, in one way.
     pub fn anchor(&mut self, tensor: TensorId, anchor: Anchor) -> Result<()> {
         let info = self.tensor(tensor)?;
+        self.check_outside_bodies("an anchor")?;
         let refuse = |cause: String| Err(Error::invalid(format!("anchor '{}'", info.label()), cause));
         match (self.anchored.get(&tensor), anchor) {
             (Some(&earlier), _) if earlier == anchor => return Ok(()),
@@ -256,6 +273,7 @@ impl Model {
 
     /// Makes one op run before another. Neither is then folded or simplified away.
     pub fn order(&mut self, first: OpId, then: OpId) -> Result<()> {
+        self.check_outside_bodies("an ordering constraint")?;
         self.op(first)?;
         self.op(then)?;
         self.constraints.push((first, then));
@@ -272,7 +290,7 @@ impl Model {
 
     /// One op.
     pub fn op(&self, op: OpId) -> Result<&Op> {
-        self.ops.get(op.index()).filter(|_| op.model == self.id).ok_or_else(|| foreign(op))
+        self.ops.get(op.index()).filter(|found| found.id == op).ok_or_else(|| foreign(op))
     }
 
     /// The op that makes a tensor.
@@ -393,6 +411,7 @@ impl Model {
 
     fn add_source(&mut self, name: &str, ty: TensorType, origin: Origin) -> Result<TensorId> {
         let what = format!("tensor '{}'", name.escape_debug());
+        self.check_outside_bodies(&what)?;
         ty.check_size().map_err(|error| error.within(&what))?;
         if self.source_names.contains(name) {
             return Err(Error::invalid(what, "another input or weight has that name"));
@@ -418,6 +437,59 @@ impl Model {
             lifetime: Lifetime::Session,
         });
         Ok(id)
+    }
+}
+
+/// Building a [body](super::ops::Body). Its tensors and ops carry another model's id, so that their handles are refused
+/// once it has been lifted out.
+impl Model {
+    pub(super) fn open_scope(&mut self) -> Result<Scope> {
+        let (tensors, ops, seed) = (self.tensors.len(), self.ops.len(), self.seed);
+        check_limit(tensors as u128 + 1, MAX_TENSORS, tensor_count)?;
+        let scope = Scope {
+            id: std::mem::replace(&mut self.id, fresh_id()),
+            tensors,
+            ops,
+            node: self.node.take(),
+            seed,
+        };
+        self.scopes += 1;
+        self.seed = Some(self.add_parameter(super::ops::seed_type())?);
+        Ok(scope)
+    }
+
+    /// Forgets all that was added since the scope opened.
+    pub(super) fn close_scope(&mut self, scope: Scope) {
+        self.tensors.drain(scope.tensors..).for_each(|info| _ = self.evaluations.remove(&info.id));
+        self.ops.truncate(scope.ops);
+        self.listed.truncate(self.listed.partition_point(|op| op.index() < scope.ops));
+        (self.id, self.node, self.seed) = (scope.id, scope.node, scope.seed);
+        self.scopes -= 1;
+    }
+
+    pub(super) fn open_scopes(&self) -> usize {
+        self.scopes
+    }
+
+    /// Whether the op belongs to the body that is being built, or to the model itself if none is.
+    pub(super) fn is_in_scope(&self, op: OpId) -> bool {
+        op.model == self.id
+    }
+
+    /// Likewise for a tensor.
+    pub(super) fn is_local(&self, tensor: TensorId) -> bool {
+        tensor.model == self.id
+    }
+
+    pub(super) fn add_parameter(&mut self, ty: TensorType) -> Result<TensorId> {
+        self.add_tensor(ty, Origin::Input, false)
+    }
+
+    pub(super) fn check_outside_bodies(&self, what: &str) -> Result<()> {
+        if self.scopes > 0 {
+            return Err(Error::invalid(what, "it cannot be added within a branch or a loop"));
+        }
+        Ok(())
     }
 }
 

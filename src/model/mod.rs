@@ -45,6 +45,7 @@ mod plan;
 mod replicas;
 mod schedule;
 mod session;
+mod structure;
 mod tensor;
 mod text;
 mod training;
@@ -71,3 +72,7 @@ pub use training::{Combine, Training};
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/models.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/control-flow.md")]
+struct ControlFlowManual;

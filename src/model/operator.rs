@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt;
 
+use super::ops::Body;
 use super::{Model, OpId, TensorId, TensorType};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Program, Tensor};
@@ -72,6 +73,24 @@ pub trait Operator: Any + fmt::Debug + Send + Sync {
     fn idle(&self) -> Idle {
         Idle::Never
     }
+
+    /// What it runs. Only our own ops can have bodies.
+    #[doc(hidden)]
+    fn bodies(&self) -> &[Body] {
+        &[]
+    }
+}
+
+/// The bodies of the op that is being lowered, ready to be lowered themselves.
+pub(super) trait Regions: fmt::Debug + Sync {
+    /// Adds the steps of one body to `program`, and gives its results. These may share memory with the arguments.
+    fn lower(
+        &self,
+        body: usize,
+        graph: &mut Graph,
+        program: &mut Program,
+        arguments: &[Tensor],
+    ) -> Result<Vec<Tensor>>;
 }
 
 /// A view that holds each element of its one input exactly once.
@@ -221,6 +240,7 @@ pub struct Lowering<'a> {
     pub(super) half_partials: DType,
     /// The input that the op may overwrite with its output.
     pub(super) in_place: Option<usize>,
+    pub(super) regions: Option<&'a dyn Regions>,
 }
 
 impl Lowering<'_> {
@@ -231,6 +251,18 @@ impl Lowering<'_> {
             .map(|narrow| narrow.partials)
             .filter(|&own| own == self.half_partials)
             .unwrap_or(DType::F32)
+    }
+
+    /// Adds the steps of one of the op's bodies to `program`, and gives its results.
+    pub(super) fn body(
+        &mut self,
+        body: usize,
+        program: &mut Program,
+        arguments: &[Tensor],
+    ) -> Result<Vec<Tensor>> {
+        let unplanned =
+            || Error::unsupported("", "a branch or a loop cannot be lowered as part of another op");
+        self.regions.ok_or_else(unplanned)?.lower(body, self.graph, program, arguments)
     }
 
     /// A copy in new memory, laid out like the original.

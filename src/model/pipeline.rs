@@ -57,6 +57,12 @@ impl Plan {
                 verify::in_place(&plan)?;
             }
         }
+        let inner = options.clone().batches_per_step(1);
+        for op in plan.model.ops().filter(|op| !op.kind.bodies().is_empty()) {
+            let bodies = op.kind.bodies().iter().map(|body| Self::new(body.model(), &inner));
+            let bodies = bodies.collect::<Result<_>>().map_err(|error| error.within(&op.describe()))?;
+            plan.bodies.insert(op.id, bodies);
+        }
         Ok(plan)
     }
 

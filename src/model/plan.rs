@@ -27,6 +27,8 @@ pub struct Plan {
     kinds: Vec<usize>,
     pub(super) outline: Option<Outline>,
     pub(super) in_place: InPlace,
+    /// For each branch and loop, a plan for each of its bodies.
+    pub(super) bodies: HashMap<OpId, Vec<Plan>>,
 }
 
 impl Plan {
@@ -47,6 +49,7 @@ impl Plan {
             kinds: Vec::new(),
             outline: None,
             in_place: InPlace::default(),
+            bodies: HashMap::new(),
         };
         Self { kinds: plan.find_kinds(), ..plan }
     }
@@ -74,6 +77,10 @@ impl Plan {
 
     pub(super) fn op_at(&self, position: usize) -> &Op {
         &self.model.ops[self.order[position].index()]
+    }
+
+    pub(super) fn bodies_of(&self, op: OpId) -> &[Plan] {
+        self.bodies.get(&op).map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn class(&self, op: &Op) -> Class {

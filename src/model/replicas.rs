@@ -5,6 +5,7 @@
 //! too, since they read it again in the next batch. Each tensor turns at most once, so this takes linear time.
 
 use super::operator::AcrossReplicas;
+use super::ops::Body;
 use super::passes::Readers;
 use super::{Model, Op, OpKind, Options, Origin, TensorId};
 
@@ -20,7 +21,9 @@ pub(super) fn uses_generators(model: &Model, op: &Op, options: &Options) -> bool
     let traits = op.traits();
     let rounds =
         op.inputs.iter().chain(&op.outputs).any(|&tensor| model.info(tensor).dtype().narrow().is_some());
+    let within = |body: &Body| body.model().ops().any(|op| uses_generators(body.model(), op, options));
     traits.draws
+        || op.kind.bodies().iter().any(within)
         || options.is_stochastic() && !traits.view && (rounds || matches!(op.kind, OpKind::Custom(_)))
 }
 

@@ -68,7 +68,20 @@ impl Model {
         if let Some(name) = &op.name {
             write!(f, "  # {}", name.escape_debug())?;
         }
-        writeln!(f)
+        writeln!(f)?;
+        for body in op.kind.bodies() {
+            let model = body.model();
+            writeln!(
+                f,
+                "    body ({}) -> ({})",
+                model.labels(body.parameters()),
+                model.labels(body.results())
+            )?;
+            let text = model.to_string();
+            let mut lines = text.lines().filter(|line| !line.starts_with("anchor "));
+            lines.try_for_each(|line| writeln!(f, "        {line}"))?;
+        }
+        Ok(())
     }
 }
 

@@ -117,6 +117,7 @@ impl Model {
     ///
     /// The gradients that come back are those of one micro-batch on one replica, times the loss scale.
     pub fn train(&mut self, loss: TensorId, training: &Training) -> Result<Gradients> {
+        self.check_outside_bodies("training")?;
         training.validate(self, loss)?;
         let trainable = self
             .tensors

@@ -2,39 +2,71 @@
 
 use prost::decode_length_delimiter as varint;
 
+use super::subgraphs::MAX_GRAPH_NESTING;
 use crate::error::{Result, check_limit};
 
 /// Some twenty times what a model of 10,000 nodes has.
 const MAX_ENTRIES: usize = 1 << 21;
 
-/// The fields of a message that are decoded as messages themselves, by their numbers.
-struct Nested(&'static [(usize, Nested)]);
+/// The kinds of message that hold further messages, and `Flat` for all others.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Model,
+    Function,
+    Graph,
+    Node,
+    Attribute,
+    Value,
+    Type,
+    TensorType,
+    Flat,
+}
 
-const FLAT: Nested = Nested(&[]);
-/// Down to the dimensions of its shape.
-const VALUE: Nested = Nested(&[(2, Nested(&[(1, Nested(&[(2, FLAT)]))]))]);
-/// Its attributes, and their tensors.
-const NODE: Nested = Nested(&[(5, Nested(&[(5, FLAT)]))]);
-const MODEL: Nested = Nested(&[(7, Nested(&[(1, NODE), (5, FLAT), (11, VALUE), (12, VALUE)]))]);
+impl Kind {
+    /// What the field of this number is decoded as, if that is a message.
+    fn of_field(self, field: usize) -> Option<Self> {
+        use Kind::*;
+        Some(match (self, field) {
+            (Model, 7) | (Attribute, 6) => Graph,
+            (Model, 25) => Function,
+            (Graph, 1) | (Function, 7) => Node,
+            (Node, 5) | (Function, 11) => Attribute,
+            (Graph, 11 | 12) => Value,
+            (Value, 2) => Type,
+            (Type, 1) => TensorType,
+            (Graph | Attribute, 5) | (TensorType, 2) => Flat,
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Default)]
+struct Census {
+    entries: usize,
+    /// The most graphs that lie within each other, below the main one.
+    nesting: usize,
+}
 
 pub(super) fn check(file: &[u8]) -> Result<()> {
-    check_message(file, &MODEL)
+    check_message(file, Kind::Model)
 }
 
 /// For a message that the file keeps as bytes, before its own fields are decoded.
 pub(super) fn check_flat(message: &[u8]) -> Result<()> {
-    check_message(message, &FLAT)
+    check_message(message, Kind::Flat)
 }
 
-fn check_message(message: &[u8], nested: &Nested) -> Result<()> {
-    let mut entries = 0;
+fn check_message(message: &[u8], kind: Kind) -> Result<()> {
+    let mut census = Census::default();
     // A damaged file is counted as far as the decoder will get, which then names the damage.
-    count(message, nested, &mut entries);
-    check_limit(entries as u128, MAX_ENTRIES, || "the number of nodes, names and attributes".into())
+    count(message, kind, 0, &mut census);
+    check_limit(census.nesting as u128, MAX_GRAPH_NESTING, || "the nesting of graphs".into())?;
+    check_limit(census.entries as u128, MAX_ENTRIES, || "the number of nodes, names and attributes".into())
 }
 
-fn count(mut message: &[u8], nested: &Nested, entries: &mut usize) -> Option<()> {
-    while !message.is_empty() && *entries <= MAX_ENTRIES {
+fn count(mut message: &[u8], kind: Kind, nesting: usize, census: &mut Census) -> Option<()> {
+    census.nesting = census.nesting.max(nesting);
+    while !message.is_empty() && census.entries <= MAX_ENTRIES && nesting <= MAX_GRAPH_NESTING {
         let key = varint(&mut message).ok()?;
         let len = match key & 7 {
             0 => message.iter().position(|&byte| byte < 0x80)? + 1,
@@ -45,9 +77,14 @@ fn count(mut message: &[u8], nested: &Nested, entries: &mut usize) -> Option<()>
         };
         let payload = message.split_off(..len)?;
         if key & 7 == 2 {
-            *entries += 1;
-            if let Some((_, inner)) = nested.0.iter().find(|(field, _)| *field == key >> 3) {
-                count(payload, inner, entries);
+            census.entries += 1;
+            if let Some(inner) = kind.of_field(key >> 3) {
+                count(
+                    payload,
+                    inner,
+                    nesting + usize::from((kind, inner) == (Kind::Attribute, Kind::Graph)),
+                    census,
+                );
             }
         }
     }
@@ -70,9 +107,9 @@ mod tests {
         let attribute = [numbers.clone(), field(1, &decoy)].concat();
         let node = [field(1, &decoy), field(5, &attribute)].concat();
         let model = [numbers, field(2, &decoy), field(7, &field(1, &node))].concat();
-        let mut entries = 0;
-        assert_eq!(count(&model, &MODEL, &mut entries), Some(()));
+        let mut census = Census::default();
+        assert_eq!(count(&model, Kind::Model, 0, &mut census), Some(()));
         // The producer, the graph, the node, its input, its attribute and that one's name.
-        assert_eq!(entries, 6);
+        assert_eq!(census.entries, 6);
     }
 }

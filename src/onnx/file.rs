@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 use prost::bytes::Bytes;
 
+use super::external::{Reader, write_apart};
 use super::proto::{Dimension, GraphProto, ModelProto, TensorProto, ValueInfo};
 use super::tensor::dtype_of;
 use crate::error::{Error, Result};
-use crate::files::{self, MAX_FILE_BYTES, folder_of};
+use crate::files::{self, MAX_FILE_BYTES};
 use crate::numeric::{Array, DType};
 
-/// An ONNX model file. Saving it again keeps all that it held, with external data moved inside.
+/// An ONNX model file. Saving it again keeps all that it held.
 #[derive(Clone)]
 pub struct File {
     pub(super) proto: ModelProto,
@@ -42,21 +43,20 @@ pub enum Dim {
 }
 
 impl File {
-    /// Reads a model of at most 2 GiB, with its external data. A gzipped file may inflate to 512 MiB.
+    /// Reads a model of at most 2 GiB, with up to 64 GiB of external data. A gzipped file may inflate to 512 MiB.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let read = || {
-            let bytes = Bytes::from(files::read(path)?);
-            let mut budget = MAX_FILE_BYTES - bytes.len();
-            let mut file = Self::decode(bytes)?;
-            let (graph, mut external_files) = (file.graph_mut(), BTreeSet::new());
-            let constants =
-                graph.node.iter_mut().flat_map(|node| &mut node.attribute).filter_map(|a| a.t.as_deref_mut());
-            for tensor in graph.initializer.iter_mut().chain(constants) {
-                external_files.extend(external_file(tensor, path));
-                budget -= tensor.inline_external_data(folder_of(path), budget)?;
+            let (mut file, mut external) =
+                (Self::decode(Bytes::from(files::read(path)?))?, Reader::new(path));
+            let used: HashSet<_> = file.graph().reads().map(String::from).collect();
+            // The main graph's initializers come first.
+            let initializers = file.graph().initializer.len();
+            for (index, tensor) in file.proto.tensors_mut().enumerate() {
+                let is_spare = index < initializers && !used.contains(tensor.name());
+                external.inline(tensor).or_else(|error| if is_spare { Ok(()) } else { Err(error) })?;
             }
-            Ok(Self { external_files, ..file })
+            Ok(Self { external_files: external.files, ..file })
         };
         read().map_err(|error: Error| error.within(&path.display().to_string()))
     }
@@ -81,13 +81,17 @@ impl File {
         self.external_files.iter().map(PathBuf::as_path)
     }
 
-    /// The file's bytes.
+    /// The file's bytes, with all data inside. No reader takes more than 2 GiB of them.
     pub fn to_bytes(&self) -> Vec<u8> {
         self.proto.encode_to_vec()
     }
 
-    /// Saves the model, whole or not at all.
+    /// Saves the model, whole or not at all. It is one file unless that would pass 2 GiB. Then its tensors go to a new
+    /// file beside it, which has the model's name and `.data`, or `.1.data` and so on if that name is taken.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        if self.proto.encoded_len() > MAX_FILE_BYTES {
+            return write_apart(self.proto.clone(), path.as_ref());
+        }
         files::write_whole(path.as_ref(), |file| file.write_all(&self.to_bytes()))
     }
 
@@ -95,7 +99,7 @@ impl File {
         self.proto.graph.as_ref().expect("a file has a graph")
     }
 
-    fn graph_mut(&mut self) -> &mut GraphProto {
+    pub(super) fn graph_mut(&mut self) -> &mut GraphProto {
         self.proto.graph.as_mut().expect("a file has a graph")
     }
 
@@ -126,13 +130,15 @@ impl File {
 
     /// The values of an initializer.
     pub fn initializer(&self, name: &str) -> Result<Array> {
-        self.graph().initializer[self.find_initializer(name)?].to_array()
+        self.initializers()
+            .find(|tensor| tensor.name() == name)
+            .ok_or_else(|| no_initializer(name))?
+            .to_array()
     }
 
     /// Replaces an initializer's values by others of its shape. One floating type is converted to another.
     pub fn set_initializer(&mut self, name: &str, values: &Array) -> Result<()> {
-        let index = self.find_initializer(name)?;
-        let tensor = &mut self.graph_mut().initializer[index];
+        let tensor = self.graph_mut().initializer_mut(name).ok_or_else(|| no_initializer(name))?;
         let (dtype, shape, _) = tensor.layout()?;
         let converts = dtype != values.dtype() && dtype.is_float() && values.dtype().is_float();
         let values = if converts { values.rounded_to(dtype)? } else { values.clone() };
@@ -142,10 +148,14 @@ impl File {
         Ok(())
     }
 
-    fn find_initializer(&self, name: &str) -> Result<usize> {
-        let found = self.graph().initializer.iter().position(|tensor| tensor.name() == name);
-        found.ok_or_else(|| Error::Unknown { kind: "initializer", name: name.into() })
+    /// The main graph's, and then those of the graphs within it.
+    pub(super) fn initializers(&self) -> impl Iterator<Item = &TensorProto> {
+        self.graph().with_inner().into_iter().flat_map(|graph| &graph.initializer)
     }
+}
+
+fn no_initializer(name: &str) -> Error {
+    Error::Unknown { kind: "initializer", name: name.into() }
 }
 
 impl fmt::Debug for File {
@@ -162,12 +172,6 @@ pub fn read_tensor(path: impl AsRef<Path>) -> Result<(String, Array)> {
     decode_tensor(path.as_ref(), files::read(path.as_ref())?, &mut Vec::new())
 }
 
-/// Where a tensor of the file at `path` says that its data is.
-fn external_file(tensor: &TensorProto, path: &Path) -> Option<PathBuf> {
-    let location = tensor.external_data.iter().find(|entry| entry.key == "location")?;
-    Some(path.with_file_name(&location.value))
-}
-
 pub(super) fn decode_tensor(
     path: &Path,
     bytes: Vec<u8>,
@@ -180,8 +184,9 @@ pub(super) fn decode_tensor(
         if tensor.data_type == 0 {
             return Err(foreign("it has no type".into()));
         }
-        external_files.extend(external_file(&tensor, path));
-        tensor.inline_external_data(folder_of(path), MAX_FILE_BYTES)?;
+        let mut external = Reader::new(path);
+        external.inline(&mut tensor)?;
+        external_files.extend(external.files);
         Ok((tensor.name().to_owned(), tensor.to_array()?))
     };
     decode().map_err(|error: Error| error.within(&path.display().to_string()))

@@ -17,12 +17,15 @@
 mod census;
 mod conform;
 mod export;
+mod external;
 mod file;
 mod import;
 mod inputs;
+mod names;
 mod nodes;
 mod proto;
 mod runner;
+mod subgraphs;
 mod tensor;
 mod trainer;
 

@@ -69,9 +69,9 @@ impl<'a> Node<'a> {
         &self.proto.op_type
     }
 
-    /// The names of the inputs that it has.
+    /// The names of the inputs that it has, and of what its graphs read from outside.
     pub fn inputs(self) -> impl Iterator<Item = &'a str> {
-        given(&self.proto.input)
+        self.proto.reads().into_iter()
     }
 
     /// The names of the outputs that it has.

@@ -1,7 +1,7 @@
 //! ONNX's protobuf messages.
 //!
 //! Every field is listed, so that a file that is read and saved again keeps all that it held. Messages that are
-//! never looked into stay as bytes; subgraphs are among them, so decoding does not recurse.
+//! never looked into stay as bytes.
 
 use prost::Message;
 use prost::bytes::Bytes;
@@ -28,8 +28,8 @@ pub(super) struct ModelProto {
     pub metadata_props: Vec<Bytes>,
     #[prost(bytes = "bytes", repeated, tag = "20")]
     pub training_info: Vec<Bytes>,
-    #[prost(bytes = "bytes", repeated, tag = "25")]
-    pub functions: Vec<Bytes>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
     #[prost(bytes = "bytes", repeated, tag = "26")]
     pub configuration: Vec<Bytes>,
 }
@@ -90,12 +90,55 @@ pub(super) struct NodeProto {
     pub device_configurations: Vec<Bytes>,
 }
 
+#[derive(Clone, Message)]
+pub(super) struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub output: Vec<String>,
+    #[prost(string, repeated, tag = "6")]
+    pub attribute: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub node: Vec<NodeProto>,
+    #[prost(bytes = "bytes", optional, tag = "8")]
+    pub doc_string: Option<Bytes>,
+    #[prost(message, repeated, tag = "9")]
+    pub opset_import: Vec<OperatorSet>,
+    #[prost(string, optional, tag = "10")]
+    pub domain: Option<String>,
+    /// The attributes that have a default.
+    #[prost(message, repeated, tag = "11")]
+    pub attribute_proto: Vec<Attribute>,
+    #[prost(bytes = "bytes", repeated, tag = "12")]
+    pub value_info: Vec<Bytes>,
+    #[prost(string, optional, tag = "13")]
+    pub overload: Option<String>,
+    #[prost(bytes = "bytes", repeated, tag = "14")]
+    pub metadata_props: Vec<Bytes>,
+}
+
+/// A sparse initializer, as far as its name. It is only ever read.
+#[derive(Clone, Message)]
+pub(super) struct SparseTensor {
+    #[prost(message, optional, tag = "1")]
+    pub values: Option<SparseValues>,
+}
+
+#[derive(Clone, Message)]
+pub(super) struct SparseValues {
+    #[prost(string, optional, tag = "8")]
+    pub name: Option<String>,
+}
+
 /// The codes of [`Attribute::kind`].
 pub(super) mod kind {
     pub const FLOAT: i32 = 1;
     pub const INT: i32 = 2;
     pub const STRING: i32 = 3;
     pub const TENSOR: i32 = 4;
+    pub const GRAPH: i32 = 5;
     pub const FLOATS: i32 = 6;
     pub const INTS: i32 = 7;
     pub const STRINGS: i32 = 8;
@@ -113,8 +156,8 @@ pub(super) struct Attribute {
     pub s: Option<Bytes>,
     #[prost(message, optional, boxed, tag = "5")]
     pub t: Option<Box<TensorProto>>,
-    #[prost(bytes = "bytes", optional, tag = "6")]
-    pub g: Option<Bytes>,
+    #[prost(message, optional, boxed, tag = "6")]
+    pub g: Option<Box<GraphProto>>,
     #[prost(float, repeated, packed = "false", tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, packed = "false", tag = "8")]

@@ -1,8 +1,5 @@
 //! ONNX's tensors to arrays and back.
 
-use std::io::{Read, Seek, SeekFrom};
-use std::path::{Component, Path};
-
 use super::proto::TensorProto;
 use crate::error::{Error, Result};
 use crate::numeric::{Array, DType, Integer, Kind, element_count, swap_if_big_endian};
@@ -11,7 +8,7 @@ const TYPE_NAMES: &str = "undefined float32 uint8 int8 uint16 int16 int32 int64 
                           uint64 complex64 complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 \
                           float8e5m2fnuz uint4 int4 float4e2m1 float8e8m0";
 
-const EXTERNAL: i32 = 1;
+pub(super) const EXTERNAL: i32 = 1;
 
 pub(super) fn code_of(dtype: DType) -> i32 {
     dtype.format().onnx_code
@@ -38,7 +35,7 @@ impl TensorProto {
         }
     }
 
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         format!("tensor '{}'", self.name())
     }
 
@@ -83,61 +80,6 @@ impl TensorProto {
             }
         };
         array.map_err(|error| error.within(&self.describe()))
-    }
-
-    /// Brings data that lies in another file into the tensor, and gives its bytes. `budget` is the most to read.
-    pub fn inline_external_data(&mut self, folder: &Path, budget: usize) -> Result<usize> {
-        // A type that is not supported is reported later, with everything else that is not.
-        if self.data_location != Some(EXTERNAL) || dtype_of(self.data_type.into()).is_err() {
-            return Ok(0);
-        }
-        let (dtype, _, count) = self.layout()?;
-        let entry = |key: &str| {
-            self.external_data.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
-        };
-        let location = entry("location").unwrap_or("");
-        let refuse = |cause: String| {
-            Error::invalid(self.describe(), format!("its external data '{location}' {cause}"))
-        };
-        let number = |key: &str, default: u64| {
-            entry(key).map_or(Ok(default), |text| {
-                text.parse().map_err(|_| refuse(format!("has the {key} '{text}'")))
-            })
-        };
-        let bytes = count * dtype.size();
-        let (offset, length) = (number("offset", 0)?, number("length", bytes as u64)?);
-        if length != bytes as u64 {
-            return Err(refuse(format!("has {length} bytes, but the tensor needs {bytes}")));
-        }
-        if bytes > budget {
-            return Err(refuse("takes the model past its limit of 2 GiB".into()));
-        }
-
-        let outside = || refuse("lies outside the model's folder".into());
-        let unreadable = |cause: std::io::Error| refuse(format!("cannot be read: {cause}"));
-        if !Path::new(location)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-        {
-            return Err(outside());
-        }
-        // A link could lead out too.
-        let path = folder.join(location).canonicalize().map_err(unreadable)?;
-        if !path.starts_with(folder.canonicalize().map_err(unreadable)?) {
-            return Err(outside());
-        }
-        let found = path.metadata().map_err(unreadable)?;
-        if !found.is_file() || found.len() < offset.saturating_add(length) {
-            return Err(refuse(format!("is not a file with {length} bytes at offset {offset}")));
-        }
-        let mut file = std::fs::File::open(path).map_err(unreadable)?;
-        let mut data = Vec::new();
-        file.seek(SeekFrom::Start(offset))
-            .and_then(|_| file.take(length).read_to_end(&mut data))
-            .map_err(unreadable)?;
-        (self.raw_data, self.data_location) = (Some(data.into()), None);
-        self.external_data.clear();
-        Ok(bytes)
     }
 }
 

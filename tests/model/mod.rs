@@ -1,6 +1,7 @@
 //! The model compiler through its public API.
 
 mod checkpoints;
+mod control;
 mod costs;
 mod debug;
 mod drift;

@@ -50,7 +50,7 @@ type Build = fn(&mut Sample, DType) -> Result<()>;
 
 pub fn all() -> Vec<Sample> {
     let every = [&FLOATS[..], &INTEGERS, &[DType::Bool]].concat();
-    let families: [(&str, &[DType], Build); 16] = [
+    let families: [(&str, &[DType], Build); 17] = [
         ("views", &every, views),
         ("unary", &every, unary),
         ("binary", &every, binary),
@@ -67,6 +67,7 @@ pub fn all() -> Vec<Sample> {
         ("losses", &FLOATS, losses),
         ("lstm", &FLOATS, lstm),
         ("sources", &FLOATS, sources),
+        ("control", &[DType::F32, DType::I64], control),
     ];
     let sample = |name: &str, dtype, build: Build| {
         let (name, random) = (format!("{name}-{dtype}"), ChaCha8Rng::seed_from_u64(0));
@@ -375,4 +376,26 @@ fn sources(s: &mut Sample, dtype: DType) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+/// A loop in a branch in a loop, which read tensors from every level around them.
+fn control(s: &mut Sample, dtype: DType) -> Result<()> {
+    let (x, rows, switches) =
+        (s.any(dtype, &[2])?, s.any(dtype, &[3, 2])?, s.given(DType::Bool, &[3], &[1., 0., 1.])?);
+    let (last, stacked) = s.model.scan(3, &[x], &[rows, switches], |model, held, row| {
+        let next = model.branch(row[1], |model, holds| match holds {
+            true => {
+                Ok(model.scan(2, held, &[], |model, inner, _| Ok((vec![model.add(inner[0], x)?], vec![])))?.0)
+            }
+            false => Ok(vec![row[0]]),
+        })?;
+        Ok((next, held.to_vec()))
+    })?;
+    let (start, limit) = (s.given(dtype, &[], &[3.0])?, s.given(dtype, &[], &[20.0])?);
+    let starts = s.model.binary(Binary::Less, start, limit)?;
+    let doubled = s.model.repeat_while(starts, &[start], |model, held| {
+        let next = model.add(held[0], held[0])?;
+        Ok((model.binary(Binary::Less, next, limit)?, vec![next]))
+    })?;
+    [last, stacked, doubled].concat().into_iter().try_for_each(|output| s.show(|_| Ok(output)))
 }

@@ -14,7 +14,7 @@ pub fn data(name: &str) -> PathBuf {
     Path::new(&std::env::var_os("TILEWRIGHT_DATA").expect("TILEWRIGHT_DATA is set")).join(name)
 }
 
-fn beside_this_file(name: &str) -> PathBuf {
+pub fn beside_this_file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models").join(name)
 }
 
@@ -33,7 +33,7 @@ pub fn python(script: &str, folder: &Folder, arguments: &[&str]) {
 }
 
 /// A folder with this archive unpacked in it, and the archive's cases.
-fn unpacked(archive: PathBuf) -> (Folder, Vec<PathBuf>) {
+pub fn unpacked(archive: PathBuf) -> (Folder, Vec<PathBuf>) {
     let folder = Folder::new();
     let status = Command::new("tar").arg("-xzf").arg(archive).current_dir(&folder.0).status();
     assert!(status.unwrap().success());

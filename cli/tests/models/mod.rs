@@ -3,6 +3,8 @@
 mod arrays;
 mod bad_input;
 mod conform;
+mod control;
+mod external;
 mod files;
 mod formats;
 mod limits;

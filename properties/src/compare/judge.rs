@@ -2,7 +2,7 @@
 
 use ndarray::{ArrayD, ArrayRefD, Dimension, IntoDimension};
 use tilewright::DType;
-use tilewright::model::{Model, Op, OpKind, TensorInfo};
+use tilewright::model::{Model, Op, OpKind, Options, TensorInfo};
 
 use super::device::Observer;
 use super::distance::Distance;
@@ -10,12 +10,14 @@ use super::nodes::Node;
 use super::{Element, Elements, Formulas, NodeAccount};
 use crate::bound::{Bounded, Judgement, Range};
 use crate::evaluate::{Arithmetic, Expected, Step, Unevaluated, Value};
+use crate::regions;
 
 /// Holds a model's ops to their bounds.
 pub(super) struct Judge<'a> {
     pub(super) model: &'a Model,
     pub(super) formulas: &'a Formulas<'a>,
     pub(super) arithmetic: Arithmetic,
+    pub(super) options: &'a Options,
 }
 
 impl Judge<'_> {
@@ -35,15 +37,7 @@ impl Judge<'_> {
             let (step, name) =
                 (Step::new(self.model, op, |input| observer.value(input)), op.kind().operator().name());
             let got: Vec<Value> = op.outputs().iter().map(|&output| observer.value(output)).collect();
-            let expected = self.expected(op, &step, &got);
-            for (slot, got) in got.iter().enumerate() {
-                let output = Output { op: &name, tensor: step.output(slot), inputs: step.inputs(), got };
-                match &expected {
-                    Ok(all) => account.judge(&output, &all[slot].0, all[slot].1.as_deref()),
-                    Err(Unevaluated::NoOracle) => account.accept(&output, format!("{name} has no oracle")),
-                    Err(cause) => account.accept(&output, cause.to_string()),
-                }
-            }
+            self.judge(&mut account, &step, &got, "");
             let list = if step.only_moves() && !matches!(op.kind(), OpKind::Gather(_)) {
                 &mut moves
             } else {
@@ -57,6 +51,57 @@ impl Judge<'_> {
             account.ops = moves;
         }
         account
+    }
+
+    /// Takes one op into the account. `within` is empty, or names the node in a branch or a loop that it belongs to.
+    fn judge(&self, account: &mut NodeAccount, step: &Step, got: &[Value], within: &str) {
+        let (op, name) = (step.op(), step.op().kind().operator().name());
+        let label = if within.is_empty() { name.clone() } else { format!("{name} in node {within}") };
+        let expected = match op.kind().bodies() {
+            [] => self.expected(op, step, got).map_err(|cause| match cause {
+                Unevaluated::NoOracle => format!("{name} has no oracle"),
+                cause => cause.to_string(),
+            }),
+            _ => self.look_inside(account, step, within),
+        };
+        // An infinity or a NaN that leaves a branch or a loop has started at an op inside it, or before.
+        let inputs = if op.kind().bodies().is_empty() { step.inputs() } else { got };
+        for (slot, got) in got.iter().enumerate() {
+            let output = Output { op: &label, tensor: step.output(slot), inputs, got };
+            match &expected {
+                Ok(all) => account.judge(&output, &all[slot].0, all[slot].1.as_deref()),
+                Err(cause) => account.accept(&output, cause.clone()),
+            }
+        }
+    }
+
+    /// Judges the ops in a branch or a loop, and gives the outputs that it must have, to the bit.
+    fn look_inside(
+        &self,
+        account: &mut NodeAccount,
+        step: &Step,
+        within: &str,
+    ) -> Result<Vec<Expected>, String> {
+        let outputs =
+            regions::on_device::<Box<dyn std::error::Error>>(step, self.options, &mut |inner, got| {
+                let own = inner.op().name().map_or_else(|| format!("{:?}", inner.op().id()), String::from);
+                self.judge(
+                    account,
+                    inner,
+                    got,
+                    &if within.is_empty() { own } else { format!("{within}/{own}") },
+                );
+                Ok(())
+            });
+        let outputs = outputs.map_err(|cause| format!("its body cannot run by itself: {cause}"))?;
+        if self.arithmetic.stochastic {
+            return Err("under stochastic rounding only the ops inside it are checked".into());
+        }
+        let exactly = |value: Value| match &value {
+            Value::Floats(values) => (value.clone(), Some(values.mapv(Bounded::exact))),
+            Value::Integers(_) => (value, None),
+        };
+        Ok(outputs.into_iter().map(exactly).collect())
     }
 
     fn expected(&self, op: &Op, step: &Step, got: &[Value]) -> Result<Vec<Expected>, Unevaluated> {
@@ -173,7 +218,8 @@ impl NodeAccount {
                 }
             }
             // In f64 too an exponential can overflow.
-            let too_large = ideal.is_finite() || (output.op == "Exp" && !given_infinity);
+            let too_large =
+                ideal.is_finite() || (output.op.split(' ').next() == Some("Exp") && !given_infinity);
             if too_large && (saturated || !got.is_finite()) && !matches!(judgement, Judgement::Outside(_)) {
                 overflows.add(ideal.abs(), position, figures);
             } else if got.is_infinite() && !given_infinity {

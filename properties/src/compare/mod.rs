@@ -129,7 +129,7 @@ impl<'a> Comparison<'a> {
         let (nodes, itself) = (Node::all_of(model), Original::itself(model, inputs));
         let mut observer = Observer::new(model, &nodes, options, inputs);
         let mut reference = Reference::new(self.original.as_ref().unwrap_or(&itself), &nodes, formulas)?;
-        let judge = Judge { model, formulas, arithmetic: Arithmetic::of(options) };
+        let judge = Judge { model, formulas, arithmetic: Arithmetic::of(options), options };
         let mut ledger = Ledger::new(model, (!judge.arithmetic.stochastic).then_some(unobserved));
         for (index, node) in nodes.iter().enumerate() {
             let done = index as f64 / nodes.len() as f64;

@@ -64,6 +64,8 @@ pub(crate) enum Unevaluated {
     NotAClass(i128),
     #[error("length {0} exceeds the steps")]
     TooLong(i128),
+    #[error("the loop does not end")]
+    Endless,
     #[error(transparent)]
     OutOfRange(#[from] OutOfRange),
 }
@@ -137,6 +139,10 @@ impl<'a> Step<'a> {
 
 /// What descriptions read.
 impl Step<'_> {
+    pub(crate) fn op(&self) -> &Op {
+        self.op
+    }
+
     pub(crate) fn inputs(&self) -> &[Value] {
         &self.inputs
     }

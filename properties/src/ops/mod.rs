@@ -6,6 +6,7 @@
 
 mod activation;
 mod bit_cast;
+mod control;
 mod conv;
 mod cumulate;
 mod custom;

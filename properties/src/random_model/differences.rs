@@ -11,9 +11,9 @@ use super::build::Built;
 use crate::bound::Bounded;
 use crate::data::Data;
 use crate::device::values;
-use crate::evaluate::{Evaluation, Unevaluated, Value};
+use crate::evaluate::{Evaluation, Step, Unevaluated, Value};
 use crate::ops::describe;
-use crate::{Check, Failure, Float};
+use crate::{Check, Failure, Float, regions};
 
 const STEP: f64 = 1e-5;
 /// As a share of the largest value in the model. Rounding in f64 moves a slope by 2^-53 / `STEP` of that for each
@@ -120,19 +120,25 @@ fn levels(evaluation: &Evaluation, ops: &[&Op]) -> Vec<f64> {
     levels
 }
 
-/// Evaluates `ops` in turn. Any function of the seed will do for a random op, so long as its gradient has the same.
+/// Evaluates `ops` in turn.
 fn run<'a>(evaluation: &mut Evaluation<'a>, ops: &[&'a Op], data: Data) -> Result<(), Unevaluated> {
     for op in ops {
         let step = evaluation.step(op).expect("the model's sources are set");
-        let values = match step.inputs().last().filter(|_| step.description().draws()) {
-            Some(seed) => {
-                let bits = data.integers(&seed.integers().to_string(), step.shape(), 0, 1);
-                let drawn = vec![step.typed(bits.mapv(|bit| bit as f64))];
-                step.values_like(&drawn).unwrap_or(drawn)
-            }
-            None => step.values()?,
-        };
+        let values = evaluated(&step, data)?;
         op.outputs().iter().zip(values).for_each(|(&output, value)| evaluation.set(output, value));
     }
     Ok(())
+}
+
+/// Any function of the seed will do for a random op, so long as its gradient has the same.
+fn evaluated(step: &Step, data: Data) -> Result<Vec<Value>, Unevaluated> {
+    match step.inputs().last().filter(|_| step.description().draws()) {
+        Some(seed) => {
+            let bits = data.integers(&seed.integers().to_string(), step.shape(), 0, 1);
+            let drawn = vec![step.typed(bits.mapv(|bit| bit as f64))];
+            Ok(step.values_like(&drawn).unwrap_or(drawn))
+        }
+        None if step.op().kind().bodies().is_empty() => step.values(),
+        None => regions::in_f64(step, &mut |inner| evaluated(inner, data)),
+    }
 }

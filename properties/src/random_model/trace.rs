@@ -13,10 +13,11 @@ use crate::device::values;
 use crate::evaluate::{Arithmetic, Expected, Step, Unevaluated, Value};
 use crate::kernels::reduce;
 use crate::ops::describe;
-use crate::{Check, Failure};
+use crate::{Check, Failure, regions};
 
 pub(super) struct Trace<'a> {
     model: &'a Model,
+    options: Options,
     batches: usize,
     replicas: usize,
     /// For each tensor, `[batches, replicas, ...]`. A weight is as that batch found it.
@@ -35,7 +36,14 @@ impl<'a> Trace<'a> {
         model.tensors().iter().try_for_each(|tensor| observed.anchor(tensor.id(), Anchor::All))?;
         let mut session = Session::new(&observed, options)?;
         let outputs = session.run(&built.inputs)?;
-        let mut trace = Self { model, batches, replicas, values: Vec::new(), left: HashMap::new() };
+        let mut trace = Self {
+            model,
+            options: options.clone(),
+            batches,
+            replicas,
+            values: Vec::new(),
+            left: HashMap::new(),
+        };
         for tensor in model.tensors() {
             trace.values.push(trace.unsqueezed(outputs.get(tensor.id())?, batches, tensor)?);
             if matches!(tensor.origin(), Origin::Weight(_) | Origin::State) {
@@ -122,11 +130,11 @@ impl<'a> Trace<'a> {
         arithmetic: Arithmetic,
         check: &mut Check,
     ) -> Result<(), Failure> {
-        let (name, output) = (op.kind().operator().name(), self.model.tensor(op.outputs()[0])?);
+        let name = op.kind().operator().name();
         let mut got: Vec<Value> =
             op.outputs().iter().map(|&output| self.at(output, batch, replica)).collect();
-        check.classify(output.dtype(), false);
-        let (kind, description) = describe(op.kind());
+        check.classify(self.model.dtype(op.outputs()[0])?, false);
+        let description = describe(op.kind()).1;
         let mut updated = (description.updates().iter())
             .filter_map(|&slot| op.inputs().get(slot))
             .map(|&tensor| self.at(tensor, batch + 1, replica));
@@ -138,7 +146,31 @@ impl<'a> Trace<'a> {
             description.is_collective().then(|| self.values[op.inputs()[0].index()].index(batch));
         let step =
             Step::new(self.model, op, |input| self.at(input, batch, replica)).among_replicas(on_replicas);
-        let expected = match step.expected(&got, arithmetic) {
+        self.check_step(&step, &got, arithmetic, check)
+    }
+
+    fn check_step(
+        &self,
+        step: &Step,
+        got: &[Value],
+        arithmetic: Arithmetic,
+        check: &mut Check,
+    ) -> Result<(), Failure> {
+        let (name, (kind, description)) = (step.op().kind().operator().name(), describe(step.op().kind()));
+        if !step.op().kind().bodies().is_empty() {
+            let outputs = regions::on_device(step, &self.options, &mut |inner, got| {
+                check.classify(inner.output(0).dtype(), false);
+                self.check_step(inner, got, arithmetic, check)
+            })?;
+            // Stochastic noise belongs to a worker, and a body by itself runs on other workers.
+            let mut pairs = outputs.iter().zip(got).filter(|_| !arithmetic.stochastic);
+            check.count(&format!("{kind} ops checked"), (!arithmetic.stochastic).into());
+            check.classify("", false);
+            return pairs.try_for_each(|(alone, got)| {
+                same(check, &name, "running its bodies by themselves", alone, got)
+            });
+        }
+        let expected = match step.expected(got, arithmetic) {
             Err(Unevaluated::NoOracle) if description.draws() => {
                 check.count(&format!("{kind} ops left to the comparison of two builds"), 1);
                 return Ok(());

@@ -41,6 +41,7 @@ const REASONS: &[Reason] = &[
         &[
             ("src/kernels", "LEAST_* *_GRAIN GRAINS"),
             ("src/model/lower/balance.rs", "LEAST_SLACK"),
+            ("src/onnx/external.rs", "LEAST_EXTERNAL_BYTES"),
             ("src/kernels/conv/passes.rs", "PIECES_PER_TILE"),
             ("src/kernels/gather/plan.rs", "TABLE_TO_CANDIDATES"),
         ],
@@ -52,6 +53,7 @@ const REASONS: &[Reason] = &[
             ("src/kernels/gemm/plan.rs", "FEW_PASSES MANY_VERTICES"),
             ("src/model/fit.rs", "MOST_HALVINGS PATIENCE"),
             ("src/model/lower/sources.rs", "READERS_ASKED"),
+            ("src/model/ops/control", "COPIED_ELEMENTS"),
             ("src/model/passes", "ALLOWED_GROWTH MERGED_ELEMENTS"),
             ("src/outline", "PERIODS GROUP_SIZES LENIENT_ROUNDS SHORT_SCHEDULE"),
         ],
@@ -67,6 +69,10 @@ const REASONS: &[Reason] = &[
     (
         "The cases of `onnx_quantised` lie on either side of it, and a planted fault moves it.",
         &[("src/onnx/import/exact.rs", "EXACT_TERMS")],
+    ),
+    (
+        "It takes more trips than a generated loop has, so `tests/model/control.rs` crosses it.",
+        &[("src/kernels/stack.rs", "BLOCKS_IN_A_BUDGET")],
     ),
     (
         "It cuts up values, not tensors. The importer's tests of integers cover their whole range.",

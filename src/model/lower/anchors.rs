@@ -18,6 +18,7 @@ pub(in crate::model) fn anchor_stream(plan: &Plan, anchor: TensorId) -> String {
         .map_or_else(|| format!("anchor {anchor:?}"), |name| format!("anchor {anchor:?}, {name}"))
 }
 
+#[derive(Default)]
 pub(super) struct Anchors {
     /// By the tensor that is sent.
     streams: HashMap<TensorId, (OutputStream, Timing)>,
@@ -27,7 +28,7 @@ pub(super) struct Anchors {
 
 impl Anchors {
     pub fn new(plan: &Plan, graph: &mut Graph) -> Result<Self> {
-        let mut anchors = Self { streams: HashMap::new(), counters: BTreeMap::new() };
+        let mut anchors = Self::default();
         for readback in &plan.readbacks {
             let ty = &plan.model.info(readback.source).ty;
             let stream =
@@ -42,20 +43,15 @@ impl Anchors {
         Ok(anchors)
     }
 
-    pub fn has(&self, tensor: TensorId) -> bool {
-        self.streams.contains_key(&tensor)
-    }
-
-    /// Sends a tensor that has just been made, if the host wants it now.
+    /// Sends a tensor, unless the host does not want this batch's.
     pub fn send(&self, program: &mut Program, tensor: TensorId, value: &Tensor) -> Result<()> {
-        match self.streams.get(&tensor) {
-            Some(&(stream, Timing::AtOnce)) => program.stream_out(value, stream),
-            Some(&(stream, Timing::Every(period))) => {
+        match self.streams[&tensor] {
+            (stream, Timing::AtOnce | Timing::EndOfStep) => program.stream_out(value, stream),
+            (stream, Timing::Every(period)) => {
                 let mut due = Program::new();
                 due.stream_out(value, stream);
                 program.if_else(&self.counters[&period], Program::new(), due)?;
             }
-            Some((_, Timing::EndOfStep)) | None => {}
         }
         Ok(())
     }
@@ -73,12 +69,5 @@ impl Anchors {
             }
         }
         Ok(())
-    }
-
-    pub fn end_step(&self, plan: &Plan, program: &mut Program, values: &[Option<Tensor>]) {
-        for readback in plan.readbacks.iter().filter(|readback| readback.timing == Timing::EndOfStep) {
-            let value = values[readback.source.index()].as_ref().expect("every anchor has been lowered");
-            program.stream_out(value, self.streams[&readback.source].0);
-        }
     }
 }

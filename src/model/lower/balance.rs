@@ -118,6 +118,11 @@ impl Balance {
         Ok(())
     }
 
+    /// In the body of a branch or a loop, leaves what exists already to the plan around it.
+    pub fn leave_older_variables(&mut self, graph: &Graph) {
+        self.held_until.resize(graph.variables.len(), 0);
+    }
+
     fn notice(&mut self, graph: &Graph) {
         let new = self.held_until.len()..graph.variables.len();
         self.held.extend(new.map(|index| Reverse((0, VariableId(index as u32)))));

@@ -1,4 +1,4 @@
-//! Turns each match of the outline into one function and its calls.
+//! Lowers the functions that outlining found, and their calls.
 //!
 //! A body is lowered from the first occurrence that is met. Its parameters are variables of their own, laid out
 //! like that occurrence's arguments, and every call copies in and out. So arguments may alias each other or lie
@@ -16,17 +16,7 @@ use crate::model::replicas::Class;
 use crate::model::{Plan, TensorId};
 use crate::outline::{Match, Slot};
 
-/// Matches that nest deeper than this are written out, which leaves the kernels room within the device's limit.
-const MAX_NESTING: usize = 64;
-
-#[derive(Clone)]
-pub(super) enum Callee {
-    Pending,
-    Built(Rc<Body>),
-    Inlined,
-}
-
-pub(super) struct Body {
+pub(super) struct Callee {
     function: Function,
     /// For each argument of the match. One that every call shares needs none.
     parameters: Vec<Option<Parameter>>,
@@ -39,18 +29,6 @@ pub(super) struct Body {
 struct Parameter {
     variable: Tensor,
     updated: bool,
-}
-
-pub(super) fn callees(plan: &Plan) -> Vec<Callee> {
-    let matches = plan.outline().map_or(&[][..], |outline| outline.matches());
-    let mut heights = vec![0; matches.len()];
-    for (index, body) in matches.iter().enumerate().rev() {
-        heights[index] = 1 + body.children().iter().map(|call| heights[call.callee]).max().unwrap_or(0);
-    }
-    heights
-        .into_iter()
-        .map(|height| if height > MAX_NESTING { Callee::Inlined } else { Callee::Pending })
-        .collect()
 }
 
 fn argument(plan: &Plan, start: usize, slot: Slot) -> TensorId {
@@ -67,18 +45,10 @@ impl Lowerer<'_> {
         let plan = self.plan;
         let matched = &plan.outline().expect("calls come from the outline").matches()[callee];
         let body = match self.callees[callee].clone() {
-            Callee::Built(body) => body,
-            Callee::Pending => {
-                let body = Rc::new(self.build(block, matched, start)?);
-                self.callees[callee] = Callee::Built(body.clone());
-                body
-            }
-            Callee::Inlined => {
-                // The caller sends the anchors, as it would after a call.
-                let outer = std::mem::replace(&mut block.is_body, true);
-                self.stretch(block, start..start + matched.length(), start, matched.children())?;
-                block.is_body = outer;
-                return Ok(());
+            Some(body) => body,
+            None => {
+                let body = Rc::new(self.build(block, callee, matched, start)?);
+                self.callees[callee].insert(body).clone()
             }
         };
 
@@ -95,7 +65,7 @@ impl Lowerer<'_> {
             let name = op.name().map_or_else(|| plan.model.info(id).label(), |node| format!("{node}/result"));
             let older = self.graph.variables.len();
             let value = self.graph.add_like(&name, inner.dtype(), inner)?;
-            self.balance.settle(&mut self.graph, std::slice::from_ref(&value), older)?;
+            self.balance.settle(self.graph, std::slice::from_ref(&value), older)?;
             outward.push((inner.clone(), value.clone()));
             self.values[id.index()] = Some(value);
         }
@@ -123,7 +93,13 @@ impl Lowerer<'_> {
         Ok(())
     }
 
-    fn build(&mut self, caller: &mut BasicBlock, matched: &Match, start: usize) -> Result<Body> {
+    fn build(
+        &mut self,
+        caller: &mut BasicBlock,
+        callee: usize,
+        matched: &Match,
+        start: usize,
+    ) -> Result<Callee> {
         let (plan, positions) = (self.plan, start..start + matched.length());
         let ops = || positions.clone().map(|position| plan.op_at(position));
         let modified: HashSet<_> = ops().flat_map(|op| op.modified()).collect();
@@ -142,13 +118,13 @@ impl Lowerer<'_> {
             }
         }
         let entry = ops().find_map(|op| class_used(plan, op));
-        let mut block = BasicBlock { live: entry, is_body: true, ..BasicBlock::default() };
-        self.stretch(&mut block, positions.clone(), start, matched.children())?;
+        let mut block = BasicBlock { live: entry, ..BasicBlock::default() };
+        self.region(&mut block, &self.structure.functions[callee])?;
         let results =
             matched.results().iter().map(|&slot| self.value(&mut block, result(plan, start, slot), None));
         let results = results.collect::<Result<_>>()?;
         ids.into_iter().zip(arguments).for_each(|(id, value)| self.values[id.index()] = Some(value));
-        Ok(Body {
+        Ok(Callee {
             function: self.graph.add_function(block.program)?,
             parameters,
             results,

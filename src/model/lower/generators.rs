@@ -23,6 +23,8 @@ pub(super) fn class_used(plan: &Plan, op: &Op) -> Option<Class> {
     uses_generators(&plan.model, op, &plan.options).then(|| plan.class(op))
 }
 
+/// The default keeps no state, and leaves the workers as it finds them.
+#[derive(Default)]
 pub(super) struct Generators {
     pub classes: &'static [Class],
     /// For each class, the functions that load and save its state.
@@ -51,7 +53,7 @@ impl Generators {
 
     /// Makes the state of a class live.
     pub fn switch(&self, block: &mut BasicBlock, class: Option<Class>) {
-        if let Some(class) = class.filter(|&class| block.live != Some(class)) {
+        if let Some(class) = class.filter(|&class| block.live != Some(class) && !self.classes.is_empty()) {
             self.save(block);
             block.program.call(self.functions[class as usize][0]);
             block.live = Some(class);

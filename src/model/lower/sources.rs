@@ -56,7 +56,7 @@ impl Lowerer<'_> {
         let mut program = Program::new();
         for (info, value) in self.plan.model.tensors.iter().zip(&self.values) {
             if let Some(value) = value.as_ref().filter(|_| info.lifetime == lifetime) {
-                kernels::fill(&mut self.graph, &mut program, value, 0.0)?;
+                kernels::fill(self.graph, &mut program, value, 0.0)?;
             }
         }
         Ok(program)
@@ -87,10 +87,10 @@ impl Lowerer<'_> {
             together.push(state);
         }
         if info.is_input() {
-            self.balance.settle(&mut self.graph, &together, older)?;
-            self.balance.hold(&self.graph, info.id, &value)?;
+            self.balance.settle(self.graph, &together, older)?;
+            self.balance.hold(self.graph, info.id, &value)?;
         } else {
-            self.balance.settle_lasting(&mut self.graph, &together)?;
+            self.balance.settle_lasting(self.graph, &together)?;
         }
         Ok(value)
     }
@@ -106,10 +106,9 @@ impl Lowerer<'_> {
                 } else {
                     Graph::add_broadcast_stream
                 };
-                block.program.stream_in(
-                    add(&mut self.graph, info.name().unwrap_or_default(), dtype, value.len())?,
-                    value,
-                );
+                block
+                    .program
+                    .stream_in(add(self.graph, info.name().unwrap_or_default(), dtype, value.len())?, value);
                 self.streamed.push(info.id);
             }
             Origin::Constant(values) => self.graph.initialise(value, values, true)?,
@@ -152,10 +151,11 @@ impl Lowerer<'_> {
                 let slot = op.inputs.iter().position(|&input| input == view).expect("it is a reader");
                 let half_partials = self.plan.options.partials;
                 let mut device = Lowering {
-                    graph: &mut self.graph,
+                    graph: self.graph,
                     program: &mut block.program,
                     half_partials,
                     in_place: None,
+                    regions: None,
                 };
                 let created = op.operator().create_input(&mut device, name, &model.types(&op.inputs), slot);
                 if let Some(created) = created.map_err(|error| error.within(&op.describe()))? {

@@ -5,6 +5,7 @@
 
 mod activation;
 mod bit_cast;
+mod control;
 mod conv;
 mod cumulate;
 mod elementwise;
@@ -28,6 +29,7 @@ use std::sync::Arc;
 
 pub use activation::{ActivationGrad, Softmax, SoftmaxGrad};
 pub use bit_cast::BitCast;
+pub use control::{Body, If, Scan, While};
 pub use conv::{Conv, ConvDataGrad, ConvWeightGrad, FlipWeights};
 pub use cumulate::Cumulate;
 pub use elementwise::{Cast, Duplicate, Select};
@@ -39,6 +41,7 @@ pub use lstm::{Lstm, LstmGrad};
 pub use matmul::MatMul;
 pub use norm::{BatchNorm, LayerNorm, LayerNormGrad};
 pub use pool::{AveragePool, AveragePoolGrad, MaxPool, MaxPoolGrad};
+pub(super) use random::seed_type;
 pub use random::{Dropout, Random};
 pub use reduce::{ArgMax, Reduce};
 pub use top_k::ArgSort;
@@ -101,7 +104,8 @@ macro_rules! with_primitive_ops {
             Gather, GatherGrad, Lstm, LstmGrad, NormaliseImage,
             L1, L1Grad, OneHot, RowLoss, Dropout, Random,
             Accumulate, AllReduce, SgdUpdate, AdamUpdate,
-            Cumulate, ArgSort, GatherNd, ScatterNd, BitCast
+            Cumulate, ArgSort, GatherNd, ScatterNd, BitCast,
+            If, Scan, While
         }
     };
 }
@@ -109,6 +113,11 @@ macro_rules! with_primitive_ops {
 with_primitive_ops!(op_kinds);
 
 impl OpKind {
+    /// What a branch or a loop runs. Other ops have none.
+    pub fn bodies(&self) -> &[Body] {
+        self.operator().bodies()
+    }
+
     /// Whether it is a view that holds each element of its one input exactly once.
     pub(super) fn rearranges(&self) -> bool {
         self.operator().rearrangement().is_some()

@@ -13,7 +13,7 @@ use crate::threshold::threshold;
 const MICRO_BATCH_STRIDE: u32 = 0x9e37_79b9;
 const OP_STRIDE: u32 = 0x85eb_ca6b;
 
-fn seed_type() -> TensorType {
+pub(in crate::model) fn seed_type() -> TensorType {
     TensorType::new(DType::U32, &[2])
 }
 
@@ -116,7 +116,10 @@ impl Model {
     ) -> Result<TensorId> {
         // Half a turn of the low word keeps labels apart from ops' numbers.
         let seed = match label {
-            Some(label) => self.seed_at([u32::MAX / 2, label.wrapping_mul(OP_STRIDE)])?,
+            Some(label) => {
+                self.random_ops += 1;
+                self.seed_at([u32::MAX / 2, label.wrapping_mul(OP_STRIDE)])?
+            }
             None => self.own_seed()?,
         };
         self.apply(Random { distribution, output }, &[seed])
@@ -130,10 +133,26 @@ impl Model {
     }
 
     fn seed_at(&mut self, offset: [u32; 2]) -> Result<TensorId> {
-        let seed = self.seed.map_or_else(|| self.add_state("seed".into(), seed_type(), None), Ok)?;
-        self.seed = Some(seed);
+        let seed = self.seed_state()?;
         let offset = self.constant(&Array::new(&[2], &offset)?)?;
         self.add(seed, offset)
+    }
+
+    /// The seed that all random ops start from. In a body it is a parameter.
+    pub(super) fn seed_state(&mut self) -> Result<TensorId> {
+        let seed = self.seed.map_or_else(|| self.add_state("seed".into(), seed_type(), None), Ok)?;
+        Ok(*self.seed.insert(seed))
+    }
+
+    /// In a loop's body, the seed moved on. Each loop has a stride of its own, so that the trips of nested loops do not
+    /// repeat each other's seeds.
+    pub(super) fn seed_of_next_trip(&mut self) -> Result<TensorId> {
+        let seed = self.seed_state()?;
+        self.random_ops += 1;
+        let odd = 2 * self.random_ops + 1;
+        let stride = [OP_STRIDE.wrapping_pow(odd), MICRO_BATCH_STRIDE.wrapping_pow(odd)];
+        let stride = self.constant(&Array::new(&[2], &stride)?)?;
+        self.add(seed, stride)
     }
 
     /// Moves the seed on after each micro-batch, if an op or an anchor reads it.

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use prost::Message;
 
-use super::writer::{Entry, PendingNode, Source, Value, Writer};
+use super::writer::{Entry, PendingNode, Source, Subgraph, Value, Writer};
 use crate::error::{Error, Result, check_limit};
 use crate::files::MAX_FILE_BYTES;
 use crate::model::TensorInfo;
 use crate::numeric::DType;
+use crate::onnx::names::Names;
 use crate::onnx::proto::{
-    Dimension, GraphProto, ModelProto, NodeProto, OperatorSet, Shape, TensorProto, TensorType, TypeProto,
-    ValueInfo,
+    Attribute, Dimension, GraphProto, ModelProto, NodeProto, OperatorSet, Shape, TensorProto, TensorType,
+    TypeProto, ValueInfo, kind,
 };
 use crate::onnx::tensor::code_of;
 
@@ -35,28 +36,6 @@ pub(super) struct Output<'a> {
     pub value: Value,
 }
 
-/// Hands out names that differ from each other.
-#[derive(Default)]
-pub(super) struct Names {
-    taken: HashSet<String>,
-    suffixes: HashMap<String, usize>,
-}
-
-impl Names {
-    pub fn new<'a>(taken: impl Iterator<Item = &'a str>) -> Self {
-        Self { taken: taken.map(Into::into).collect(), suffixes: HashMap::new() }
-    }
-
-    pub fn fresh(&mut self, wanted: &str) -> String {
-        let (suffix, mut name) = (self.suffixes.entry(wanted.into()).or_default(), wanted.to_owned());
-        while !self.taken.insert(name.clone()) {
-            *suffix += 1;
-            name = format!("{wanted}_{suffix}");
-        }
-        name
-    }
-}
-
 pub(super) fn assemble(writer: Writer, outputs: &[Output]) -> Result<ModelProto> {
     writer.enter(None);
     let results: Vec<_> = outputs.iter().map(|output| claim(&writer, output)).collect();
@@ -66,7 +45,8 @@ pub(super) fn assemble(writer: Writer, outputs: &[Output]) -> Result<ModelProto>
     steps.reverse();
     steps.retain(|step| {
         let is_needed = step.outputs.iter().any(|&output| needed[output]);
-        step.inputs.iter().flatten().for_each(|&input| needed[input] |= is_needed);
+        let captured = step.graphs.iter().flat_map(|graph| &graph.captured).map(|(_, value)| value);
+        step.inputs.iter().flatten().chain(captured).for_each(|&input| needed[input] |= is_needed);
         is_needed
     });
     steps.reverse();
@@ -96,7 +76,12 @@ pub(super) fn assemble(writer: Writer, outputs: &[Output]) -> Result<ModelProto>
             Source::Node => {}
         }
     }
-    for PendingNode { operator, scope, inputs, outputs, attributes } in steps {
+    let mut inner = Vec::new();
+    for PendingNode { operator, scope, inputs, outputs, attributes, graphs } in steps {
+        for Subgraph { attribute, graph: body, captured } in graphs {
+            let captured = captured.into_iter().map(|(own, value)| (own, name(value, "")));
+            inner.push((graph.node.len(), attribute, body, HashMap::<_, _>::from_iter(captured)));
+        }
         let operator = operator.expect("all that is left can be expressed");
         let label = node_names.fresh(scope.as_deref().filter(|scope| !scope.is_empty()).unwrap_or(operator));
         graph.node.push(NodeProto {
@@ -107,6 +92,11 @@ pub(super) fn assemble(writer: Writer, outputs: &[Output]) -> Result<ModelProto>
             attribute: attributes,
             ..NodeProto::default()
         });
+    }
+    for (node, attribute, mut body, mut new_names) in inner {
+        body.rename(&mut |old| new_names.entry(old.into()).or_insert_with(|| free.fresh(old)).clone());
+        let (name, g) = (attribute.into(), Some(Box::new(body)));
+        graph.node[node].attribute.push(Attribute { name, kind: kind::GRAPH, g, ..Attribute::default() });
     }
     graph.name = "model".into();
     graph.output =
@@ -175,7 +165,7 @@ fn check_expressible(steps: &[PendingNode]) -> Result<()> {
     if lines.is_empty() { Ok(()) } else { Err(Error::unsupported("ONNX cannot express", lines.join("; "))) }
 }
 
-fn declare(name: &str, dtype: DType, shape: &[usize]) -> ValueInfo {
+pub(super) fn declare(name: &str, dtype: DType, shape: &[usize]) -> ValueInfo {
     let dim = shape.iter().map(|&len| Dimension { dim_value: Some(len as i64), ..Dimension::default() });
     let tensor = TensorType { elem_type: code_of(dtype), shape: Some(Shape { dim: dim.collect() }) };
     let value_type = Some(TypeProto { tensor_type: Some(tensor), ..TypeProto::default() });

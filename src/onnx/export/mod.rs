@@ -3,6 +3,7 @@
 //! Only operators that the importer reads are written, so every exported file can be imported again.
 
 mod arithmetic;
+mod control;
 mod folder;
 mod graph;
 mod indexing;
@@ -64,7 +65,7 @@ impl File {
     /// random draws, and an LSTM with an activation that ONNX's lacks. A file may hold at most 2 GiB.
     pub fn from_model(model: &Model) -> Result<Self> {
         let sources = model.tensors().iter().filter(|info| is_named_source(info.origin()));
-        let mut names = graph::Names::new(sources.filter_map(|info| info.name()));
+        let mut names = super::names::Names::new(sources.filter_map(|info| info.name()));
         let mut outputs = Vec::new();
         for &(tensor, _) in model.anchors() {
             let info = model.tensor(tensor)?;
@@ -97,7 +98,10 @@ impl File {
             // Few of ONNX's operators take FP8. An op on it gives the same in f32, since it moves or multiplies it.
             let widened = Vec::from_iter(inputs.iter().map(|&x| writer.cast(x, x.dtype.of_product())));
             let operands = if matches!(op.kind(), OpKind::BitCast(_)) { &inputs } else { &widened };
-            let made = translate(&writer, op, operands, &shapes);
+            let made = match op.kind().bodies() {
+                [] => translate(&writer, op, operands, &shapes),
+                _ => control::translate(&writer, op, &inputs, Self::from_outputs),
+            };
             for (slot, &output) in op.outputs().iter().enumerate() {
                 let info = model.tensor(output)?;
                 let value = match &made {
@@ -125,7 +129,7 @@ impl File {
     /// Gives each initializer the present values of the session's weight of that name. It serves an exported file,
     /// and one that was [imported for training](super::ImportOptions::train).
     pub fn set_weights(&mut self, session: &mut Session) -> Result<()> {
-        let present: HashSet<_> = self.graph().initializer.iter().map(|tensor| tensor.name()).collect();
+        let present: HashSet<_> = self.initializers().map(|tensor| tensor.name()).collect();
         let weights: Vec<_> = (session.plan().model().tensors().iter())
             .filter(|info| matches!(info.origin(), Origin::Weight(_)))
             .filter_map(|info| {
@@ -212,6 +216,7 @@ fn translate(w: &Writer, op: &Op, x: &[Value], shapes: &Shapes) -> Result<Vec<Va
         OpKind::Dropout(dropout) => w.op("Dropout", &[x[0], w.scalar(DType::F32, 1.0 - dropout.keep)]),
         // Its seed need not be named too.
         OpKind::Random(random) => Value { dtype: random.output.dtype, ..w.refuse(name_of(op), &[]) },
+        OpKind::If(_) | OpKind::Scan(_) | OpKind::While(_) => unreachable!("it has bodies"),
         OpKind::SliceGrad(_)
         | OpKind::ActivationGrad(_)
         | OpKind::SoftmaxGrad(_)

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use crate::model::{Origin, TensorInfo};
 use crate::numeric::{Array, DType};
-use crate::onnx::proto::{Attribute, kind};
+use crate::onnx::proto::{Attribute, GraphProto, kind};
 use crate::onnx::tensor::code_of;
 
 /// A tensor of the file.
@@ -35,6 +35,15 @@ pub(super) struct PendingNode {
     pub inputs: Vec<Option<usize>>,
     pub outputs: Vec<usize>,
     pub attributes: Vec<Attribute>,
+    pub graphs: Vec<Subgraph>,
+}
+
+/// A node's graph, whose names do not yet differ from those around it.
+pub(super) struct Subgraph {
+    pub attribute: &'static str,
+    pub graph: GraphProto,
+    /// The names by which it reads values from outside.
+    pub captured: Vec<(String, usize)>,
 }
 
 /// Its methods take `&self`, so that calls can nest as formulas do.
@@ -124,8 +133,26 @@ impl Writer {
             inputs: inputs.into_iter().map(|input| Some(input?.index)).collect(),
             outputs: outputs.iter().map(|output| output.index).collect(),
             attributes: attributes.into_iter().collect(),
+            graphs: Vec::new(),
         };
         self.steps.borrow_mut().push(step);
+        outputs
+    }
+
+    /// A node that has graphs.
+    pub fn control(
+        &self,
+        operator: &'static str,
+        inputs: impl IntoIterator<Item = Option<Value>>,
+        attributes: impl IntoIterator<Item = Attribute>,
+        graphs: Vec<Subgraph>,
+        outputs: &[DType],
+    ) -> Vec<Value> {
+        let outputs = Vec::from_iter(outputs.iter().map(|&dtype| self.add(dtype, Source::Node, None)));
+        self.step(Ok(operator), inputs, attributes, []);
+        let mut steps = self.steps.borrow_mut();
+        let step = steps.last_mut().expect("it has just been added");
+        (step.graphs, step.outputs) = (graphs, outputs.iter().map(|output| output.index).collect());
         outputs
     }
 

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 
+use super::links::links;
 use crate::error::{Error, Result};
 use crate::onnx::proto::{GraphProto, NodeProto};
 
@@ -13,20 +14,30 @@ pub(super) fn named(names: &[String]) -> impl Iterator<Item = &str> {
     names.iter().map(String::as_str).filter(|name| !name.is_empty())
 }
 
-/// The nodes, each after those that make its inputs, and otherwise in the file's order.
+/// The main graph's nodes, each after those that make what it reads, and otherwise in the file's order.
 pub(super) fn sorted(graph: &GraphProto) -> Result<Vec<&NodeProto>> {
-    let makers = makers(graph)?;
+    let defined = makers(graph)?;
     let undefined = |what: String, name: &str| Error::invalid(what, format!("nothing defines '{name}'"));
-    if let Some(output) = graph.output.iter().find(|output| !makers.contains_key(output.name.as_str())) {
+    if let Some(output) = graph.output.iter().find(|output| !defined.contains_key(output.name.as_str())) {
         return Err(undefined("the graph's outputs".into(), &output.name));
     }
+    for node in &graph.node {
+        if let Some(name) = node.reads().into_iter().find(|name| !defined.contains_key(name)) {
+            return Err(undefined(node.describe(), name));
+        }
+    }
+    ordered(graph)
+}
+
+/// Likewise for any graph. What it does not define comes from the graphs around it.
+pub(super) fn ordered(graph: &GraphProto) -> Result<Vec<&NodeProto>> {
+    let makers = makers(graph)?;
+    let sources = |node: usize| graph.node[node].reads().into_iter().filter_map(|name| *makers.get(name)?);
     let (mut waits, mut readers) = (vec![0; graph.node.len()], vec![Vec::new(); graph.node.len()]);
-    for (index, node) in graph.node.iter().enumerate() {
-        for name in named(&node.input) {
-            if let Some(maker) = *makers.get(name).ok_or_else(|| undefined(node.describe(), name))? {
-                waits[index] += 1;
-                readers[maker].push(index);
-            }
+    for (index, waits) in waits.iter_mut().enumerate() {
+        for maker in sources(index) {
+            *waits += 1;
+            readers[maker].push(index);
         }
     }
     let mut ready: BinaryHeap<_> = (0..waits.len()).filter(|&node| waits[node] == 0).map(Reverse).collect();
@@ -45,8 +56,7 @@ pub(super) fn sorted(graph: &GraphProto) -> Result<Vec<&NodeProto>> {
     while !places.contains_key(&node) {
         places.insert(node, path.len());
         path.push(format!("'{}'", graph.node[node].label()));
-        let mut sources = named(&graph.node[node].input).filter_map(|name| makers[name]);
-        node = sources.find(|&source| waits[source] > 0).expect("a stuck node has a stuck source");
+        node = sources(node).find(|&source| waits[source] > 0).expect("a stuck node has a stuck source");
     }
     let cycle: Vec<_> = path.drain(places[&node]..).rev().take(NAMED_IN_CYCLE).collect();
     Err(Error::invalid("the graph", format!("it has a cycle, through the nodes {}", cycle.join(", "))))
@@ -77,22 +87,30 @@ fn makers(graph: &GraphProto) -> Result<HashMap<&str, Option<usize>>> {
     Ok(makers)
 }
 
-/// The `roots` and all that they follow from, through the input slots that `follows` accepts.
+/// The `roots` and all that they follow from, through the input slots that `follows` accepts, and into and out of the
+/// nodes' graphs. `nodes` must hold those graphs' nodes too.
 pub(super) fn ancestors<'a>(
     nodes: &[&'a NodeProto],
     roots: impl IntoIterator<Item = &'a str>,
     follows: impl Fn(&NodeProto, usize) -> bool,
 ) -> HashSet<&'a str> {
-    let mut reached: HashSet<_> = roots.into_iter().collect();
-    for node in nodes.iter().rev() {
-        if named(&node.output).any(|name| reached.contains(name)) {
-            reached.extend(
-                node.input
-                    .iter()
-                    .enumerate()
-                    .filter(|(slot, _)| follows(node, *slot))
-                    .map(|(_, name)| name.as_str()),
-            );
+    let (mut makers, mut linked) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+    for (index, node) in nodes.iter().enumerate() {
+        if node.graphs().next().is_none() {
+            makers.extend(named(&node.output).map(|name| (name, index)));
+        }
+        links(node).into_iter().for_each(|(target, source)| linked.entry(target).or_default().push(source));
+    }
+    let (mut reached, mut open, mut visited) = (HashSet::new(), Vec::from_iter(roots), HashSet::new());
+    while let Some(name) = open.pop() {
+        if reached.insert(name) {
+            open.extend(linked.get(name).into_iter().flatten());
+            if let Some(node) =
+                makers.get(name).filter(|&&index| visited.insert(index)).map(|&index| nodes[index])
+            {
+                let inputs = node.input.iter().enumerate().filter(|(slot, _)| follows(node, *slot));
+                open.extend(inputs.map(|(_, name)| name.as_str()));
+            }
         }
     }
     reached

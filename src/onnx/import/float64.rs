@@ -22,7 +22,7 @@ pub(super) fn on_device(tensor: &TensorProto) -> Result<Array> {
 pub(super) fn notices(graph: &GraphProto) -> Result<Vec<String>> {
     let code = code_of(DType::F64);
     let attributes =
-        || graph.node.iter().flat_map(|node| node.attribute.iter().map(move |a| (node.label(), a)));
+        || graph.all_nodes().flat_map(|node| node.attribute.iter().map(move |a| (node.label(), a)));
     let constants = attributes().filter_map(|(node, attribute)| Some((node, attribute.t.as_deref()?)));
     let stored = graph.initializer.iter().map(|tensor| (tensor.name(), tensor)).chain(constants);
     let stored: Vec<_> = stored.filter(|(_, tensor)| tensor.data_type == code).collect();

@@ -12,6 +12,7 @@ use std::collections::{HashMap, HashSet};
 use half::f16;
 
 use super::Importer;
+use super::links::links;
 use super::rule::{Half, Rule};
 use crate::error::Result;
 use crate::model::{Origin, TensorId};
@@ -30,6 +31,28 @@ pub(super) struct Precisions {
     wide: HashSet<String>,
     /// The f16 stand-ins of f32 tensors.
     halves: HashMap<TensorId, TensorId>,
+}
+
+/// Values enter and leave a node's graphs in the file's own types.
+impl Precisions {
+    pub fn stand_ins(&self) -> HashMap<TensorId, TensorId> {
+        self.halves.clone()
+    }
+
+    /// Forgets what was made in a graph, given the stand-ins that there were before it.
+    pub fn leave(&mut self, graph: &GraphProto, stand_ins: HashMap<TensorId, TensorId>) {
+        graph.defined().for_each(|name| _ = self.narrowed.remove(name));
+        self.halves = stand_ins;
+    }
+
+    /// What is wide stays so on its way into or out of a node's graphs.
+    pub fn pass_on(&mut self, node: &NodeProto) {
+        for (target, source) in links(node) {
+            if self.wide.contains(source) {
+                self.wide.insert(target.into());
+            }
+        }
+    }
 }
 
 impl Importer {

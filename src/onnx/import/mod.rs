@@ -6,19 +6,23 @@ mod attention;
 mod bits;
 mod blocks;
 mod constants;
+mod control;
 mod dataflow;
 mod digits;
 mod einsum;
 mod exact;
+mod expand;
 mod experts;
 mod float64;
 mod formula;
 mod half;
 mod indexing;
+mod inner;
 mod integers;
 mod layer_table;
 mod layers;
 mod layout;
+mod links;
 mod lstm;
 mod masks;
 mod node;
@@ -192,26 +196,40 @@ struct Importer {
     opset: i64,
     half: bool,
     precisions: half::Precisions,
+    inner: inner::Inner,
 }
 
 impl File {
     /// Fails with everything in the file that is not supported, as [`File::import`] would.
     pub fn check_supported(&self) -> Result<()> {
-        support::check(&self.proto).map(drop)
+        support::check(&expand::expanded(self)?.proto).map(drop)
     }
 
     /// Builds the model. Everything in it that is not supported is named in one error.
     pub fn import(&self, options: &ImportOptions) -> Result<Imported> {
-        import(self, options)
+        let file = expand::expanded(self)?;
+        import(&file, options, &[]).or_else(|error| {
+            // Where a switch picks between branches of different shapes, its value is built in.
+            let ifs = file.graph().all_nodes().filter(|node| node.op_type == "If");
+            let conditions = ifs.flat_map(|node| node.input.first()).map(String::as_str);
+            let switches = Vec::from_iter(conditions.filter(|&name| options.inputs.contains_key(name)));
+            if switches.is_empty() { Err(error) } else { import(&file, options, &switches) }
+        })
     }
 }
 
-fn import(file: &File, options: &ImportOptions) -> Result<Imported> {
+/// The inputs in `switches` are built in, like those that decide a shape.
+fn import(file: &File, options: &ImportOptions, switches: &[&str]) -> Result<Imported> {
     let (graph, opset) = (file.graph(), support::check(&file.proto)?);
     let nodes = dataflow::sorted(graph)?;
     let result = Imported { notices: support::notices(graph, opset), ..Imported::default() };
-    let mut importer =
-        Importer { result, opset, half: options.half, precisions: half::Precisions::default() };
+    let mut importer = Importer {
+        result,
+        opset,
+        half: options.half,
+        precisions: Default::default(),
+        inner: Default::default(),
+    };
     importer.result.notices.extend(float64::notices(graph)?);
     importer.result.float64_outputs = graph
         .output
@@ -219,7 +237,7 @@ fn import(file: &File, options: &ImportOptions) -> Result<Imported> {
         .filter(|output| float64::is_declared(output))
         .map(|output| output.name.clone())
         .collect();
-    importer.bind_sources(file, &nodes, options)?;
+    importer.bind_sources(file, switches, options)?;
     importer.note_narrowed_weights(graph);
     nodes.into_iter().try_for_each(|node| importer.add_node(node))?;
 
@@ -227,19 +245,30 @@ fn import(file: &File, options: &ImportOptions) -> Result<Imported> {
         let tensor = importer.as_in_file(importer.result.tensors[&output.name], &output.name)?;
         importer.result.outputs.push((output.name.clone(), tensor));
     }
+    let mut seen = HashSet::new();
+    importer.result.notices.retain(|notice| seen.insert(notice.clone()));
     Ok(importer.result)
 }
 
 impl Importer {
     fn add_node(&mut self, proto: &NodeProto) -> Result<()> {
         let rule = table::rule(proto).expect("the support check knows every operator");
-        let narrows = self.narrows(proto, &rule);
+        let with_graphs = control::builder(&proto.op_type);
+        let narrows = with_graphs.is_none() && self.narrows(proto, &rule);
         let inputs = self.operands(proto, &rule, narrows)?;
         let file_types = proto.input.iter().map(|name| self.file_type(name)).collect();
-        let (made, narrowed) = self.result.model.named(proto.label(), |model| {
-            let mut node = Node { model, proto, inputs, opset: self.opset, file_types, narrows };
-            ((rule.build)(&mut node), node.narrows)
+        self.precisions.pass_on(proto);
+        let (mut model, opset) = (std::mem::take(&mut self.result.model), self.opset);
+        let (made, narrowed) = model.named(proto.label(), |model| {
+            let mut node = Node { model, proto, inputs, opset, file_types, narrows };
+            let made = match with_graphs {
+                Some(build) => build(&mut node, self),
+                None => (rule.build)(&mut node),
+            };
+            (made, node.narrows)
         });
+        self.result.model = model;
+        self.precisions.pass_on(proto);
         // The builder's own errors already name the node.
         let named = |error: Error| match error.to_string().contains(&format!("'{}'", proto.label())) {
             true => error,
@@ -252,14 +281,16 @@ impl Importer {
         }
         for (name, tensor) in proto.output.iter().zip(made).filter(|(name, _)| !name.is_empty()) {
             self.define(name, tensor)?;
-            self.note_precision(name, tensor, narrowed)?;
+            if with_graphs.is_none() {
+                self.note_precision(name, tensor, narrowed)?;
+            }
         }
         Ok(())
     }
 
     fn define(&mut self, name: &str, tensor: TensorId) -> Result<()> {
         if self.result.model.tensor(tensor)?.name().is_none() {
-            self.result.model.set_name(tensor, name)?;
+            self.result.model.set_name(tensor, &format!("{name}{}", self.inner.suffix))?;
         }
         self.result.tensors.insert(name.into(), tensor);
         Ok(())

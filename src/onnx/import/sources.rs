@@ -3,23 +3,24 @@
 use std::collections::BTreeMap;
 
 use super::dataflow::ancestors;
+use super::links::trip_settings;
 use super::table::{Slot, slot_of};
 use super::trainable::{Choice, choose};
 use super::{ImportOptions, Importer};
 use crate::error::{Error, Result};
 use crate::graph::check_array;
 use crate::numeric::DType;
-use crate::onnx::proto::NodeProto;
 use crate::onnx::{Dim, File, Port};
 
 impl Importer {
     pub(super) fn bind_sources(
         &mut self,
         file: &File,
-        nodes: &[&NodeProto],
+        switches: &[&str],
         options: &ImportOptions,
     ) -> Result<()> {
         let (graph, ports) = (file.graph(), file.inputs());
+        let nodes = &Vec::from_iter(graph.all_nodes());
         if let Some(name) =
             options.shapes.keys().find(|&name| graph.input.iter().all(|input| input.name != *name))
         {
@@ -32,14 +33,19 @@ impl Importer {
         let settings = nodes.iter().flat_map(|&node| {
             node.input.iter().enumerate().filter(move |(slot, _)| slot_of(node, *slot) == Slot::Setting)
         });
-        let built_in = ancestors(nodes, settings.map(|(_, name)| name.as_str()), |node, slot| {
+        let trips = nodes.iter().flat_map(|node| trip_settings(node));
+        let settings = settings.map(|(_, name)| name).chain(trips).map(String::as_str);
+        let built_in = ancestors(nodes, settings.chain(switches.iter().copied()), |node, slot| {
             slot_of(node, slot) != Slot::Type
         });
         let Choice { trained, kept, notices } = choose(file, nodes, &built_in, options)?;
         self.result.kept = kept;
         self.result.notices.extend(notices);
 
-        for (port, shape) in ports.iter().zip(input_shapes(&ports, options)?) {
+        let replaced =
+            file.overridable_inputs().into_iter().filter(|port| options.inputs.contains_key(port.name()));
+        let shapes = input_shapes(&Vec::from_iter(ports.iter().cloned().chain(replaced)), options)?;
+        for (port, shape) in ports.iter().zip(shapes) {
             let (name, what) = (port.name(), format!("input '{}'", port.name()));
             let values = options.inputs.get(name);
             values.map_or(Ok(()), |values| check_array(&what, port.dtype(), &shape, values))?;
@@ -61,7 +67,7 @@ impl Importer {
         for stored in &graph.initializer {
             let (name, mut values) = (stored.name(), super::float64::on_device(stored)?);
             if let Some(given) = options.inputs.get(name) {
-                check_array(&format!("input '{name}'"), values.dtype(), values.shape(), given)?;
+                check_array(&format!("input '{name}'"), values.dtype(), given.shape(), given)?;
                 values = given.clone();
                 self.result.built_in.push((name.into(), given.clone()));
             }

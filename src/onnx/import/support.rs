@@ -68,10 +68,15 @@ pub(super) fn check(model: &ModelProto) -> Result<i64> {
     if opset < OLDEST_OPSET {
         found.add(format!("opset {opset}"), format!("the oldest is {OLDEST_OPSET}"));
     }
-    if !graph.sparse_initializer.is_empty() {
+    if graph.with_inner().iter().any(|graph| !graph.sparse_initializer.is_empty()) {
         found.add("sparse initializers".into(), "the graph".into());
     }
-    for input in &graph.input {
+    let inner = graph.with_inner().into_iter().skip(1).flat_map(|graph| &graph.input);
+    for input in graph
+        .input
+        .iter()
+        .chain(inner.filter(|input| input.tensor_type().is_some_and(|ty| ty.elem_type != 0)))
+    {
         let place = || format!("input '{}'", input.name);
         match input.tensor_type() {
             Some(tensor) => found.check_type(tensor.elem_type, place),
@@ -81,7 +86,7 @@ pub(super) fn check(model: &ModelProto) -> Result<i64> {
     for tensor in &graph.initializer {
         found.check_type(tensor.data_type, || format!("initializer '{}'", tensor.name()));
     }
-    for node in &graph.node {
+    for node in graph.all_nodes() {
         let place = || format!("node '{}'", node.label());
         let Some(rule) = rule(node) else {
             let domain =
@@ -112,7 +117,7 @@ pub(super) fn notices(graph: &GraphProto, opset: i64) -> Vec<String> {
         )];
     }
     let mut early = Findings::default();
-    for (node, rule) in graph.node.iter().filter_map(|node| Some((node, rule(node)?))) {
+    for (node, rule) in graph.all_nodes().filter_map(|node| Some((node, rule(node)?))) {
         let op = &node.op_type;
         let used = rule.attributes.iter().filter(|known| node.attribute.iter().any(|a| a.name == known.name));
         let attributes = used.map(|known| (Some(known.name), known.opsets.start));

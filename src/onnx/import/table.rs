@@ -225,10 +225,30 @@ pub(super) fn rule(node: &NodeProto) -> Option<Rule> {
         "EyeLike" => of(&[Type], &[any("dtype"), any("k")], masks::eye_like).since(9),
         "Range" => of(&[Setting; 3], &[one_of("stash_type", &["1"]).since(27)], constants::range).since(11),
 
+        "If" => of(&[Data], &[any("then_branch"), any("else_branch")], with_graphs),
+        "Loop" => many(&[any("body")], with_graphs),
+        "Scan" => many(
+            &[
+                any("body"),
+                any("num_scan_inputs"),
+                until(9, "directions"),
+                any("scan_input_axes").since(9),
+                any("scan_input_directions").since(9),
+                any("scan_output_axes").since(9),
+                any("scan_output_directions").since(9),
+            ],
+            with_graphs,
+        )
+        .since(8),
+
         "SoftmaxCrossEntropyLoss" => loss(reductions::cross_entropy),
         "NegativeLogLikelihoodLoss" => loss(reductions::likelihood),
         other => return layer_table::rule(other),
     })
+}
+
+fn with_graphs(_: &mut super::node::Node) -> super::node::Made {
+    unreachable!("`control` builds a node that has graphs")
 }
 
 pub(super) fn slot_of(node: &NodeProto, slot: usize) -> Slot {
