@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy
 import onnx
-
 from tilewright import runtimes
 
 NAMES = ["onnxruntime", "reference", "openvino"]
