@@ -39,7 +39,7 @@ pub(super) struct Feature {
 pub(super) enum Part {
     /// An attribute that chooses a behaviour, and is not at its default.
     Mode,
-    /// An attribute that lists numbers.
+    /// An attribute that lists numbers, or names an axis.
     List,
     Input(usize),
     Output(usize),
@@ -80,10 +80,8 @@ fn features_of(node: &NodeCase) -> Vec<Feature> {
         features.push(Feature { operator: node.operator.clone(), name: name.to_owned(), part });
     };
     for (name, value) in node.attributes.iter().filter(|(name, value)| !is_default(schema, name, value)) {
-        add(
-            name,
-            if matches!(value, Attribute::Ints(_) | Attribute::Floats(_)) { Part::List } else { Part::Mode },
-        );
+        let places = name == "axis" || matches!(value, Attribute::Ints(_) | Attribute::Floats(_));
+        add(name, if places { Part::List } else { Part::Mode });
     }
     for slot in (0..node.inputs.len()).filter(|&slot| node.inputs[slot].is_some()) {
         let optional = schema.input(slot).filter(|formal| formal.is_optional());

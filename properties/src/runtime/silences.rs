@@ -196,6 +196,12 @@ fn recurrence(step: &Step) -> Option<&'static str> {
     if skips("activation_alpha", &takes_one) || skips("activation_beta", &takes_two) {
         return Some("ONNX does not say whether an activation without factors uses one up");
     }
+    let miscounts = |list, takes: &dyn Fn(&String) -> bool| matches!(attribute(list), Some(Attribute::Floats(given)) if given.len() != names.iter().filter(|it| takes(it)).count());
+    if miscounts("activation_alpha", &takes_one) || miscounts("activation_beta", &takes_two) {
+        return Some(
+            "ONNX does not say whether the activations may have more or fewer factors than they take",
+        );
+    }
     let clip = node.float("clip").ok().filter(|_| step.operator() == "LSTM")?;
     let mut cells =
         node.lstm_runs().ok()?.into_iter().flat_map(|it| it.0.forward(&it.1, &it.2).saved.state.cell);
