@@ -8,6 +8,7 @@ part in it. A finding is confirmed if its runtime fails again and another gives 
 the specification.
 """
 
+import importlib
 import json
 import multiprocessing
 import sys
@@ -60,6 +61,10 @@ def in_a_fresh_process(name: str, folder: Path) -> str:
 
 
 def main(accused: str, summary: str) -> None:
+    # Loaded once here, and not in each child.
+    importlib.import_module("onnx.reference.ops")
+    for name in NAMES:
+        runtimes.load(name)
     for finding in json.loads(Path(summary).read_text())["findings"]:
         if finding["severity"] in ("wrong", "crash"):
             folder = Path(finding["folder"])
