@@ -3,7 +3,8 @@
 Usage: check_folders.py PARENT
 
 Every folder in PARENT must pass the checker. Its outputs must also be the expected ones, unless its name ends in
-"-unrun". Prints the error and the graph of each that fails, and exits with 1 if any does.
+"-unrun" or its opset is too new for the runtime. Prints the error and the graph of each that fails, and exits with 1
+if any does.
 """
 
 import sys
@@ -17,6 +18,8 @@ from numpy.typing import NDArray
 
 # These tell one formula from another. They are no statement of either side's precision.
 TOLERANCES = {"float32": 1e-4, "float16": 4e-3}
+# ONNX Runtime 1.32 loads no later one.
+NEWEST_OPSET_RUN = 28
 
 
 def read(folder: Path, kind: str, count: int) -> list[NDArray[Any]]:
@@ -38,7 +41,7 @@ def check(folder: Path) -> None:
     onnx.checker.check_model(model, full_check=True)
     inputs = read(folder, "input", len(model.graph.input))
     expected = read(folder, "output", len(model.graph.output))
-    if folder.name.endswith("-unrun"):
+    if folder.name.endswith("-unrun") or model.opset_import[0].version > NEWEST_OPSET_RUN:
         return
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -73,7 +73,13 @@ pub(super) fn scatter_nd(w: &Writer, op: &ScatterNd, x: &[Value], shapes: &Shape
         Merge::Max => "max",
         Merge::Min => "min",
     };
-    let dtype = if op.merge != Merge::Replace && x[0].dtype.is_float() { DType::F32 } else { x[0].dtype };
+    let dtype = match x[0].dtype {
+        dtype if op.merge == Merge::Replace => dtype,
+        // ONNX gives bools no order.
+        DType::Bool => DType::I32,
+        dtype if dtype.is_float() => DType::F32,
+        dtype => dtype,
+    };
     let scatter = |data, tuples| {
         let merged =
             |data| w.node("ScatterND", &[data, tuples, w.cast(x[2], dtype)], [text("reduction", reduction)]);
