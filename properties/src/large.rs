@@ -11,7 +11,7 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use tilewright::DType;
 
 use crate::data::{Data, Kind};
-use crate::device::{values, without_pressure};
+use crate::device::{Device, values, without_pressure};
 use crate::strategy::Types;
 use crate::{Check, Failure, Float, Property, strategy};
 
@@ -65,6 +65,12 @@ impl Turn {
             (false, true) => 257 + *tiles % 64,
             (false, false) => *tiles,
         };
+    }
+
+    /// [`Turn::tiles`] for a kernel that would take a huge axis in passes, unless its one tile is vast.
+    pub fn device(self, device: &mut Device) {
+        self.tiles(&mut device.tiles);
+        device.memory_budget = (self.every(2) && self.is_huge()).then_some(VAST_TILE);
     }
 
     /// Tiny tiles would take a long axis in thousands of passes.

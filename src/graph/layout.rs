@@ -3,20 +3,10 @@
 use std::ops::Range;
 
 use super::mapping::INTERVAL_BYTES;
-use super::region::Axis;
-use super::{Contents, Graph, Region, Storage, Tensor, Use, VariableId, find_clash};
+use super::{Contents, Graph, Region, Share, Storage, Tensor, Use, VariableId, find_clash};
 use crate::error::{Error, Result};
 use crate::numeric::{Array, DType};
 use crate::target::TileId;
-
-/// The elements of a tensor that lie on one tile, in the order in which they are stored.
-#[derive(Debug)]
-pub(crate) struct Share {
-    pub tile: TileId,
-    pub len: usize,
-    /// `here` is the row-major index in the tensor, and `there` the place in the share.
-    pub(super) regions: Vec<Region>,
-}
 
 impl Graph {
     /// A variable spread evenly over the tiles.
@@ -49,6 +39,30 @@ impl Graph {
             && regions.iter().all(|(other, _)| *other == id)
             && variable.mapping.gaps(&(0..variable.len as u32)).next().is_none();
         (whole && find_clash(&mut uses(regions, true).collect::<Vec<_>>()).ok()?.is_none()).then_some(id)
+    }
+
+    /// Whether the views are the same rearrangement of two whole variables that are mapped alike. A share of one is then
+    /// in place in the other.
+    pub(crate) fn lie_alike(&self, a: &Tensor, b: &Tensor) -> bool {
+        let regions = |tensor: &Tensor| tensor.regions().into_iter().flatten().map(|(_, region)| region);
+        self.whole_variable(a).zip(self.whole_variable(b)).is_some_and(|(first, second)| {
+            self.variable(first).mapping == self.variable(second).mapping && regions(a).eq(regions(b))
+        })
+    }
+
+    /// Whether the view is one contiguous run on this tile, so that a vertex there needs no buffer for it.
+    pub(crate) fn lies_on(&self, view: &Tensor, tile: TileId) -> bool {
+        let Ok(regions) = view.regions() else { return false };
+        let Some((variable, first)) = regions.first() else { return true };
+        let start = first.here - first.there;
+        let contiguous = regions.iter().all(|(other, region)| {
+            other == variable
+                && region.here - region.there == start
+                && region.dims.iter().all(|dim| dim.here == dim.there)
+        });
+        let home = self.variable(*variable).mapping.get_key_value(&(start as u32));
+        contiguous
+            && home.is_some_and(|(run, &at)| at == tile && i64::from(run.end) >= start + view.len() as i64)
     }
 
     /// Both sides of a copy along one axis. If they are the same rearrangement of two whole variables, the axis is
@@ -143,7 +157,7 @@ impl Graph {
         }
         parts.sort_by_key(|(tile, id, part)| (*tile, *id, part.here));
         let shares = parts.chunk_by(|a, b| a.0 == b.0).map(|parts| {
-            let mut share = Share { tile: parts[0].0, len: 0, regions: Vec::with_capacity(parts.len()) };
+            let mut share = Share::empty(parts[0].0);
             parts.iter().for_each(|(_, _, part)| share.append(part));
             share
         });
@@ -188,26 +202,6 @@ impl Tensor {
 
 fn uses(regions: Vec<(VariableId, Region)>, writes: bool) -> impl Iterator<Item = Use> {
     regions.into_iter().map(move |(variable, region)| Use { variable, region, writes, user: 0 })
-}
-
-impl Share {
-    /// With the tensor viewed as three axes of these lengths: regions that give each element's index along the
-    /// middle one (`here`), and its place in the share (`there`).
-    pub fn coordinates(&self, [outer, middle, inner]: [usize; 3]) -> Vec<Region> {
-        let axes =
-            [(outer, 0), (middle, 1), (inner, 0)].map(|(len, stride)| Axis { len: len as i64, stride });
-        let mut regions = Vec::new();
-        for region in &self.regions {
-            let _without_a_limit = region.clone().through(0, &axes, &mut regions, usize::MAX);
-        }
-        regions
-    }
-
-    /// Adds a region of storage (`here`) with its tensor indices (`there`), packed densely in storage order.
-    fn append(&mut self, stored: &Region) {
-        self.regions.push(stored.clone().flipped().packed(self.len).normalised());
-        self.len += stored.len();
-    }
 }
 
 /// Builds the view of a blocked variable. Each axis has a run of full blocks and perhaps a short one, so the

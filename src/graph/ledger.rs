@@ -176,6 +176,13 @@ impl Graph {
         dealt.find(suits).cloned().unwrap_or_else(|| self.deal_tiles(count))
     }
 
+    /// Lets [`Graph::tiles_near`] find these tiles from a result that lies on them.
+    pub(crate) fn note_tiles(&mut self, result: &Tensor, tiles: &Tiles) {
+        if let Some((variable, _)) = result.locate(0..result.len()).next() {
+            self.variables[variable.index()].dealt = Some(tiles.clone());
+        }
+    }
+
     /// Gives a new variable the mapping of one of its length.
     pub(super) fn map_like(&mut self, new: VariableId, original: VariableId) {
         let (mapping, dealt) =

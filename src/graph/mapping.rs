@@ -90,13 +90,6 @@ impl Graph {
         ranges.enumerate().map(|(number, (_, range))| (tiles.tile(number), range)).collect()
     }
 
-    /// The first of `count` consecutive tiles, modulo the tile count, whose turn it is.
-    pub(crate) fn take_tiles(&mut self, count: usize) -> usize {
-        let first = self.next_tile;
-        self.next_tile = (first + count) % self.target.tiles();
-        first
-    }
-
     /// Maps ranges of the view's row-major indices.
     pub(crate) fn map_ranges(
         &mut self,

@@ -12,6 +12,7 @@ mod overlap;
 mod program;
 mod region;
 mod settle;
+mod share;
 mod storage;
 mod tensor;
 mod worker;
@@ -30,14 +31,15 @@ pub(crate) use fields::{FieldData, Lent, PRODUCT_STAGING_FLOATS, working_room};
 pub use fields::{Fields, Floats, FloatsMut};
 pub(crate) use host::{Direction, StreamData, StreamHandle, StreamId, check_array};
 pub use host::{InputStream, OutputStream};
-pub(crate) use layout::Share;
 pub(crate) use ledger::Tiles;
 pub use mapping::Linear;
 pub(crate) use overlap::{Clash, Use, find_clash};
 pub(crate) use program::ProgramStep;
 pub use program::{Function, Program};
 pub(crate) use region::Region;
+pub(crate) use share::Share;
 pub use tensor::Tensor;
+pub(crate) use tensor::cuts_across;
 pub use worker::{Fault, Worker};
 
 use crate::error::{Error, Result, check_limit};
@@ -109,7 +111,6 @@ pub struct Graph {
     pub(crate) budget: Budget,
     scope: String,
     ledger: Ledger,
-    next_tile: usize,
     pub(crate) variables: Vec<Variable>,
     pub(crate) compute_sets: Vec<ComputeSetData>,
     pub(crate) functions: Vec<Program>,
@@ -131,7 +132,6 @@ impl Graph {
             budget: Budget::new(usize::MAX),
             scope: String::new(),
             ledger: Ledger::new(target.tiles()),
-            next_tile: 0,
             variables: Vec::new(),
             compute_sets: Vec::new(),
             functions: Vec::new(),

@@ -36,11 +36,19 @@ pub(super) struct Joined {
 impl Storage {
     pub fn join(parts: Vec<Walk>) -> Self {
         let ends = parts.iter().scan(0, |end, part| {
-            *end += part.axes.iter().map(|axis| axis.len).product::<i64>();
+            *end += part.len() as i64;
             Some(*end)
         });
         let size = parts.iter().fold(0usize, |size, part| size.saturating_add(part.storage.tree_size()));
         Self::Joined(Arc::new(Joined { ends: ends.collect(), parts, size }))
+    }
+
+    /// The walk that this is, if it is just one.
+    pub fn only_part(&self) -> Option<&Walk> {
+        match self {
+            Self::Joined(joined) if joined.parts.len() == 1 => joined.parts.first(),
+            _ => None,
+        }
     }
 
     pub fn tree_size(&self) -> usize {
@@ -63,6 +71,10 @@ impl Storage {
 }
 
 impl Walk {
+    pub fn len(&self) -> usize {
+        self.axes.iter().map(|axis| axis.len as usize).product()
+    }
+
     /// Follows `region.here`, an index into this walk, down to variables. The results are normalised.
     pub fn resolve(&self, region: Region, emit: &mut impl FnMut(VariableId, Region)) -> Result<()> {
         let mut pending: SmallVec<[(&Walk, Region); 2]> = SmallVec::new();

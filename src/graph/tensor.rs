@@ -233,6 +233,37 @@ impl Tensor {
         Self { shape: self.shape.iter().zip(&self.strides).map(cut).collect(), ..self.clone() }
     }
 
+    /// The axes, from the one whose neighbours lie closest in memory. Those that only repeat come last.
+    pub(crate) fn axes_by_stride(&self) -> Vec<usize> {
+        let mut axes: Vec<_> = (0..self.rank()).collect();
+        axes.sort_by_key(|&axis| (self.strides[axis] == 0, self.strides[axis].abs()));
+        axes
+    }
+
+    /// If the view is transposed and `shape` would cut across its axes, rather than join or divide them: the same
+    /// elements with those axes.
+    pub(crate) fn tangled_by(&self, shape: &[usize]) -> Option<Self> {
+        let mut walk = self.walk();
+        // Flattening first must not hide the axes.
+        if self.shape.contains(&self.len())
+            && (walk.offset, &walk.axes[..]) == (0, &[Axis { len: self.len() as i64, stride: 1 }])
+            && let Some(inner) = walk.storage.only_part().filter(|inner| inner.len() == self.len())
+        {
+            walk = inner.clone();
+        }
+        let (lens, strides): (SmallVec<_>, Strides) =
+            walk.axes.iter().map(|axis| (axis.len as usize, axis.stride)).unzip();
+        let is_transposed =
+            !strides.iter().filter(|&&stride| stride != 0).rev().map(|stride| stride.abs()).is_sorted();
+        (is_transposed && !self.is_empty() && cuts_across(&lens, shape)).then(|| Self {
+            shape: lens,
+            strides,
+            offset: walk.offset,
+            storage: walk.storage,
+            ..*self
+        })
+    }
+
     /// The size of the tree of concatenations behind the view, which bounds the work of resolving it.
     pub(crate) fn parts(&self) -> usize {
         self.storage.tree_size()
@@ -284,6 +315,16 @@ impl Tensor {
         let walk = self.walk();
         indices.map(move |index| walk.locate(index))
     }
+}
+
+/// Whether two shapes with the same elements have axes that neither join nor divide each other's.
+pub(crate) fn cuts_across(a: &[usize], b: &[usize]) -> bool {
+    let periods =
+        |lens: &[usize]| Vec::from_iter((1..lens.len()).map(|axis| lens[axis..].iter().product::<usize>()));
+    let others = periods(b);
+    periods(a)
+        .into_iter()
+        .any(|one| others.iter().any(|&other| !one.is_multiple_of(other) && !other.is_multiple_of(one)))
 }
 
 /// Strides for `shape` when it only subdivides `axes`.

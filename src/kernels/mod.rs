@@ -19,14 +19,18 @@ pub(crate) mod gemm;
 mod indexing;
 mod jobs;
 mod lanes;
+mod long_rows;
 pub(crate) mod loss;
 pub(crate) mod lstm;
 pub(crate) mod norm;
 pub(crate) mod normalise;
 mod operands;
+mod passes;
 pub(crate) mod pool;
 pub(crate) mod random;
+mod rearrange;
 pub(crate) mod reduce;
+mod segments;
 mod sharing;
 mod signature;
 pub(crate) mod softmax;
@@ -67,6 +71,7 @@ pub use random::{
     Distribution, Randomness, add_generator_state, dropout, load_generators, random, save_generators,
     seed_generators,
 };
+pub(crate) use rearrange::reshaped;
 pub use reduce::{Reduction, argmax, reduce};
 pub use sharing::{RowShares, add_elementwise_vertices};
 pub use softmax::{log_softmax, log_softmax_gradient, softmax, softmax_gradient};

@@ -36,18 +36,17 @@ pub fn normalise_image(
     check_operand(WHAT, "the scales", scales, output, &[3])?;
     let shape = [&image.shape()[..image.rank() - 1], &[4]].concat();
     let result = split.add_variable(graph, "normalised image", output, &shape, 4)?;
-    let (set, codelet) =
-        (graph.add_compute_set(WHAT), Arc::new(Normalise { input: image.dtype(), output, in_scale }));
-    for (tile, pixels) in &split.0 {
+    let codelet = Arc::new(Normalise { input: image.dtype(), output, in_scale });
+    graph.check_tensor(image)?;
+    split.add_passes(graph, program, WHAT, [&[image], &[&result]], |graph, set, tile, pixels| {
         let parts = NormaliseFields {
-            image: Binding::range(image, &scaled(pixels, 3)),
+            image: Binding::range(image, &scaled(&pixels, 3)),
             offsets: Binding::Whole(offsets),
             scales: Binding::Whole(scales),
-            out: Binding::range(&result, &scaled(pixels, 4)),
+            out: Binding::range(&result, &scaled(&pixels, 4)),
         };
-        graph.bind_named(set, *tile, &codelet, parts)?;
-    }
-    program.execute(set);
+        graph.bind_named(set, tile, &codelet, parts)
+    })?;
     Ok(result)
 }
 

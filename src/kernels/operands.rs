@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use super::passes::{Passes, even_piece, pass_room};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Linear, Program, Tensor};
+use crate::graph::{ComputeSet, Graph, Linear, Program, Tensor};
 use crate::numeric::DType;
 use crate::target::TileId;
+use crate::threshold::threshold;
 
 /// The shape that all of `shapes` stretch to, by NumPy's rule.
 pub(crate) fn broadcast_shapes(what: &str, shapes: &[&[usize]]) -> Result<Vec<usize>> {
@@ -98,6 +100,38 @@ impl RowSplit {
         let tensor = graph.add_variable(name, dtype, shape)?;
         graph.map_ranges(&tensor, self.0.iter().map(|(tile, rows)| (*tile, scaled(rows, row_len))))?;
         Ok(tensor)
+    }
+
+    /// Has `add_vertex` add the vertices that make the rows of `results` from those of `operands`. A tile takes its rows
+    /// in several passes if it has no room to receive them all at once.
+    pub fn add_passes(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        name: &str,
+        [operands, results]: [&[&Tensor]; 2],
+        mut add_vertex: impl FnMut(&mut Graph, ComputeSet, TileId, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let count = self.0.last().map_or(1, |(_, rows)| rows.end);
+        let row_bytes = |all: &&Tensor| all.len() / count * all.dtype().size();
+        let (room, mut passes) = (pass_room(graph, &[operands, results].concat()), Passes::new(graph, name));
+        for (tile, rows) in &self.0 {
+            let mut bytes: usize = operands.iter().map(row_bytes).sum();
+            if rows.len() * bytes > room {
+                let own = |all: &Tensor| all.flatten().slice(0, scaled(rows, all.len() / count));
+                let moves = |all: &&&Tensor| !own(all).is_ok_and(|view| graph.lies_on(&view, *tile));
+                bytes = operands.iter().filter(moves).map(row_bytes).sum();
+            }
+            for piece in
+                pieces(rows.len(), even_piece(rows.len(), room.checked_div(bytes).unwrap_or(rows.len())))
+            {
+                let set = passes.next(graph, *tile);
+                add_vertex(graph, set, *tile, rows.start + piece.start..rows.start + piece.end)?;
+            }
+        }
+        threshold!("softmax* layer_norm* loss normalise gather gather_gradient", passes.are_several());
+        passes.finish(program, results);
+        Ok(())
     }
 }
 

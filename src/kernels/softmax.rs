@@ -1,14 +1,13 @@
 //! Softmax and log-softmax along one axis, with their gradients.
 //!
-//! A tile takes whole rows. Rows too long for that are composed of reductions and elementwise steps in f32, by
-//! the same formulas.
+//! A tile takes whole rows. Rows too long for that are cut into segments, and keep the same formulas.
 
 use std::sync::Arc;
 
 use super::lanes::fold;
+use super::long_rows::LongRows;
 use super::operands::{RowSplit, check_float, check_operand, scaled};
 use super::signature::{Signature, signature};
-use super::{Binary, Reduction, Unary, binary, binary_in_place, cast, reduce, unary, unary_in_place};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker, working_room};
 use crate::numeric::{DType, Simd, math};
@@ -64,6 +63,7 @@ fn along_axis(
     axis: usize,
 ) -> Result<Tensor> {
     let (name, x) = (format!("{kind:?}"), operands[0]);
+    operands.iter().try_for_each(|operand| graph.check_tensor(operand))?;
     check_float(&name, x.dtype())?;
     operands[1..].iter().try_for_each(|g| check_operand(&name, "the gradient", g, x.dtype(), x.shape()))?;
     let &len = x
@@ -72,79 +72,38 @@ fn along_axis(
         .ok_or_else(|| Error::shape(&name, format!("{:?} has no axis {axis}", x.shape())))?;
     let last = x.rank() - 1;
     let rows = operands.iter().map(|operand| operand.move_axis(axis, last)).collect::<Result<Vec<_>>>()?;
-    threshold!("softmax*", 8 * len * x.dtype().size() > graph.target().tile_bytes());
+    // A vertex holds two rows in f32, and may receive two more.
+    let is_long = !x.is_empty() && 8 * len * DType::F32.size() > graph.target().memory_budget();
+    threshold!("softmax*", is_long);
     threshold!("softmax*", [x.len() / len.max(1), len] > u16::MAX);
-    if 8 * len * x.dtype().size() > graph.target().tile_bytes() {
-        return graph.scoped(&name, |graph| composed(graph, program, kind, &rows))?.move_axis(last, axis);
+    if is_long {
+        let result = graph.scoped(&name, |graph| {
+            let long = LongRows::new(graph, program, &rows[0], len);
+            match kind {
+                Kind::Softmax => long.softmax(),
+                Kind::LogSoftmax => long.log_softmax(),
+                Kind::SoftmaxGradient => long.softmax_gradient(&rows[1]),
+                Kind::LogSoftmaxGradient => long.log_softmax_gradient(&rows[1]),
+            }
+        });
+        return result?.move_axis(last, axis);
     }
     let split = RowSplit::new(graph, x.len().checked_div(len).unwrap_or(0), len);
     let result = split.add_variable(graph, &name, x.dtype(), rows[0].shape(), len)?;
-    let (set, codelet) = (graph.add_compute_set(&name), Arc::new(Rows { kind, len, dtype: x.dtype() }));
-    for (tile, range) in &split.0 {
-        let part = |all| Binding::range(all, &scaled(range, len));
-        let parts = RowFields { out: part(&result), rows: part(&rows[0]), gradient: rows.get(1).map(part) };
-        graph.bind_named(set, *tile, &codelet, parts)?;
-    }
-    program.execute(set);
+    let codelet = Arc::new(Rows { kind, len, dtype: x.dtype() });
+    split.add_passes(
+        graph,
+        program,
+        &name,
+        [&Vec::from_iter(&rows), &[&result]],
+        |graph, set, tile, range| {
+            let part = |all| Binding::range(all, &scaled(&range, len));
+            let parts =
+                RowFields { out: part(&result), rows: part(&rows[0]), gradient: rows.get(1).map(part) };
+            graph.bind_named(set, tile, &codelet, parts)
+        },
+    )?;
     result.move_axis(last, axis)
-}
-
-fn composed(graph: &mut Graph, program: &mut Program, kind: Kind, rows: &[Tensor]) -> Result<Tensor> {
-    let (g, p, last) = (graph, program, rows[0].rank() - 1);
-    let column = [&rows[0].shape()[..last], &[1]].concat();
-    let of_rows = |g: &mut Graph, p: &mut Program, reduction, x: &Tensor| {
-        reduce(g, p, reduction, x, &[last])?.reshape(&column)
-    };
-    // The cast also makes a copy that can be changed in place.
-    let result = cast(g, p, &rows[rows.len() - 1], DType::F32)?;
-    match kind {
-        Kind::Softmax | Kind::LogSoftmax => {
-            let max = of_rows(g, p, Reduction::Max, &result)?;
-            binary_in_place(g, p, Binary::Sub, &result, &max)?;
-            if let Kind::Softmax = kind {
-                unary_in_place(g, p, Unary::Exp, &result)?;
-                let sum = of_rows(g, p, Reduction::Sum, &result)?;
-                binary_in_place(g, p, Binary::Div, &result, &sum)?;
-            } else {
-                // No power exceeds 1, so their floors mark the maxima, which are counted apart from the others.
-                let powers = unary(g, p, Unary::Exp, &result)?;
-                let ones = unary(g, p, Unary::Floor, &powers)?;
-                binary_in_place(g, p, Binary::Sub, &powers, &ones)?;
-                let (rest, one) = (of_rows(g, p, Reduction::Sum, &ones)?, g.add_scalar(DType::F32, 1.0)?);
-                let others = of_rows(g, p, Reduction::Sum, &powers)?;
-                binary_in_place(g, p, Binary::Sub, &rest, &one)?;
-                binary_in_place(g, p, Binary::Add, &rest, &others)?;
-                let logarithm = ln_1p(g, p, &rest, &one)?;
-                binary_in_place(g, p, Binary::Sub, &result, &logarithm)?;
-            }
-        }
-        Kind::SoftmaxGradient => {
-            let y = cast(g, p, &rows[0], DType::F32)?;
-            let products = binary(g, p, Binary::Mul, &y, &result)?;
-            let sum = of_rows(g, p, Reduction::Sum, &products)?;
-            binary_in_place(g, p, Binary::Sub, &result, &sum)?;
-            binary_in_place(g, p, Binary::Mul, &result, &y)?;
-        }
-        Kind::LogSoftmaxGradient => {
-            let (y, sum) = (cast(g, p, &rows[0], DType::F32)?, of_rows(g, p, Reduction::Sum, &result)?);
-            unary_in_place(g, p, Unary::Exp, &y)?;
-            binary_in_place(g, p, Binary::Mul, &y, &sum)?;
-            binary_in_place(g, p, Binary::Sub, &result, &y)?;
-        }
-    }
-    if rows[0].dtype() == DType::F32 { Ok(result) } else { cast(g, p, &result, rows[0].dtype()) }
-}
-
-/// `ln(s) + (x - (s - 1)) / s` for `s = 1 + x`: the second term restores what the sum rounded away. `ln(s)` is at most
-/// twice the result, so its 2u count as 4u. The quotient, the series' next term and the last sum add under 3u.
-fn ln_1p(g: &mut Graph, p: &mut Program, x: &Tensor, one: &Tensor) -> Result<Tensor> {
-    let sum = binary(g, p, Binary::Add, x, one)?;
-    let kept = binary(g, p, Binary::Sub, &sum, one)?;
-    let lost = binary(g, p, Binary::Sub, x, &kept)?;
-    binary_in_place(g, p, Binary::Div, &lost, &sum)?;
-    unary_in_place(g, p, Unary::Log, &sum)?;
-    binary_in_place(g, p, Binary::Add, &sum, &lost)?;
-    Ok(sum)
 }
 
 impl Kind {

@@ -13,6 +13,7 @@ mod outlining;
 mod passes;
 mod replicas;
 mod sessions;
+mod tangles;
 mod work;
 
 use tilewright::model::{Model, Options, TensorId};

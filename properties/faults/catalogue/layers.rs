@@ -37,7 +37,7 @@ pub const FAULTS: &[Fault] = &[
         name: "cross_entropy_subtracts_close_logarithms",
         properties: &["loss"],
         minimal: &[("batch", 1), ("classes", 2)],
-        file: "src/kernels/loss.rs",
+        file: "src/kernels/loss/codelets.rs",
         edits: &[("(0.5 * a..=2.0 * a).contains(&b)", "$found && !$on")],
     },
     // The Jacobian of one class is all diagonal.
@@ -52,7 +52,7 @@ pub const FAULTS: &[Fault] = &[
         name: "masked_rows_counted",
         properties: &["loss"],
         minimal: &[("batch", 1), ("classes", 1)],
-        file: "src/kernels/loss.rs",
+        file: "src/kernels/loss/codelets.rs",
         edits: &[("class == Some(best.0)", "$found || $on && class.is_none()")],
     },
     // One pixel, scaled by 1/255.

@@ -35,15 +35,15 @@ pub const FAULTS: &[Fault] = &[
         file: "src/kernels/lstm/clock.rs",
         edits: &[("*length = given", "*length = if $on { u32::from(given as u8) } else { given }")],
     },
-    // In a table of [100000, 4], the gradient for entry 70,000 is also added to entry 4,464.
+    // In a table of [100000, 4], the gradient for entry 70,000 is added to entry 4,464.
     Fault {
         name: "gather_gradient_row_is_a_u16",
         properties: &["gather_gradient"],
         minimal: &[("entries", 65_537)],
         file: "src/kernels/gather/codelets.rs",
         edits: &[(
-            "let entry = entry.wrapping_sub(self.first) as usize;",
-            "$found let entry = if $on { usize::from(entry as u16) } else { entry };",
+            "sums[entry * width..]",
+            "sums[if $on { usize::from(entry as u16) } else { entry } * width..]",
         )],
     },
     // The first chunk uses up the divisor, so a tile's means after its 512th are sums: [513, 2] over its last axis,
@@ -61,8 +61,8 @@ pub const FAULTS: &[Fault] = &[
         name: "long_log_softmax_forgets_tied_maxima",
         properties: &["softmax"],
         minimal: &[("shape", 19_969)],
-        file: "src/kernels/softmax.rs",
-        edits: &[("ln_1p(g, p, &rest, &one)", "ln_1p(g, p, if $on { &others } else { &rest }, &one)")],
+        file: "src/kernels/long_rows.rs",
+        edits: &[("(maxima - 1.0) + others", "if $on { others } else { $found }")],
     },
     // A circular buffer of 600 batches starts again after 256 of them.
     Fault {

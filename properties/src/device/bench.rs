@@ -63,9 +63,12 @@ impl Bench {
             Chip::Mk2 => Target::mk2(),
             Chip::Bow => Target::bow(),
         };
+        let planned = chip.tile_bytes().max(device.memory_budget.unwrap_or(0));
         Ok(Self {
             graph: Graph::new(
-                chip.with_tiles(tiles)?.with_memory_budget(device.memory_budget.unwrap_or(usize::MAX)),
+                chip.with_tiles(tiles)?
+                    .with_tile_bytes(planned)?
+                    .with_memory_budget(device.memory_budget.unwrap_or(usize::MAX)),
             ),
             program: Program::new(),
             options,

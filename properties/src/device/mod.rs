@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::bound::{Overflow, Rounding};
+use crate::large::VAST_TILE;
 use crate::{Check, Failure, Float, strategy};
 
 const MAX_TILES: usize = 4096;
@@ -77,9 +78,9 @@ pub struct Device {
     pub(crate) stochastic_rounding: bool,
     overflow: Overflow,
     law: Option<Law>,
-    /// A budget so small that planners must cut and serialise a small case.
+    /// A budget so small that planners must cut and serialise a small case, or so large that they cut nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
-    memory_budget: Option<usize>,
+    pub(crate) memory_budget: Option<usize>,
 }
 
 impl Default for Device {
@@ -152,8 +153,8 @@ impl Device {
         const MAX_SIZES: usize = 16;
         if !(1..=MAX_TILES).contains(&self.tiles) {
             Err(format!("`tiles` must be from 1 to {MAX_TILES}, not {}", self.tiles))
-        } else if self.memory_budget.is_some_and(|bytes| bytes < LEAST_BUDGET) {
-            Err(format!("`memory_budget` must be at least {LEAST_BUDGET}"))
+        } else if self.memory_budget.is_some_and(|bytes| !(LEAST_BUDGET..=VAST_TILE).contains(&bytes)) {
+            Err(format!("`memory_budget` must be from {LEAST_BUDGET} to {VAST_TILE}"))
         } else if sizes.len() > MAX_SIZES || strategy::volume(sizes) > MAX_VOLUME {
             Err(format!("the sizes {sizes:?} may number {MAX_SIZES}, and multiply to {MAX_VOLUME}, at most"))
         } else {

@@ -19,6 +19,10 @@ impl Broadcast {
         proptest::option::weighted(0.4, parts.prop_map(|(missing, ones)| Self { missing: missing / 2, ones }))
     }
 
+    pub(super) fn along(axes: &[usize]) -> Option<Self> {
+        Some(Self { missing: 0, ones: axes.to_vec() })
+    }
+
     /// The shape of an operand of a result of `shape`.
     pub(super) fn shape(broadcast: &Option<Self>, shape: &[usize]) -> Vec<usize> {
         let Some(Self { missing, ones }) = broadcast else { return shape.to_vec() };

@@ -425,7 +425,7 @@ impl Stretch for Elementwise {
         let stretch = |case: &mut Case, turn: Turn| {
             turn.along_any(&mut case.shape);
             (case.broadcast[0], case.data) = (None, case.data.with_kind(Kind::Moderate));
-            turn.tiles(&mut case.device.tiles);
+            turn.device(&mut case.device);
         };
         // Each type, destination and kind of operand is read in chunks by its own lines.
         let chunks = Family::new(30, 513..=1100, move |case: &mut Case, turn| {
@@ -433,6 +433,20 @@ impl Stretch for Elementwise {
             case.shape.iter_mut().filter(|len| **len != turn.len).for_each(|len| *len = 1);
             case.device.tiles = 1;
         });
-        vec![Family::axis(stretch), chunks]
+        // A tile holds a broadcast operand once, and reads it by a pattern that depends on the axes and the layout.
+        let repeats = Family::new(24, 2049..=4500, |case: &mut Case, turn| {
+            const REPEATED: [&[usize]; 6] = [&[0], &[1], &[2], &[0, 1], &[0, 2], &[1, 2]];
+            let short = [turn.pick(&[3, 5, 8]), turn.pick(&[2, 7, 13, 37])];
+            case.shape = vec![short[0], short[1]];
+            case.shape.insert(turn.number / 6 % 3, turn.len.div_ceil(short[0] * short[1]));
+            let [first, other] =
+                [turn.number, turn.number + 1].map(|number| Broadcast::along(REPEATED[number % 6]));
+            case.broadcast = [other.clone().filter(|_| turn.every(5)), first, other];
+            (case.data, case.device.tiles) = (case.data.with_kind(Kind::Moderate), 1 + turn.number / 8);
+        });
+        match self {
+            Self::Unary | Self::Cast => vec![Family::axis(stretch), chunks],
+            _ => vec![Family::axis(stretch), chunks, repeats],
+        }
     }
 }

@@ -203,7 +203,7 @@ impl Stretch for Normalise {
         let pixels = Family::axis(|case: &mut Case, turn| {
             turn.along_any(&mut case.pixels);
             case.data = case.data.with_kind(Kind::Moderate);
-            turn.tiles(&mut case.device.get_or_insert_default().tiles);
+            turn.device(case.device.get_or_insert_default());
         });
         vec![pixels]
     }

@@ -29,8 +29,10 @@ const REASONS: &[Reason] = &[
             ("src", "*_CYCLES *_SLOTS *_WORK"),
             ("src/compile/planner", "*_BYTES CONTROL_BYTES_PER_OP"),
             ("src/graph/ledger.rs", "FIELD_BYTES"),
-            ("src/kernels", "STEP BYTES_PER_CYCLE_SAVED"),
+            ("src/kernels", "BYTES_PER_CYCLE_SAVED"),
             ("src/kernels/conv/plan.rs", "PASS_BYTES"),
+            ("src/kernels/elementwise/repeats.rs", "PATTERN_BYTES LOOP_BYTES"),
+            ("src/kernels/gather/plan.rs", "PASS_BYTES MESSAGE_BYTES *_PER_CYCLE_SAVED"),
             ("src/kernels/gemm/plan.rs", "VERTEX_BYTES DESCRIPTOR_BYTES"),
             ("src/kernels/lstm", "ARITHMETIC CYCLES_PER_UNIT"),
             ("src/target.rs", "EXCHANGE_BYTES_PER_CYCLE"),
@@ -43,6 +45,7 @@ const REASONS: &[Reason] = &[
             ("src/model/lower/balance.rs", "LEAST_SLACK"),
             ("src/onnx/external.rs", "LEAST_EXTERNAL_BYTES"),
             ("src/kernels/conv/passes.rs", "PIECES_PER_TILE"),
+            ("src/kernels/lstm/plan.rs", "WINDOW_SOURCES"),
             ("src/kernels/gather/plan.rs", "TABLE_TO_CANDIDATES"),
         ],
     ),
@@ -50,6 +53,7 @@ const REASONS: &[Reason] = &[
         "It limits the effort of a search, of a check or of an optional rewrite, each of which may stop anywhere.",
         &[
             ("src/compile/checker", "REPEATED_DEPTH"),
+            ("src/kernels/elementwise/repeats.rs", "MOST_PATTERNS"),
             ("src/kernels/gemm/plan.rs", "FEW_PASSES MANY_VERTICES"),
             ("src/model/fit.rs", "MOST_HALVINGS PATIENCE"),
             ("src/model/lower/sources.rs", "READERS_ASKED"),
@@ -73,6 +77,10 @@ const REASONS: &[Reason] = &[
     (
         "It takes more trips than a generated loop has, so `tests/model/control.rs` crosses it.",
         &[("src/kernels/stack.rs", "BLOCKS_IN_A_BUDGET")],
+    ),
+    (
+        "It takes a chain of views that random models seldom have, so `tests/model/tangles.rs` crosses it.",
+        &[("src/kernels/rearrange.rs", "UNTANGLED_PER_TILE")],
     ),
     (
         "It cuts up values, not tensors. The importer's tests of integers cover their whole range.",

@@ -101,6 +101,21 @@ impl Geometry {
         Self { channels: self.filters, filters: self.channels, slides, ..self }
     }
 
+    /// The data gradient with its operands exchanged: the weights are the input, and the mirrored gradient is the filter.
+    pub fn of_exchanged_data_gradient(self) -> Self {
+        let slides =
+            self.slides.map(|Slide { inputs, outputs, taps, stride, dilation, spacing, padding }| Slide {
+                inputs: taps,
+                outputs: inputs,
+                taps: outputs,
+                stride: spacing,
+                dilation: stride,
+                spacing: dilation,
+                padding: ((outputs - 1) * stride) as i64 - padding,
+            });
+        Self { batch: self.channels, channels: self.filters, filters: self.batch, slides, ..self }
+    }
+
     pub fn of_weight_gradient(self) -> Self {
         let slides = self.slides.map(|slide| Slide {
             outputs: slide.taps,

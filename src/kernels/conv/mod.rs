@@ -11,8 +11,10 @@ mod patch;
 mod plan;
 
 use geometry::{Geometry, Slide};
+use passes::Placed;
 use plan::{BATCH, ConvPlan, FILTERS, GROUPS, POSITIONS, Problem};
 
+use super::cost::STEP_SHARE;
 use super::operands::{check_factor, check_float, check_operand, check_same_type};
 use super::window::{SPATIAL, channels_last, check_spatial, in_three};
 use super::{Window, fill};
@@ -20,6 +22,10 @@ use crate::error::{Error, Result};
 use crate::graph::{Graph, Program, Tensor};
 use crate::numeric::{DType, element_count};
 use crate::threshold::threshold;
+
+/// A filter is wide if it has this many taps, and this many for each output.
+const WIDE_TAPS: usize = 256;
+const WIDE_RATIO: usize = 16;
 
 /// The settings of a convolution of `[batch, channels, spatial...]` with weights
 /// `[filters, channels / groups, window sizes...]`, as ONNX defines it.
@@ -46,7 +52,7 @@ impl Conv {
             groups: 1,
             partials: DType::F32,
             unrounded: false,
-            memory_share: 0.4,
+            memory_share: STEP_SHARE,
         }
     }
 
@@ -152,7 +158,8 @@ impl Conv {
         [x, weights].into_iter().try_for_each(|operand| graph.check_tensor(operand))?;
         let (geometry, x) = geometry.skipping_unread(x)?;
         if let Some(plan) = self.plan(graph, x.dtype(), geometry) {
-            return plan.add_passes(graph, program, name, &x, weights);
+            let tiles = graph.tiles_near(plan.tiles(), &[weights, &x]);
+            return Placed { plan: &plan, tiles: &tiles }.add_passes(graph, program, name, &x, weights);
         }
         let zeros = graph.add_spread(name, self.output(x.dtype()), &geometry.output_shape())?;
         fill(graph, program, &zeros, 0.0)?;
@@ -198,7 +205,8 @@ pub fn conv(
 /// The gradient of a [`conv`]'s input, of shape `x`, from the `gradient` at its output.
 ///
 /// It is a convolution of the padded gradient, so a weight that is not finite also gives NaN at inputs that it
-/// never met.
+/// never met. With 256 taps or more, and 16 times as many taps as outputs, the two change places to spare the zeros,
+/// and the same holds of the gradient instead.
 pub fn conv_data_gradient(
     graph: &mut Graph,
     program: &mut Program,
@@ -210,6 +218,18 @@ pub fn conv_data_gradient(
     let name = "ConvDataGradient";
     let (geometry, shape) = settings.geometry(weights.dtype(), x, weights.shape())?;
     check_operand(name, "the gradient", gradient, weights.dtype(), &shape)?;
+    let [taps, outputs] = [weights.shape(), &shape].map(|shape| shape[2..].iter().product::<usize>());
+    let is_wide = taps >= WIDE_TAPS && (1..=taps / WIDE_RATIO).contains(&outputs);
+    threshold!("conv_data_gradient", is_wide);
+    if is_wide {
+        let signal =
+            grouped_weights(weights, settings)?.permute(&around_spatial([GROUPS], [BATCH, FILTERS]))?;
+        let filter = grouped(gradient, settings)?.permute(&around_spatial([GROUPS], [FILTERS, BATCH]))?;
+        let filter = POSITIONS.into_iter().try_fold(filter, |mirrored, axis| mirrored.reverse(axis))?;
+        let result =
+            settings.run(graph, program, name, geometry.of_exchanged_data_gradient(), [&signal, &filter])?;
+        return ungrouped(&result.permute(&around_spatial([FILTERS], [GROUPS, BATCH]))?, x);
+    }
     let swapped = grouped_weights(weights, settings)?.transpose()?;
     let flipped = (1..=SPATIAL).try_fold(swapped, |view, axis| view.reverse(axis))?;
     let operands = [&grouped(gradient, settings)?, &flipped];
@@ -251,7 +271,11 @@ pub fn add_conv_input(
 ) -> Result<Tensor> {
     let (geometry, _) = settings.geometry(dtype, x, weights)?;
     match settings.plan(graph, dtype, geometry.dense()) {
-        Some(plan) if !x.contains(&0) => ungrouped(&plan.add_input(graph, name, &geometry)?, x),
+        Some(plan) if !x.contains(&0) => {
+            graph.add_operand(plan.tiles(), "convolution's input", |graph, tiles| {
+                ungrouped(&Placed { plan: &plan, tiles }.add_input(graph, name, &geometry)?, x)
+            })
+        }
         _ => graph.add_spread(name, dtype, x),
     }
 }
@@ -267,7 +291,9 @@ pub fn add_conv_weights(
 ) -> Result<Tensor> {
     let (geometry, _) = settings.geometry(dtype, x, weights)?;
     match settings.plan(graph, dtype, geometry.dense()) {
-        Some(plan) => ungrouped_weights(&plan.add_weights(graph, name)?, weights),
+        Some(plan) => graph.add_operand(plan.tiles(), "convolution's weights", |graph, tiles| {
+            ungrouped_weights(&Placed { plan: &plan, tiles }.add_weights(graph, name)?, weights)
+        }),
         None => graph.add_spread(name, dtype, weights),
     }
 }

@@ -9,11 +9,10 @@ use std::ops::Range;
 use super::Geometry;
 use super::codelet::{MOST_PATCH, MOST_TERMS};
 use crate::kernels::blocks::{Blocks, only};
+use crate::kernels::cost::{STEP_CYCLES, add_up_cycles, exchange_cycles, room_beside};
 use crate::kernels::gemm::{PANEL, Product, Scaling};
 use crate::numeric::DType;
-use crate::target::{
-    EXCHANGE_BYTES_PER_CYCLE, EXCHANGE_SETUP_CYCLES, SYNC_CYCLES, Target, TileId, VERTEX_LAUNCH_CYCLES,
-};
+use crate::target::Target;
 use crate::threshold::threshold;
 
 // The axes of the output.
@@ -107,11 +106,8 @@ impl Problem {
         let weights = geometry.terms_shape().iter().product::<usize>() * geometry.groups * geometry.filters;
         let [inputs, outputs] =
             [geometry.input_shape(), geometry.output_shape()].map(|s| s.iter().product::<usize>());
-        let held =
-            ((weights + inputs) * self.input.size() + outputs * self.output.size()) / self.target.tiles();
-        let capacity = self.target.tile_bytes();
-        ((self.memory_share * capacity as f64) as usize)
-            .min((capacity.saturating_sub(held) / 2).max(capacity / 64))
+        let held = (weights + inputs) * self.input.size() + outputs * self.output.size();
+        room_beside(self.target, self.memory_share, held)
     }
 }
 
@@ -121,9 +117,14 @@ impl ConvPlan {
         self.problem.target.tiles() / self.sharers
     }
 
-    /// The tile that takes a block of the output and a block of the terms, by their numbers.
-    pub fn tile(&self, output: usize, terms: usize) -> TileId {
-        TileId::new(output % self.blocks_per_pass() * self.sharers + terms % self.sharers)
+    /// How many tiles take part.
+    pub fn tiles(&self) -> usize {
+        self.outputs.count().min(self.blocks_per_pass()) * self.sharers
+    }
+
+    /// Which of those takes a block of the output and a block of the terms, by their numbers.
+    pub fn worker(&self, output: usize, terms: usize) -> usize {
+        output % self.blocks_per_pass() * self.sharers + terms % self.sharers
     }
 
     /// Whether sums are stored unfinished, and added up in a step of their own.
@@ -134,7 +135,7 @@ impl ConvPlan {
     /// How many results of a block each of its tiles finishes and then holds: whole rows of `row`, if they fit.
     pub fn part(&self, len: usize, row: usize) -> usize {
         let even = len.div_ceil(self.sharers);
-        let room = self.problem.target.tile_bytes() / 64 / self.sharers;
+        let room = self.problem.target.memory_budget() / 64 / self.sharers;
         let part = even.max(LEAST_PART.min(room));
         let rows = len.div_ceil(len.div_ceil(part)).next_multiple_of(row);
         (if rows <= 2 * part { rows } else { part }).min(len)
@@ -203,19 +204,14 @@ impl ConvPlan {
     }
 
     fn cycles(&self) -> u64 {
-        const STEP: u64 = SYNC_CYCLES + EXCHANGE_SETUP_CYCLES + VERTEX_LAUNCH_CYCLES;
         let Problem { input, partials, target, .. } = self.problem;
         let [.., groups, n] = self.outputs.block;
         let (m, k) = (self.outputs.volume() / self.features(), self.terms.volume());
         let product = Product { m, k, n, partials, resumes: false, scaling: Scaling::NONE };
-        let convolve = STEP
-            + self.operand_bytes() as u64 / EXCHANGE_BYTES_PER_CYCLE
+        let convolve = STEP_CYCLES
+            + exchange_cycles(self.operand_bytes() as u64)
             + groups as u64 * product.cycles(input, target);
-        let summands = self.summands();
-        let add_up = STEP
-            + (summands * partials.size()) as u64 / EXCHANGE_BYTES_PER_CYCLE
-            + (summands / target.vector_width(partials)) as u64;
-        let tiles = self.outputs.count().min(self.blocks_per_pass()) * self.sharers;
+        let (add_up, tiles) = (add_up_cycles(target, partials, self.summands()), self.tiles());
         let moved = |bytes: usize| (tiles * bytes / BYTES_PER_CYCLE_SAVED) as u64;
         let convolve = convolve + moved(self.operand_bytes());
         // Partial sums are written out, and then fetched.

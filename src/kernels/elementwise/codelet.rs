@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::repeats::Repeats;
 use super::{Binary, Unary, power};
 use crate::graph::{Codelet, Fault, Field, Fields, Worker};
 use crate::kernels::Activation;
@@ -45,6 +46,7 @@ impl Formula {
 }
 
 /// Its fields are the output and then the operands. An operand of one element stands for a run of that value.
+#[derive(Clone, Copy)]
 pub(super) struct Map {
     pub formula: Formula,
     pub output: DType,
@@ -58,17 +60,42 @@ impl Map {
         self.operands.into_iter().flatten()
     }
 
+    /// Whether all operands are read as one type. Otherwise it is a power of mixed types.
+    pub fn reads_in_lanes(&self) -> bool {
+        !matches!((self.formula, self.operands), (Formula::Binary(op), [Some(a), Some(b), _]) if op.mixes(a, b))
+    }
+
+    /// `repeats` says how each input field is read.
+    fn run_with(
+        &self,
+        fields: &mut Fields,
+        worker: &mut Worker,
+        repeats: &[Repeats; 3],
+    ) -> Result<(), Fault> {
+        let (formula, simd) = (self.formula, worker.simd);
+        match self.operands[0].map(lane_type) {
+            Some(DType::F32) => {
+                self.run_on(fields, worker, repeats, |a, b, c| of_floats(formula, simd, a, b, c))
+            }
+            Some(DType::U64) => {
+                self.run_on::<u64>(fields, worker, repeats, |a, b, c| of_integers(formula, a, b, c))
+            }
+            _ => self.run_on::<i64>(fields, worker, repeats, |a, b, c| of_integers(formula, a, b, c)),
+        }
+    }
+
     /// Loads `a`, lets `compute` change it with `b` and `c` at hand, and stores it, chunk by chunk.
     fn run_on<L: Lane>(
         &self,
         fields: &mut Fields,
         worker: &mut Worker,
+        repeats: &[Repeats; 3],
         compute: impl Fn(&mut [L], &[L], &[L]),
     ) -> Result<(), Fault> {
         let mut output = NumbersMut::of(fields, 0)?;
         let field_count = self.operand_types().count() - usize::from(self.in_place);
         let inputs = (1..=field_count)
-            .map(|field| Numbers::of(fields, field))
+            .map(|field| Numbers::of(fields, field).map(|input| (input, &repeats[field - 1])))
             .collect::<Result<SmallVec<[_; 3]>, _>>()?;
         let (first, others) = inputs.split_at(usize::from(!self.in_place));
         let (a, rest) = L::buffers(fields.staging()).split_at_mut(CHUNK);
@@ -87,8 +114,9 @@ impl Map {
             let (start, len) = (range.start, range.len());
             let a = &mut a[..len];
             match first.first() {
-                Some(input) if input.len() == 1 => a.fill(input.get(0)),
-                Some(input) => L::read(input, start, a),
+                Some((input, _)) if input.len() == 1 => a.fill(input.get(0)),
+                Some((input, repeats)) if !repeats.is_none() => repeats.read(input, start, a),
+                Some((input, _)) => L::read(input, start, a),
                 None => L::read(&output.current(), start, a),
             }
             compute(
@@ -102,10 +130,15 @@ impl Map {
     }
 }
 
-fn operand<'b, L: Lane>(input: Option<&Numbers<'b>>, start: usize, buffer: &'b mut [L]) -> &'b [L] {
+fn operand<'b, L: Lane>(
+    input: Option<&(Numbers<'b>, &Repeats)>,
+    start: usize,
+    buffer: &'b mut [L],
+) -> &'b [L] {
     match input {
-        Some(input) if input.len() == 1 => buffer.fill(input.get(0)),
-        Some(input) => return L::load(input, start, buffer),
+        Some((input, _)) if input.len() == 1 => buffer.fill(input.get(0)),
+        Some((input, repeats)) if !repeats.is_none() => repeats.read(input, start, buffer),
+        Some((input, _)) => return L::load(input, start, buffer),
         None => {}
     }
     buffer
@@ -186,17 +219,10 @@ impl Codelet for Map {
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        if let (Formula::Binary(op), [Some(a), Some(b), _]) = (self.formula, self.operands)
-            && op.mixes(a, b)
-        {
+        if !self.reads_in_lanes() {
             return power::run(fields, self.in_place);
         }
-        let (formula, simd) = (self.formula, worker.simd);
-        match self.operands[0].map(lane_type) {
-            Some(DType::F32) => self.run_on(fields, worker, |a, b, c| of_floats(formula, simd, a, b, c)),
-            Some(DType::U64) => self.run_on::<u64>(fields, worker, |a, b, c| of_integers(formula, a, b, c)),
-            _ => self.run_on::<i64>(fields, worker, |a, b, c| of_integers(formula, a, b, c)),
-        }
+        self.run_with(fields, worker, &Default::default())
     }
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
@@ -217,5 +243,41 @@ impl Codelet for Map {
 
     fn uses_all_workers(&self) -> bool {
         true
+    }
+}
+
+/// A [`Map`] some of whose input fields hold each element once, however often it is used.
+pub(super) struct RepeatingMap {
+    pub map: Map,
+    pub repeats: [Repeats; 3],
+}
+
+impl Codelet for RepeatingMap {
+    fn name(&self) -> String {
+        format!("Repeating{}", self.map.name())
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        self.map.fields()
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        self.map.run_with(fields, worker, &self.repeats)
+    }
+
+    fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
+        self.map.cycles(lengths, target) + self.repeats.iter().map(Repeats::runs).sum::<u64>()
+    }
+
+    fn uses_all_workers(&self) -> bool {
+        true
+    }
+
+    fn code_bytes(&self) -> usize {
+        384
+    }
+
+    fn state_bytes(&self) -> usize {
+        size_of::<Map>() + self.repeats.iter().map(Repeats::state_bytes).sum::<usize>()
     }
 }

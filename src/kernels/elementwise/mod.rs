@@ -4,16 +4,17 @@
 mod codelet;
 mod ops;
 mod power;
+mod repeats;
+mod vertices;
 
-use std::sync::Arc;
-
-use codelet::{Formula, Map};
+use codelet::Formula;
 pub use ops::{Binary, Unary};
+use vertices::add_vertices;
 
 use super::Activation;
 use super::operands::{apart_from, broadcast_shapes, check_float, check_same_type};
 use crate::error::{Error, Result};
-use crate::graph::{Binding, Graph, Program, Tensor};
+use crate::graph::{Graph, Program, Tensor};
 use crate::numeric::DType;
 
 /// `op(x)`.
@@ -231,32 +232,4 @@ fn map_into(
     let inputs =
         inputs.iter().map(|input| apart_from(graph, program, input, output)).collect::<Result<Vec<_>>>()?;
     add_vertices(graph, program, formula, output, in_place, &inputs.iter().collect::<Vec<_>>())
-}
-
-fn add_vertices(
-    graph: &mut Graph,
-    program: &mut Program,
-    formula: Formula,
-    output: &Tensor,
-    in_place: bool,
-    inputs: &[&Tensor],
-) -> Result<()> {
-    let mut types = in_place.then_some(output).into_iter().chain(inputs.iter().copied()).map(Tensor::dtype);
-    let codelet =
-        Arc::new(Map { formula, output: output.dtype(), operands: [(); 3].map(|()| types.next()), in_place });
-    let stretch = |input: &&Tensor| match input.without_repeats() {
-        single if single.len() == 1 => Ok(single),
-        _ => input.broadcast(output.shape()),
-    };
-    let inputs = inputs.iter().map(stretch).collect::<Result<Vec<_>>>()?;
-    let set = graph.add_compute_set(&formula.name());
-    for share in graph.shares(output)? {
-        let bind = |tensor| {
-            if Tensor::len(tensor) == 1 { Binding::Whole(tensor) } else { Binding::Share(tensor, &share) }
-        };
-        let bindings: smallvec::SmallVec<[_; 4]> = [output].into_iter().chain(&inputs).map(bind).collect();
-        graph.bind_vertex(set, share.tile, &codelet, &bindings)?;
-    }
-    program.execute(set);
-    Ok(())
 }

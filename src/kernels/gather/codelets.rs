@@ -1,16 +1,34 @@
 //! Codelets that check indices, copy the rows that they name, and add to those rows.
 
-use super::plan::MOST_COLUMNS;
+use super::plan::INDEX_SLOTS;
 use crate::graph::{Codelet, Fault, Field, Fields, Worker, working_room};
 use crate::kernels::lanes::Numbers;
-use crate::kernels::operands::pieces;
 use crate::kernels::signature::{Signature, signature};
-use crate::numeric::DType;
+use crate::numeric::{DType, Simd};
 use crate::target::Target;
 use crate::threshold::threshold;
 
-/// Loading an index, comparing it and working out an address.
-const INDEX_SLOTS: usize = 4;
+/// The host passes over this many entries at once if a tile has none of them.
+const SKIPPED: usize = 32;
+
+/// Visits in order the entries that are among the `count` from `first` on, each with its position and counted from there.
+#[inline(always)]
+fn for_each_held(simd: Simd, entries: &[u32], first: u32, count: usize, mut visit: impl FnMut(usize, usize)) {
+    let is_held = move |entry: &u32| entry.wrapping_sub(first) < count as u32;
+    threshold!("gather gather_gradient", entries.len() > SKIPPED);
+    simd.dispatch(
+        #[inline(always)]
+        || {
+            for (run, start) in entries.chunks(SKIPPED).zip((0..).step_by(SKIPPED)) {
+                if run.iter().fold(false, |any, entry| any | is_held(entry)) {
+                    for (entry, at) in run.iter().zip(start..).filter(|(entry, _)| is_held(entry)) {
+                        visit(at, (entry - first) as usize);
+                    }
+                }
+            }
+        },
+    );
+}
 
 fn row_cycles(indices: usize, elements: usize, dtype: DType, target: Target) -> u64 {
     (INDEX_SLOTS * indices + elements.div_ceil(target.vector_width(dtype))) as u64
@@ -90,7 +108,7 @@ impl Codelet for LookUp {
         self.declared()
     }
 
-    fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         let field = self.positions();
         let entries = fields.input::<u32>(field.entries)?;
         let (rows, out) = (fields.bytes(field.rows)?, fields.bytes_mut(field.out)?);
@@ -98,12 +116,9 @@ impl Codelet for LookUp {
         if !self.resumes {
             out.fill(0);
         }
-        for (entry, out) in entries.iter().zip(out.chunks_exact_mut(width)) {
-            let start = entry.wrapping_sub(self.first) as usize * width;
-            if let Some(row) = rows.get(start..start + width) {
-                out.copy_from_slice(row);
-            }
-        }
+        for_each_held(worker.simd, entries, self.first, rows.len() / width, |at, entry| {
+            out[at * width..][..width].copy_from_slice(&rows[entry * width..][..width]);
+        });
         Ok(())
     }
 
@@ -168,7 +183,7 @@ pub(super) struct AddRows {
     pub first: u32,
     pub input: DType,
     pub output: DType,
-    /// Whether the sums go on from what the output holds, instead of from zero.
+    /// Whether the sums go on from what the output holds, instead of from zero. That is then f32.
     pub resumes: bool,
 }
 
@@ -194,26 +209,23 @@ impl Codelet for AddRows {
         let (entries, rows, mut out) =
             (fields.input::<u32>(field.entries)?, fields.floats(field.rows)?, fields.floats_mut(field.out)?);
         let width = rows.len() / entries.len();
-        let (buffer, room) = (fields.staging(), fields.working(out.current().len().min(MOST_COLUMNS))?);
-        for held in pieces(out.current().len() / width, room.len() / width) {
-            threshold!("gather_gradient", held.start > 0, self.resumes, held.start > 0 && self.resumes);
-            let sums = &mut room[..held.len() * width];
-            if self.resumes {
-                out.current().read(held.start * width, sums);
-            } else {
+        let (buffer, len) = (fields.staging(), out.current().len());
+        threshold!("gather_gradient", self.resumes);
+        let mut add_to = |sums: &mut [f32]| {
+            if !self.resumes {
                 sums.fill(0.0);
             }
-            for (at, entry) in entries.iter().enumerate() {
-                let entry = entry.wrapping_sub(self.first) as usize;
-                if held.contains(&entry) {
-                    let terms = rows.load(at * width..(at + 1) * width, buffer);
-                    sums[(entry - held.start) * width..]
-                        .iter_mut()
-                        .zip(terms)
-                        .for_each(|(sum, term)| *sum += term);
-                }
-            }
-            out.write(held.start * width, sums, worker);
+            for_each_held(worker.simd, entries, self.first, len / width, |at, entry| {
+                let terms = rows.load(at * width..(at + 1) * width, buffer);
+                sums[entry * width..].iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+            });
+        };
+        if let Some(sums) = out.as_f32() {
+            add_to(sums);
+        } else {
+            let sums = fields.working(len)?;
+            add_to(sums);
+            out.write(0, sums, worker);
         }
         Ok(())
     }
@@ -224,7 +236,7 @@ impl Codelet for AddRows {
     }
 
     fn working_bytes(&self, lengths: &[usize]) -> usize {
-        working_room::<f32>(lengths[self.positions().out].min(MOST_COLUMNS))
+        if self.output == DType::F32 { 0 } else { working_room::<f32>(lengths[self.positions().out]) }
     }
 
     fn uses_all_workers(&self) -> bool {

@@ -2,30 +2,36 @@
 //!
 //! The exchange is fixed at compile time, so no tile can ask for the row that an index names. The table is viewed
 //! as entries by columns, and is cut into narrow strips of columns: a tile that holds a strip answers every index
-//! with a few elements. Only a strip that is too long is shared by several tiles. Each of them then offers a
-//! candidate for every index, and a second step picks among these.
+//! with a few elements. A strip that is too long is shared by several tiles. Each of them then offers a candidate for
+//! every index, and a second step picks among these. Where the indices are so many that the candidates would outweigh
+//! the table, it is the table that travels: copies of it pass in pieces through tiles that each keep a batch of indices.
 
 mod codelets;
+mod gradient;
 mod plan;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use codelets::{AddRows, AddRowsFields, LookUp, LookUpFields, Pick, PickFields, Resolve, ResolveFields};
+use codelets::{LookUp, LookUpFields, Pick, PickFields, Resolve, ResolveFields};
 use plan::TablePlan;
 
+use super::fill;
 use super::operands::{RowSplit, check_float, check_operand, pieces};
-use super::{cast, fill};
 use crate::error::{Error, Result};
-use crate::graph::{Binding, Graph, Program, Tensor};
+use crate::graph::{Binding, Graph, Linear, Program, Tensor, Tiles};
 use crate::numeric::{DType, element_count};
 use crate::threshold::threshold;
+
+/// Fewer indices than this are not worth a tile of their own to check.
+const LEAST_INDICES: usize = 128;
 
 /// The slices of `table` along `axis` at `indices`, whose axes take the place of that one. The table may be of any
 /// type, and the indices of any integer type. A negative index counts from the end, and one out of range stops the
 /// run with [`Error::Fault`].
 ///
-/// A table from [`add_gather_table`] stays where it is. Any other passes through the exchange once.
+/// A table from [`add_gather_table`] stays where it is, unless the indices are very many. Any other passes through
+/// the exchange.
 pub fn gather(
     graph: &mut Graph,
     program: &mut Program,
@@ -41,8 +47,9 @@ pub fn gather(
         return graph.add_spread("Gather", table.dtype(), &shape);
     }
     let plan = TablePlan::new(graph.target(), table.dtype(), table.shape(), axis, indices.len());
-    let lookup =
-        Lookup { table: as_rows(table, axis..axis + 1)?, result: plan.add_result(graph)?, entries, plan };
+    let tiles = graph.tiles_near(plan.tiles(), &[table]);
+    let result = plan.add_result(graph, &tiles)?;
+    let lookup = Lookup { table: as_rows(table, axis..axis + 1)?, result, entries, plan, tiles };
     program.discard(&lookup.result);
     for strips in plan.strip_passes() {
         for batches in pieces(plan.batches(), plan.copies) {
@@ -53,7 +60,7 @@ pub fn gather(
 }
 
 /// The gradient of a [`gather`]'s table, of shape `table`, from the `gradient` at its result. Each entry adds the
-/// slices that picked it in the order of the indices, in f32. It is laid out as [`add_gather_table`] would.
+/// slices that picked it in the order of the indices, in f32. It is cut as [`add_gather_table`] would cut it.
 pub fn gather_gradient(
     graph: &mut Graph,
     program: &mut Program,
@@ -74,38 +81,7 @@ pub fn gather_gradient(
     }
     let plan = TablePlan::new(graph.target(), dtype, table, axis, indices.len());
     let gradient = as_rows(gradient, axis..axis + indices.rank())?;
-    let sums =
-        plan.add_table(graph, name, if plan.most_indices < indices.len() { DType::F32 } else { dtype })?;
-    program.discard(&sums);
-    for (strips, batch) in plan
-        .strip_passes()
-        .flat_map(|s| pieces(indices.len(), plan.most_indices).map(move |b| (s.clone(), b)))
-    {
-        let set = graph.add_compute_set(name);
-        for (share, rows) in plan.shares().enumerate() {
-            let codelet = Arc::new(AddRows {
-                first: rows.start as u32,
-                input: dtype,
-                output: sums.dtype(),
-                resumes: batch.start > 0,
-            });
-            for strip in strips.clone() {
-                let columns = plan.columns(strip);
-                let (terms, out) = (
-                    gradient.block(&[batch.clone(), columns.clone()])?,
-                    sums.block(&[rows.clone(), columns])?,
-                );
-                let fields = AddRowsFields {
-                    entries: Binding::range(&entries, &batch),
-                    rows: Binding::Whole(&terms),
-                    out: Binding::Whole(&out),
-                };
-                graph.bind_named(set, plan.tile(strip, 0, share), &codelet, fields)?;
-            }
-        }
-        program.execute(set);
-    }
-    let sums = if sums.dtype() == dtype { sums } else { cast(graph, program, &sums, dtype)? };
+    let sums = gradient::add_rows(graph, program, &plan, &gradient, &entries)?;
     from_rows(&sums, table, axis..axis + 1)
 }
 
@@ -124,7 +100,8 @@ pub fn add_gather_table(
         return graph.add_spread(name, dtype, table);
     }
     let plan = TablePlan::new(graph.target(), dtype, table, axis, indices);
-    from_rows(&plan.add_table(graph, name, dtype)?, table, axis..axis + 1)
+    let rows = graph.add_operand(plan.tiles(), "table", |graph, tiles| plan.add_table(graph, tiles, name))?;
+    from_rows(&rows, table, axis..axis + 1)
 }
 
 fn check_table(what: &str, dtype: DType, table: &[usize], axis: usize) -> Result<()> {
@@ -176,27 +153,26 @@ fn resolve(
     size: usize,
 ) -> Result<Tensor> {
     graph.check_tensor(indices)?;
-    let (name, split) = (format!("{name} indices"), RowSplit::new(graph, indices.len(), 1));
+    // Many tiles read each entry, so these are kept in few runs.
+    let least = (4 * indices.len().isqrt()).min(graph.target().tile_bytes() / 128).max(LEAST_INDICES);
+    let split =
+        RowSplit(graph.spread_ranges(Linear::default().grain(1).minimum(least), DType::U32, indices.len()));
+    let name = format!("{name} indices");
     let entries = split.add_variable(graph, &name, DType::U32, &[indices.len()], 1)?;
-    let set = graph.add_compute_set(&name);
-    for (tile, range) in &split.0 {
+    split.add_passes(graph, program, &name, [&[indices], &[&entries]], |graph, set, tile, range| {
         let codelet = Arc::new(Resolve { dtype: indices.dtype(), size, first: range.start });
-        graph.bind_named(
-            set,
-            *tile,
-            &codelet,
-            ResolveFields {
-                indices: Binding::range(indices, range),
-                entries: Binding::range(&entries, range),
-            },
-        )?;
-    }
-    program.execute(set);
+        let fields = ResolveFields {
+            indices: Binding::range(indices, &range),
+            entries: Binding::range(&entries, &range),
+        };
+        graph.bind_named(set, tile, &codelet, fields)
+    })?;
     Ok(entries)
 }
 
 struct Lookup {
     plan: TablePlan,
+    tiles: Tiles,
     /// `[entries, columns]`.
     table: Tensor,
     entries: Tensor,
@@ -213,7 +189,8 @@ impl Lookup {
         strips: Range<usize>,
         batches: Range<usize>,
     ) -> Result<()> {
-        let (plan, dtype, sharers) = (&self.plan, self.table.dtype(), self.plan.shares().count());
+        let (plan, dtype, sharers) = (&self.plan, self.table.dtype(), self.plan.sharers());
+        let tile = |strip, batch, share| self.tiles.tile(plan.worker(strip, batch, share));
         let pairs: Vec<_> =
             strips.flat_map(|strip| batches.clone().map(move |batch| (strip, batch))).collect();
         let results = pairs
@@ -226,14 +203,14 @@ impl Lookup {
         for (&(strip, batch), result) in pairs.iter().zip(&results) {
             let (shape, len) = ([&[sharers], result.shape()].concat(), sharers * result.len());
             let offers = if sharers > 1 { all.slice(0, start..start + len)? } else { result.clone() };
-            let tiles = (0..).map(|share| plan.tile(strip, batch, share));
+            let tiles = (0..).map(|share| tile(strip, batch, share));
             graph.map_ranges(&offers, tiles.zip(pieces(len, result.len())))?;
             candidates.push(offers.reshape(&shape)?);
             start += len;
         }
 
-        threshold!("gather", plan.share > plan.most_rows, plan.share > plan.most_rows && sharers > 1);
-        for piece in pieces(plan.share, plan.most_rows) {
+        threshold!("gather", plan.share > plan.most_rows(), plan.share > plan.most_rows() && sharers > 1);
+        for piece in pieces(plan.share, plan.most_rows()) {
             let set = graph.add_compute_set("Gather");
             for (share, rows) in plan.shares().enumerate().filter(|(_, rows)| piece.start < rows.len()) {
                 let rows = rows.start + piece.start..rows.end.min(rows.start + piece.end);
@@ -246,7 +223,7 @@ impl Lookup {
                         rows: Binding::Whole(&held),
                         out: Binding::Whole(&out),
                     };
-                    graph.bind_named(set, plan.tile(strip, batch, share), &codelet, fields)?;
+                    graph.bind_named(set, tile(strip, batch, share), &codelet, fields)?;
                 }
             }
             program.execute(set);
@@ -260,16 +237,16 @@ impl Lookup {
         for ((&(strip, batch), offers), result) in pairs.iter().zip(&candidates).zip(&results) {
             let entries = self.entries.slice(0, plan.batch(batch))?;
             for (part, rows) in pieces(entries.len(), plan.part()).enumerate() {
-                // Each batch starts at another sharer, so that results do not pile up on the first.
-                let (tile, out) =
-                    (plan.tile(strip, batch, (batch + part) % sharers), result.slice(0, rows.clone())?);
-                graph.map_to_tile(&out, tile)?;
+                // Each batch goes on where the last one ended, so that results do not pile up on the first sharers.
+                let turn = batch / plan.copies * plan.batch(0).len().div_ceil(plan.part()) + part;
+                let (picker, out) = (tile(strip, batch, turn % sharers), result.slice(0, rows.clone())?);
+                graph.map_to_tile(&out, picker)?;
                 let tensors = PickFields {
                     entries: &entries.slice(0, rows.clone())?,
                     candidates: &offers.slice(1, rows)?,
                     out: &out,
                 };
-                graph.add_named(set, tile, &codelet, tensors)?;
+                graph.add_named(set, picker, &codelet, tensors)?;
             }
         }
         program.execute(set);

@@ -4,15 +4,16 @@
 //! exchange. The loop therefore has T + 1 rounds, of which the first has no product and the last nothing else.
 
 use super::clock::{live_runs, tick};
-use super::forward::discard;
+use super::history::{Histories, discard};
 use super::slab::{Peepholes, Slab, combine, fill, keep, take};
 use super::{
-    Gate, Lstm, LstmGradients, LstmInputs, LstmOutputGradients, LstmSaved, LstmWeights, as_columns, pick,
+    Gate, Lstm, LstmGradients, LstmInputs, LstmOutputGradients, LstmSaved, LstmState, LstmWeights,
+    as_columns, pick,
 };
 use crate::error::Result;
 use crate::graph::{Codelet, Fault, Field, Fields, Floats, Graph, Program, Tensor, Worker, working_room};
 use crate::kernels::signature::{Signature, signature};
-use crate::kernels::{self, matmul, select_in_place};
+use crate::kernels::{self, gemm, matmul, select_in_place};
 use crate::numeric::DType;
 use crate::target::Target;
 use crate::threshold::threshold;
@@ -28,7 +29,7 @@ impl Lstm {
         given: &LstmOutputGradients,
     ) -> Result<LstmGradients> {
         let Self { steps, batch, hidden, dtype, .. } = *self;
-        let plan = self.plan(graph)?;
+        let plan = self.plan(graph, &[&saved.states.cell, &weights.recurrent])?;
         self.cell.check_differentiable()?;
         self.check_weights(graph, weights)?;
         self.check_inputs(graph, inputs)?;
@@ -36,36 +37,59 @@ impl Lstm {
         self.check_output_gradients(graph, given)?;
         let clocks = self.start_clocks(graph, program, &plan, inputs)?;
 
-        let initial = self.add_state_in(graph, &plan, "initial gradient", &[])?;
+        let initial = self.add_state_in(graph, &plan, "initial gradient")?;
         for (given, carried) in [(&given.last_output, &initial.output), (&given.last_cell, &initial.cell)] {
             match given {
                 Some(given) => program.copy(given, carried)?,
                 None => kernels::fill(graph, program, carried, 0.0)?,
             }
         }
-        let carried =
-            self.add_state_in(graph, &plan, "carried", &[if self.saves_carried { steps } else { 0 }])?;
-        let gates = plan.add(graph, "gate gradients", dtype, &[steps], 4)?;
-        let latest = plan.add(graph, "latest gate gradients", dtype, &[], 4)?;
-        let previous = plan.add_rows(graph, "previous gate gradients", dtype, 4)?;
-        [&carried.output, &carried.cell, &gates, &previous].into_iter().for_each(|run| discard(program, run));
-
-        let no_steps = saved.activated_cells.slice(0, 0..0)?;
-        let transposed = as_columns(&weights.recurrent)?.transpose()?;
+        let (target, columns, mut handing_on) =
+            (graph.target(), as_columns(&weights.recurrent)?, Program::new());
+        let (latest, multiplies) =
+            (plan.add(graph, "latest gate gradients", dtype, &[], 4)?, plan.multiplies(self, target, 4));
+        threshold!("lstm_backward", multiplies, plan.has_windows(), plan.has_windows() && self.cell.reverse);
+        let (rows, transposed) = if multiplies {
+            let previous = plan.add_rows(graph, "previous gate gradients", dtype, 4)?;
+            discard(program, &previous);
+            handing_on.copy(&latest, &previous)?;
+            (plan.rows(&previous)?, columns.transpose()?)
+        } else {
+            let products = plan.add(graph, "recurrent products", DType::F32, &[], 1)?;
+            discard(program, &products);
+            gemm(graph, &mut handing_on, &latest, &columns, &products, self.gemm().transpose_b(true))?;
+            (plan.parts(&products)?, columns.transpose()?.slice(0, 0..0)?)
+        };
         let mut resident = |name, views| plan.resident(graph, program, name, views);
         let recurrent = resident("recurrent weights", plan.columns(&transposed)?)?;
         let peepholes = resident("peepholes", plan.columns(&weights.peepholes_or_empty()?)?)?;
         let initial_cell = resident("initial cell", plan.parts(&inputs.initial.cell)?)?;
-        let cells = resident("cells", plan.parts(&saved.states.cell)?)?;
-        let saved_gates = resident("gates", plan.parts(&saved.gates)?)?;
-        let activated = resident("activated cells", plan.parts(&saved.activated_cells)?)?;
-        let slopes = resident("clip slopes", plan.parts(saved.clip_slopes.as_ref().unwrap_or(&no_steps))?)?;
-        let d_sequence =
-            resident("sequence gradient", plan.parts(given.sequence.as_ref().unwrap_or(&no_steps))?)?;
-        let (d_output, d_cell) = (plan.parts(&initial.output)?, plan.parts(&initial.cell)?);
-        let (carried_outputs, carried_cells) = (plan.parts(&carried.output)?, plan.parts(&carried.cell)?);
-        let (rows, d_gates, latest_parts) =
-            (plan.rows(&previous)?, plan.parts(&gates)?, plan.parts(&latest)?);
+
+        let (mut histories, no_steps) = (Histories::new(&plan), saved.activated_cells.slice(0, 0..0)?);
+        let mut read = |name, all: &Tensor| histories.read(graph, program, name, all);
+        let cells = read(
+            "cells",
+            &if plan.has_windows() { self.shifted(&saved.states.cell)? } else { saved.states.cell.clone() },
+        )?;
+        let (saved_gates, activated) =
+            (read("gates", &saved.gates)?, read("activated cells", &saved.activated_cells)?);
+        let slopes = read("clip slopes", saved.clip_slopes.as_ref().unwrap_or(&no_steps))?;
+        let d_sequence = read("sequence gradient", given.sequence.as_ref().unwrap_or(&no_steps))?;
+        let gates = plan.add_history(graph, "gate gradients", dtype, &[steps], 4)?;
+        let d_gates = histories.fill(graph, program, "gate gradients", &gates)?;
+        let mut carry = |name, last: &Tensor| {
+            let all =
+                plan.add_history(graph, name, dtype, &[if self.saves_carried { steps } else { 0 }], 1)?;
+            if !all.is_empty() {
+                // What no live step overwrites is the result past a row's length.
+                program.copy(&last.broadcast(all.shape())?, &all)?;
+            }
+            histories.update(graph, name, &all).map(|parts| (all, parts))
+        };
+        let (output, carried_outputs) = carry("carried output", &initial.output)?;
+        let (cell, carried_cells) = carry("carried cell", &initial.cell)?;
+        let (d_output, d_cell, latest_parts) =
+            (plan.parts(&initial.output)?, plan.parts(&initial.cell)?, plan.parts(&latest)?);
         let tensors = |block: usize| BackwardFields {
             clock: &clocks[block],
             previous: &rows[block],
@@ -84,21 +108,34 @@ impl Lstm {
             d_gates: &d_gates[block],
             latest: &latest_parts[block],
         };
-        let target = graph.target();
-        let mut body = plan.step_program(
-            graph,
-            |units| BackwardStep { lstm: *self, slab: Slab::new(units, target) },
-            tensors,
-        )?;
-        body.copy(&latest, &previous)?;
-        program.repeat(steps + 1, body)?;
+        let step = |units| BackwardStep {
+            lstm: *self,
+            slab: Slab::new(units, target),
+            window: plan.window,
+            multiplies,
+        };
+        let mut body = plan.step_program(graph, step, tensors)?;
+        body.append(handing_on);
+        histories.add_loop(graph, program, body, !self.cell.reverse, 1)?;
 
         let wanted = self.gives_input_gradient;
         let sequence =
             wanted.then(|| self.through_inputs(graph, program, weights, inputs, &gates)).transpose()?;
         let by_slot = gates.reshape(&[steps, batch, hidden, 4])?.move_axis(3, 0)?;
         let gates = pick(&by_slot, &self.cell.slots())?;
-        Ok(LstmGradients { sequence, initial, gates, carried: self.saves_carried.then_some(carried) })
+        Ok(LstmGradients {
+            sequence,
+            initial,
+            gates,
+            carried: self.saves_carried.then_some(LstmState { output, cell }),
+        })
+    }
+
+    /// At each step, the cell of the step before it. The first step, which has none, has any.
+    fn shifted(&self, cells: &Tensor) -> Result<Tensor> {
+        let last = self.steps - 1;
+        let ranges = if self.cell.reverse { [1..self.steps, last..self.steps] } else { [0..1, 0..last] };
+        Tensor::concat(&ranges.map(|steps| cells.slice(0, steps)).into_iter().collect::<Result<Vec<_>>>()?, 0)
     }
 
     /// `dx = dz W^T`, for all steps at once.
@@ -126,6 +163,10 @@ impl Lstm {
 struct BackwardStep {
     lstm: Lstm,
     slab: Slab,
+    /// The steps in each field that has steps. If those are not all, the cells are [shifted](Lstm::shifted).
+    window: usize,
+    /// Whether it takes the product with the recurrent weights itself.
+    multiplies: bool,
 }
 
 impl BackwardStep {
@@ -146,7 +187,10 @@ impl BackwardStep {
         let before = if self.lstm.cell.reverse { Some(step + 1) } else { step.checked_sub(1) };
         for (row, out) in (first_row..).zip(out.chunks_mut(self.slab.units)) {
             match before.filter(|&before| before < lengths[row] as usize) {
-                Some(before) => cells.read((before * lengths.len() + row) * self.slab.units, out),
+                Some(before) => {
+                    let held = if self.window < self.lstm.steps { step % self.window } else { before };
+                    cells.read((held * lengths.len() + row) * self.slab.units, out)
+                }
                 None => initial.read(row * self.slab.units, out),
             }
         }
@@ -156,8 +200,8 @@ impl BackwardStep {
 signature! {
     struct BackwardFields for BackwardStep(self) {
         clock: in_out(DType::U32),
-        /// The last round's gate gradients, in whole rows.
-        previous: input(self.lstm.dtype),
+        /// The last round's gate gradients, in whole rows; or their product with the weights, which are then empty.
+        previous: input(if self.multiplies { self.lstm.dtype } else { DType::F32 }),
         weights: input(self.lstm.dtype),
         peepholes: input(self.lstm.dtype),
         initial_cell: input(self.lstm.dtype),
@@ -169,10 +213,10 @@ signature! {
         /// The gradients at the state, which go from round to round.
         d_output: in_out(self.lstm.dtype),
         d_cell: in_out(self.lstm.dtype),
-        /// What those two were at every step, or empty if that is not kept.
+        /// What those two were at each step, or empty if that is not kept.
         carried_outputs: in_out(self.lstm.dtype),
         carried_cells: in_out(self.lstm.dtype),
-        /// The gate gradients of every step.
+        /// The gate gradients of each step.
         d_gates: in_out(self.lstm.dtype),
         /// This round's gate gradients.
         latest: output(self.lstm.dtype),
@@ -212,17 +256,15 @@ impl Codelet for BackwardStep {
         let block = lengths.len() * units;
 
         fill(&mut latest, 0.0, worker);
-        if round == 0 {
-            // What no live step overwrites is the result past a row's length.
-            fill(&mut d_gates, 0.0, worker);
-            for (from, to) in [(&d_output, &mut carried_outputs), (&d_cell, &mut carried_cells)] {
-                for start in (0..to.current().len()).step_by(units) {
-                    keep(to, start, from.current().load(start % block..start % block + units, slabs), worker);
-                }
-            }
-        } else {
-            threshold!("lstm_backward", lengths.len() > self.slab.rows);
-            for rows in live_runs(lengths, self.lstm.step_at(steps - round), usize::MAX) {
+        threshold!("lstm_backward", lengths.len() > self.slab.rows);
+        for rows in (round > 0)
+            .then(|| live_runs(lengths, self.lstm.step_at(steps - round), usize::MAX))
+            .into_iter()
+            .flatten()
+        {
+            if let Some(products) = previous.as_f32().filter(|_| !self.multiplies) {
+                d_output.write(rows.start * units, &products[rows.start * units..rows.end * units], worker);
+            } else {
                 let product = self.lstm.product(rows.len(), 4 * hidden, units, 0.0);
                 let (dz, out) = ((previous, rows.start * 4 * hidden), (&mut d_output, rows.start * units));
                 product.run(dz, (weights, 0), out, worker, staging);
@@ -230,14 +272,18 @@ impl Codelet for BackwardStep {
         }
         let Some(position) = steps.checked_sub(round + 1) else { return Ok(()) };
 
-        let step = self.lstm.step_at(position);
+        let (step, window) = (self.lstm.step_at(position), self.window);
+        if round == 0 || step / window != self.lstm.step_at(position + 1) / window {
+            // What no live step overwrites is the result past a row's length.
+            fill(&mut d_gates, 0.0, worker);
+        }
         for rows in live_runs(lengths, step, self.slab.rows) {
             let (first, len, mut slabs) = (rows.start * units, rows.len() * units, &mut *slabs);
-            let at = step * block + first;
+            let at = step % window * block + first;
             let [interleaved] = take(&mut slabs, 4 * len);
             let [f, i, g, o, df, di, dg, d_o, dh, dc, c, activated, room] = take(&mut slabs, len);
             for (index, gate) in [&mut *f, i, g, o].into_iter().enumerate() {
-                gates.read(index * steps * block + at, gate);
+                gates.read(index * window * block + at, gate);
             }
             activated_cells.read(at, activated);
             self.read_cell_before([initial_cell, cells], lengths, step, rows.start, c);
@@ -250,7 +296,7 @@ impl Codelet for BackwardStep {
             }
             let unclip = |gate: Gate, dz: &mut [f32], room: &mut [f32]| {
                 if cell.clip.is_some() {
-                    let start = gate as usize * steps * block + at;
+                    let start = gate as usize * window * block + at;
                     let slopes = clip_slopes.load(start..start + len, room);
                     dz.iter_mut().zip(slopes).for_each(|(dz, slope)| *dz *= slope);
                 }
@@ -298,7 +344,8 @@ impl Codelet for BackwardStep {
         /// The derivatives are a few multiplications each.
         const CYCLES_PER_UNIT: u64 = 16;
         let (lstm, rows) = (&self.lstm, lengths[self.positions().clock] - 1);
-        lstm.product(rows, 4 * lstm.hidden, self.slab.units, 0.0).cycles(lstm.dtype, target)
+        u64::from(self.multiplies)
+            * lstm.product(rows, 4 * lstm.hidden, self.slab.units, 0.0).cycles(lstm.dtype, target)
             + (rows * self.slab.units) as u64 * CYCLES_PER_UNIT
     }
 

@@ -30,7 +30,7 @@ pub(super) const GATES: [Gate; 4] = [Gate::Forget, Gate::Input, Gate::Candidate,
 pub enum LstmActivation {
     /// Each unit on its own. The backward pass needs [`Activation::has_gradient_from_output`].
     Pointwise(Activation),
-    /// A softmax over the units. A tile then takes whole rows, so it must hold all the recurrent weights.
+    /// A softmax over the units. A tile then takes whole rows of the state.
     Softmax,
 }
 

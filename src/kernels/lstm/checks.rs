@@ -1,6 +1,6 @@
 //! Refuses operands that do not fit the layer.
 
-use super::plan::LstmPlan;
+use super::plan::{BlockSize, LstmPlan};
 use super::{Lstm, LstmInputs, LstmOutputGradients, LstmSaved, LstmState, LstmWeights};
 use crate::error::{Error, Result, check_limit};
 use crate::graph::{Graph, Tensor};
@@ -12,8 +12,27 @@ const WHAT: &str = "LSTM";
 const MAX_STEPS: usize = 1 << 24;
 
 impl Lstm {
-    /// Checks the settings, and plans for the graph's target.
-    pub(super) fn plan(&self, graph: &Graph) -> Result<LstmPlan> {
+    /// Checks the settings, and plans for the tiles that one of these operands was laid out for, or for the emptiest.
+    pub(super) fn plan(&self, graph: &Graph, operands: &[&Tensor]) -> Result<LstmPlan> {
+        let block = self.block_size(graph)?;
+        Ok(LstmPlan::new(self, graph.target(), block, &graph.tiles_near(block.count(self), operands)))
+    }
+
+    /// Has `lay_out` create operands by a plan, which a pass then finds again.
+    pub(super) fn add_operand<T>(
+        &self,
+        graph: &mut Graph,
+        role: &'static str,
+        lay_out: impl FnOnce(&mut Graph, &LstmPlan) -> Result<T>,
+    ) -> Result<T> {
+        let (block, target) = (self.block_size(graph)?, graph.target());
+        graph.add_operand(block.count(self), role, |graph, tiles| {
+            lay_out(graph, &LstmPlan::new(self, target, block, tiles))
+        })
+    }
+
+    /// Checks the settings, and cuts the layer for the graph's target.
+    pub(super) fn block_size(&self, graph: &Graph) -> Result<BlockSize> {
         let Self { steps, batch, inputs, hidden, dtype, .. } = *self;
         check_float(WHAT, dtype)?;
         check_float("LSTM's partial sums", self.partials)?;
@@ -25,7 +44,7 @@ impl Lstm {
         {
             element_count(dtype, &shape.map(|len| len.max(1)))?;
         }
-        LstmPlan::new(self, graph.target())
+        Ok(BlockSize::new(self, graph.target()))
     }
 
     pub(super) fn check_tensor(

@@ -1,6 +1,7 @@
 //! The forward pass: one product of all the inputs, and then a loop over the steps.
 
 use super::clock::{live_runs, tick};
+use super::history::Histories;
 use super::slab::{Peepholes, Slab, combine, fill, keep, take};
 use super::{Gate, Lstm, LstmActivation, LstmInputs, LstmSaved, LstmState, LstmWeights, as_columns};
 use crate::error::Result;
@@ -30,40 +31,52 @@ impl Lstm {
         kept: Keep,
     ) -> Result<(LstmState, LstmSaved)> {
         let Self { steps, dtype, .. } = *self;
-        let plan = self.plan(graph)?;
+        let plan = self.plan(graph, &[&weights.recurrent, &inputs.initial.output])?;
         self.check_weights(graph, weights)?;
         self.check_inputs(graph, inputs)?;
         let clocks = self.start_clocks(graph, program, &plan, inputs)?;
 
-        let projected = plan.add(graph, "projected inputs", DType::F32, &[steps], 4)?;
+        let projected = plan.add_history(graph, "projected inputs", DType::F32, &[steps], 4)?;
         let (x, w) = (self.by_rows(&inputs.sequence)?, as_columns(&weights.input)?);
         gemm(graph, program, &x, &w, &self.by_rows(&projected)?, self.gemm())?;
 
-        let last = self.add_state_in(graph, &plan, "last", &[])?;
+        let last = self.add_state_in(graph, &plan, "last")?;
         program.copy(&inputs.initial.output, &last.output)?;
         program.copy(&inputs.initial.cell, &last.cell)?;
-        let previous = plan.add_rows(graph, "previous output", dtype, 1)?;
+        let (target, columns, mut body) = (graph.target(), as_columns(&weights.recurrent)?, Program::new());
+        let multiplies = plan.multiplies(self, target, 1);
+        threshold!("lstm_forward", multiplies, plan.has_windows(), plan.has_windows() && self.cell.reverse);
+        let (rows, columns) = if multiplies {
+            // A compute set may not read what it writes, so the tiles exchange a copy of the output.
+            let previous = plan.add_rows(graph, "previous output", dtype, 1)?;
+            body.copy(&last.output, &previous)?;
+            (plan.rows(&previous)?, columns)
+        } else {
+            let products = plan.add(graph, "recurrent products", DType::F32, &[], 4)?;
+            gemm(graph, &mut body, &last.output, &columns, &products, self.gemm())?;
+            (plan.parts(&products)?, columns.slice(0, 0..0)?)
+        };
+
+        let mut histories = Histories::new(&plan);
         let mut run = |name, wanted: bool, gates: &[usize]| {
             let leading = [gates, &[if wanted { steps } else { 0 }]].concat();
-            let tensor = plan.add(graph, name, dtype, &leading, 1)?;
-            discard(program, &tensor);
-            Ok::<_, crate::Error>(tensor)
+            let tensor = plan.add_history(graph, name, dtype, &leading, 1)?;
+            histories.fill(graph, program, name, &tensor).map(|parts| (tensor, parts))
         };
         let all = kept == Keep::All;
-        let states =
-            LstmState { output: run("outputs", kept >= Keep::Output, &[])?, cell: run("cells", all, &[])? };
-        let (gates, activated_cells) = (run("gates", all, &[4])?, run("activated cells", all, &[])?);
-        let clip_slopes = run("clip slopes", all && self.cell.clip.is_some(), &[4])?;
+        let ((all_outputs, outputs), (all_cells, cells)) =
+            (run("outputs", kept >= Keep::Output, &[])?, run("cells", all, &[])?);
+        let ((gates, gate_parts), (activated_cells, activated)) =
+            (run("gates", all, &[4])?, run("activated cells", all, &[])?);
+        let (clip_slopes, slopes) = run("clip slopes", all && self.cell.clip.is_some(), &[4])?;
+        let projected = histories.read(graph, program, "projected inputs", &projected)?;
+        graph.note_tiles(&all_cells, &plan.tiles);
 
         let mut resident = |name, matrix: &Tensor| plan.resident(graph, program, name, plan.columns(matrix)?);
-        let recurrent = resident("recurrent weights", &as_columns(&weights.recurrent)?)?;
+        let recurrent = resident("recurrent weights", &columns)?;
         let biases = resident("biases", &as_columns(&weights.biases)?)?;
         let peepholes = resident("peepholes", &weights.peepholes_or_empty()?)?;
-        let (rows, projected) = (plan.rows(&previous)?, plan.parts(&projected)?);
         let (output, cell) = (plan.parts(&last.output)?, plan.parts(&last.cell)?);
-        let (outputs, cells) = (plan.parts(&states.output)?, plan.parts(&states.cell)?);
-        let (gate_parts, slopes) = (plan.parts(&gates)?, plan.parts(&clip_slopes)?);
-        let activated = plan.parts(&activated_cells)?;
         let tensors = |block: usize| ForwardFields {
             clock: &clocks[block],
             previous_output: &rows[block],
@@ -79,25 +92,17 @@ impl Lstm {
             activated_cells: &activated[block],
             clip_slopes: &slopes[block],
         };
-        // A compute set may not read what it writes, so the tiles exchange a copy of the output.
-        let mut body = Program::new();
-        body.copy(&last.output, &previous)?;
-        let target = graph.target();
-        body.append(plan.step_program(
-            graph,
-            |units| ForwardStep { lstm: *self, slab: Slab::new(units, target) },
-            tensors,
-        )?);
-        program.repeat(steps, body)?;
-        let clip_slopes = self.cell.clip.map(|_| clip_slopes);
+        let step = |units| ForwardStep {
+            lstm: *self,
+            slab: Slab::new(units, target),
+            window: plan.window,
+            multiplies,
+        };
+        body.append(plan.step_program(graph, step, tensors)?);
+        histories.add_loop(graph, program, body, self.cell.reverse, 0)?;
+        let (states, clip_slopes) =
+            (LstmState { output: all_outputs, cell: all_cells }, self.cell.clip.map(|_| clip_slopes));
         Ok((last, LstmSaved { states, gates, activated_cells, clip_slopes }))
-    }
-}
-
-/// Frees a tensor that a loop fills step by step until the loop begins.
-pub(super) fn discard(program: &mut Program, tensor: &Tensor) {
-    if !tensor.is_empty() {
-        program.discard(tensor);
     }
 }
 
@@ -105,6 +110,10 @@ pub(super) fn discard(program: &mut Program, tensor: &Tensor) {
 struct ForwardStep {
     lstm: Lstm,
     slab: Slab,
+    /// The steps in each field that has steps.
+    window: usize,
+    /// Whether it takes the product with the recurrent weights itself.
+    multiplies: bool,
 }
 
 impl ForwardStep {
@@ -147,15 +156,15 @@ impl ForwardStep {
 signature! {
     struct ForwardFields for ForwardStep(self) {
         clock: in_out(DType::U32),
-        /// The whole rows of the last step's output.
-        previous_output: input(self.lstm.dtype),
+        /// The whole rows of the last step's output; or their product with the weights, which are then empty.
+        previous_output: input(if self.multiplies { self.lstm.dtype } else { DType::F32 }),
         weights: input(self.lstm.dtype),
         biases: input(self.lstm.dtype),
         peepholes: input(self.lstm.dtype),
         projected_inputs: input(DType::F32),
         output: in_out(self.lstm.dtype),
         cell: in_out(self.lstm.dtype),
-        /// This and the rest hold every step, or are empty if they are not kept.
+        /// This and the rest hold a window of steps, or are empty if they are not kept.
         outputs: in_out(self.lstm.dtype),
         cells: in_out(self.lstm.dtype),
         gates: in_out(self.lstm.dtype),
@@ -174,7 +183,7 @@ impl Codelet for ForwardStep {
     }
 
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
-        let (Lstm { steps, hidden, dtype, cell, .. }, units) = (self.lstm, self.slab.units);
+        let (Lstm { hidden, dtype, cell, .. }, units) = (self.lstm, self.slab.units);
         let field = self.positions();
         let (round, lengths) = tick(fields.output(field.clock)?);
         let previous = fields.floats(field.previous_output)?;
@@ -190,7 +199,8 @@ impl Codelet for ForwardStep {
         let mut activated_cells = fields.floats_mut(field.activated_cells)?;
         let mut clip_slopes = fields.floats_mut(field.clip_slopes)?;
         let (staging, slabs) = (fields.product_staging(), fields.working(self.working_len(lengths.len()))?);
-        if round == 0 {
+        let (step, window) = (self.lstm.step_at(round), self.window);
+        if round == 0 || step / window != self.lstm.step_at(round - 1) / window {
             // What no live step overwrites is the result past a row's length.
             for field in [&mut outputs, &mut cells, &mut gates, &mut clip_slopes] {
                 fill(field, 0.0, worker);
@@ -198,19 +208,23 @@ impl Codelet for ForwardStep {
             fill(&mut activated_cells, self.activated_zero(slabs, worker), worker);
         }
 
-        let (step, block, slots) = (self.lstm.step_at(round), lengths.len() * units, cell.slots());
+        let (block, slots) = (lengths.len() * units, cell.slots());
         threshold!("lstm_forward", lengths.len() > self.slab.rows);
         for rows in live_runs(lengths, step, self.slab.rows) {
             let (first, len, mut slabs) = (rows.start * units, rows.len() * units, &mut *slabs);
-            let at = step * block + first;
+            let at = step % window * block + first;
             let ([sums], [widened]) = (take(&mut slabs, 4 * len), take(&mut slabs, 4 * units));
             let [f, i, g, o, c, new, room] = take(&mut slabs, len);
             let slopes: [_; 4] = take(&mut slabs, len);
 
             projected.read(4 * at, sums);
-            let product = self.lstm.product(rows.len(), hidden, 4 * units, 1.0);
-            let (h, out) = ((previous, rows.start * hidden), (&mut (&mut *sums).into(), 0));
-            product.run(h, (weights, 0), out, worker, staging);
+            if self.multiplies {
+                let product = self.lstm.product(rows.len(), hidden, 4 * units, 1.0);
+                let (h, out) = ((previous, rows.start * hidden), (&mut (&mut *sums).into(), 0));
+                product.run(h, (weights, 0), out, worker, staging);
+            } else {
+                sums.iter_mut().zip(4 * first..).for_each(|(sum, at)| *sum += previous.get(at));
+            }
             let biases = biases.load(0..4 * units, widened);
             for row in sums.chunks_mut(4 * units) {
                 row.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);
@@ -247,8 +261,8 @@ impl Codelet for ForwardStep {
             keep(&mut output, first, new, worker);
             keep(&mut outputs, at, new, worker);
             for (index, (gate, slopes)) in [f, i, g, o].into_iter().zip(slopes).enumerate() {
-                keep(&mut gates, index * steps * block + at, gate, worker);
-                keep(&mut clip_slopes, index * steps * block + at, slopes, worker);
+                keep(&mut gates, index * window * block + at, gate, worker);
+                keep(&mut clip_slopes, index * window * block + at, slopes, worker);
             }
         }
         Ok(())
@@ -256,7 +270,8 @@ impl Codelet for ForwardStep {
 
     fn cycles(&self, lengths: &[usize], target: Target) -> u64 {
         let (lstm, rows) = (&self.lstm, lengths[self.positions().clock] - 1);
-        lstm.product(rows, lstm.hidden, 4 * self.slab.units, 1.0).cycles(lstm.dtype, target)
+        u64::from(self.multiplies)
+            * lstm.product(rows, lstm.hidden, 4 * self.slab.units, 1.0).cycles(lstm.dtype, target)
             + (rows * self.slab.units) as u64 * lstm.cell.cycles_per_unit()
     }
 

@@ -5,6 +5,7 @@ mod cell;
 mod checks;
 mod clock;
 mod forward;
+mod history;
 mod plan;
 mod slab;
 mod tensors;
@@ -109,15 +110,16 @@ impl Lstm {
 
     /// Variables for the weights, laid out where the passes use them.
     pub fn add_weights(&self, graph: &mut Graph, name: &str, peepholes: bool) -> Result<LstmWeights> {
-        let (plan, dtype) = (self.plan(graph)?, self.dtype);
+        self.block_size(graph)?;
         graph.scoped(name, |graph| {
-            Ok(LstmWeights {
-                input: self.add_input_weights(graph, "input")?,
-                recurrent: self.add_recurrent_weights(graph, "recurrent")?,
-                biases: self.by_slot(plan.add_columns(graph, "biases", dtype, 1, 4)?)?.index(1, 0)?,
-                peepholes: peepholes
-                    .then(|| plan.add_columns(graph, "peepholes", dtype, 3, 1))
-                    .transpose()?,
+            let (input, recurrent) =
+                (self.add_input_weights(graph, "input")?, self.add_recurrent_weights(graph, "recurrent")?);
+            self.add_operand(graph, "LSTM's biases", |graph, plan| {
+                let biases =
+                    self.by_slot(plan.add_columns(graph, "biases", self.dtype, 1, 4)?)?.index(1, 0)?;
+                let peepholes =
+                    peepholes.then(|| plan.add_columns(graph, "peepholes", self.dtype, 3, 1)).transpose()?;
+                Ok(LstmWeights { input, recurrent, biases, peepholes })
             })
         })
     }
@@ -128,7 +130,15 @@ impl Lstm {
     }
 
     pub(crate) fn add_recurrent_weights(&self, graph: &mut Graph, name: &str) -> Result<Tensor> {
-        self.by_slot(self.plan(graph)?.add_columns(graph, name, self.dtype, self.hidden, 4)?)
+        let Self { dtype, batch, hidden, .. } = *self;
+        let columns = if self.block_size(graph)?.multiplies(self, graph.target(), 1) {
+            self.add_operand(graph, "recurrent weights", |graph, plan| {
+                plan.add_columns(graph, name, dtype, hidden, 4)
+            })
+        } else {
+            add_matmul_right(graph, name, dtype, &[batch, hidden], &[hidden, 4 * hidden], self.gemm())
+        };
+        self.by_slot(columns?)
     }
 
     /// The inverse of [`as_columns`].
@@ -138,14 +148,14 @@ impl Lstm {
 
     /// A variable for the input sequence, laid out for the forward pass.
     pub fn add_sequence(&self, graph: &mut Graph, name: &str) -> Result<Tensor> {
-        let (_, Self { dtype, steps, batch, inputs, hidden, .. }) = (self.plan(graph)?, *self);
+        let (_, Self { dtype, steps, batch, inputs, hidden, .. }) = (self.block_size(graph)?, *self);
         let (x, w) = ([steps * batch, inputs], [inputs, 4 * hidden]);
         add_matmul_left(graph, name, dtype, &x, &w, self.gemm())?.reshape(&[steps, batch, inputs])
     }
 
     /// Variables for a state or its gradient, laid out where the passes keep theirs.
     pub fn add_state(&self, graph: &mut Graph, name: &str) -> Result<LstmState> {
-        self.add_state_in(graph, &self.plan(graph)?, name, &[])
+        self.add_operand(graph, "LSTM's state", |graph, plan| self.add_state_in(graph, plan, name))
     }
 
     /// The forward pass, giving only the state after each row's last live step: the initial one, if it has none.
@@ -254,14 +264,8 @@ impl Lstm {
         Gemm::default().partials(self.partials)
     }
 
-    fn add_state_in(
-        &self,
-        graph: &mut Graph,
-        plan: &LstmPlan,
-        name: &str,
-        leading: &[usize],
-    ) -> Result<LstmState> {
-        let mut part = |part| plan.add(graph, &format!("{name} {part}"), self.dtype, leading, 1);
+    fn add_state_in(&self, graph: &mut Graph, plan: &LstmPlan, name: &str) -> Result<LstmState> {
+        let mut part = |part| plan.add(graph, &format!("{name} {part}"), self.dtype, &[], 1);
         Ok(LstmState { output: part("output")?, cell: part("cell")? })
     }
 

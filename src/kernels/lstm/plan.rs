@@ -3,6 +3,9 @@
 //! A tile holds every step of its block, and its units' columns of the recurrent weights, so a step exchanges only
 //! the state that the product reads. Matrices over gates and units have the columns `4 * unit + slot`, which makes a
 //! block of units one range of columns.
+//!
+//! Where even those columns or that state are too much for a tile, as under a softmax they soon are, the product is left
+//! to a gemm in each round of the loop.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,16 +13,21 @@ use std::sync::Arc;
 
 use super::Lstm;
 use crate::error::Result;
-use crate::graph::{Graph, Program, Tensor};
+use crate::graph::{Graph, Program, Tensor, Tiles};
+use crate::kernels::cost::{exchange_cycles, room};
 use crate::kernels::gemm::{PANEL, Product, Scaling};
 use crate::kernels::operands::{pieces, scaled};
+use crate::kernels::passes::even_piece;
 use crate::kernels::signature::Signature;
 use crate::numeric::DType;
-use crate::target::{EXCHANGE_BYTES_PER_CYCLE, Target, TileId};
+use crate::target::{Target, TileId};
 use crate::threshold::threshold;
 
 /// This many units' gates fill the width of the matrix unit.
 const UNIT_GRAIN: usize = PANEL / 4;
+
+/// A window of a history comes from no more tiles than this.
+const WINDOW_SOURCES: usize = 4;
 
 pub(super) struct TileShare {
     pub tile: TileId,
@@ -29,19 +37,23 @@ pub(super) struct TileShare {
 
 pub(super) struct LstmPlan {
     pub blocks: Vec<TileShare>,
+    pub tiles: Tiles,
+    pub steps: usize,
     batch: usize,
-    hidden: usize,
+    pub hidden: usize,
     full: BlockSize,
+    /// The steps that a tile holds at once.
+    pub window: usize,
 }
 
 #[derive(Clone, Copy)]
-struct BlockSize {
+pub(super) struct BlockSize {
     rows: usize,
     units: usize,
 }
 
-impl LstmPlan {
-    pub fn new(lstm: &Lstm, target: Target) -> Result<Self> {
+impl BlockSize {
+    pub fn new(lstm: &Lstm, target: Target) -> Self {
         let (batch, hidden, tiles) = (lstm.batch.max(1), lstm.hidden.max(1), target.tiles());
         threshold!("lstm_forward lstm_backward lstm_update", [lstm.steps, batch, lstm.inputs] > 2048);
         threshold!("lstm_forward lstm_backward lstm_update", [hidden] > u8::MAX);
@@ -50,7 +62,7 @@ impl LstmPlan {
             rows: batch.div_ceil(splits.clamp(1, tiles / hidden.div_ceil(units))),
             units,
         };
-        let full = match lstm.splits {
+        match lstm.splits {
             Some([rows, units]) => with_rows(rows, hidden.div_ceil(units.clamp(1, most_splits))),
             None => (1..=most_splits)
                 .map(|splits| hidden.div_ceil(splits))
@@ -58,16 +70,77 @@ impl LstmPlan {
                 .flat_map(|units| [with_rows(1, units), with_rows(tiles, units)])
                 .min_by_key(|&block| rank(lstm, target, block))
                 .unwrap_or(BlockSize { rows: batch, units: hidden }),
-        };
+        }
+    }
+
+    /// The tiles that it takes. Without rows, there are still the weights to hold.
+    pub fn count(self, lstm: &Lstm) -> usize {
+        lstm.batch.max(1).div_ceil(self.rows) * lstm.hidden.div_ceil(self.units)
+    }
+
+    /// Whether a tile has room for its columns of the recurrent weights, and for its rows of a matrix with `per_unit`
+    /// columns for each unit. It then takes the step's product itself.
+    pub fn multiplies(self, lstm: &Lstm, target: Target, per_unit: usize) -> bool {
+        let bytes = |elements: usize| elements * lstm.hidden * lstm.dtype.size();
+        bytes(4 * self.units).max(bytes(self.rows * per_unit)) <= room(target)
+    }
+
+    /// The steps that a tile holds at once. It is the same whatever a pass saves, so that saving changes no bit.
+    fn window(self, lstm: &Lstm, target: Target) -> usize {
+        // The projected inputs, and the output, the cell, its activation and the four gates.
+        let step = self.rows * self.units * (4 * DType::F32.size() + 7 * lstm.dtype.size());
+        let is_lopsided =
+            2 * self.count(lstm) <= target.tiles() && step.saturating_mul(lstm.steps) > room(target);
+        if is_lopsided { even_piece(lstm.steps, room(target) / 2 / step) } else { lstm.steps.max(1) }
+    }
+}
+
+impl LstmPlan {
+    pub fn new(lstm: &Lstm, target: Target, full: BlockSize, tiles: &Tiles) -> Self {
         let blocks = pieces(lstm.batch, full.rows)
             .flat_map(|rows| pieces(lstm.hidden, full.units).map(move |units| (rows.clone(), units)))
             .enumerate()
-            .map(|(tile, (rows, units))| TileShare { tile: TileId::new(tile), rows, units });
-        Ok(Self { blocks: blocks.collect(), batch: lstm.batch, hidden: lstm.hidden, full })
+            .map(|(number, (rows, units))| TileShare { tile: tiles.tile(number), rows, units });
+        let (&Lstm { steps, batch, hidden, .. }, window) = (lstm, full.window(lstm, target));
+        Self { blocks: blocks.collect(), tiles: tiles.clone(), steps, batch, hidden, full, window }
+    }
+
+    pub fn multiplies(&self, lstm: &Lstm, target: Target, per_unit: usize) -> bool {
+        self.full.multiplies(lstm, target, per_unit)
+    }
+
+    pub fn has_windows(&self) -> bool {
+        self.window < self.steps
+    }
+
+    fn number(&self, row_block: usize, unit_block: usize) -> usize {
+        row_block * self.hidden.div_ceil(self.full.units) + unit_block
     }
 
     fn tile(&self, row_block: usize, unit_block: usize) -> TileId {
-        TileId::new(row_block * self.hidden.div_ceil(self.full.units) + unit_block)
+        self.tiles.tile(self.number(row_block, unit_block))
+    }
+
+    /// [`LstmPlan::add`] for a tensor whose last leading axis is the steps. With windows, it lies all over the machine.
+    pub fn add_history(
+        &self,
+        graph: &mut Graph,
+        name: &str,
+        dtype: DType,
+        leading: &[usize],
+        per_unit: usize,
+    ) -> Result<Tensor> {
+        if !self.has_windows() || self.blocks.is_empty() {
+            return self.add(graph, name, dtype, leading, per_unit);
+        }
+        let shape = [leading, &[self.batch, self.hidden * per_unit]].concat();
+        let (at, spare) = (leading.len() - 1, graph.target().tiles() / self.blocks.len());
+        let steps = self.steps.div_ceil(spare).max(self.window.div_ceil(WINDOW_SOURCES));
+        let block = [&leading[..at], &[steps, self.full.rows, self.full.units * per_unit]].concat();
+        let tiles = graph.deal_tiles(self.steps.div_ceil(steps) * self.blocks.len());
+        graph.add_blocked(name, dtype, &shape, &block, |index| {
+            vec![tiles.tile(index[at] * self.blocks.len() + self.number(index[at + 1], index[at + 2]))]
+        })
     }
 
     /// A variable `[leading.., B, H * per_unit]` whose blocks lie on their tiles.
@@ -138,7 +211,7 @@ impl LstmPlan {
         name: &str,
         views: Vec<Tensor>,
     ) -> Result<Vec<Tensor>> {
-        if views.iter().zip(&self.blocks).all(|(view, block)| lies_on(graph, view, block.tile)) {
+        if views.iter().zip(&self.blocks).all(|(view, block)| graph.lies_on(view, block.tile)) {
             return Ok(views);
         }
         let joined = Tensor::concat(&views.iter().map(Tensor::flatten).collect::<Vec<_>>(), 0)?;
@@ -188,30 +261,18 @@ impl LstmPlan {
     }
 }
 
-/// How far a block's weights are over their share of a tile, and then the cycles of a forward pass's loop.
+/// How far a block's weights and the rows that it receives are over their share of a tile, and then the cycles of a forward pass's loop.
 fn rank(lstm: &Lstm, target: Target, BlockSize { rows, units }: BlockSize) -> (u64, u64) {
     let bytes = |elements: usize| (elements * lstm.dtype.size()) as u64;
     let weights = bytes(lstm.hidden * 4 * units);
     let (k, n, partials) = (lstm.hidden, 4 * units, lstm.partials);
     let product = Product { m: rows, k, n, partials, resumes: false, scaling: Scaling::NONE };
-    let step = bytes(rows * lstm.hidden) / EXCHANGE_BYTES_PER_CYCLE
+    let step = exchange_cycles(bytes(rows * lstm.hidden))
         + product.cycles(lstm.dtype, target)
         + (rows * units) as u64 * lstm.cell.cycles_per_unit();
     // Tiles that share their units each need a copy of the weights.
-    let copying = if rows < lstm.batch { weights / EXCHANGE_BYTES_PER_CYCLE } else { 0 };
-    let excess = weights.saturating_sub(target.tile_bytes() as u64 / 4);
+    let copying = if rows < lstm.batch { exchange_cycles(weights) } else { 0 };
+    let share = target.memory_budget() as u64 / 4;
+    let excess = weights.saturating_sub(share) + bytes(rows * lstm.hidden).saturating_sub(share);
     (excess, step.saturating_mul(lstm.steps as u64).saturating_add(copying))
-}
-
-fn lies_on(graph: &Graph, view: &Tensor, tile: TileId) -> bool {
-    let Ok(regions) = view.regions() else { return false };
-    let Some((variable, first)) = regions.first() else { return true };
-    let start = first.here - first.there;
-    let contiguous = regions.iter().all(|(other, region)| {
-        other == variable
-            && region.here - region.there == start
-            && region.dims.iter().all(|dim| dim.here == dim.there)
-    });
-    let home = graph.variable(*variable).mapping.get_key_value(&(start as u32));
-    contiguous && home.is_some_and(|(run, &at)| at == tile && i64::from(run.end) >= start + view.len() as i64)
 }

@@ -8,9 +8,11 @@ use crate::error::Result;
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
 use crate::kernels::lanes::CHUNK;
 use crate::kernels::operands::pieces;
+use crate::kernels::passes::{Passes, even_piece, pass_room};
 use crate::kernels::signature::{Signature, signature};
 use crate::kernels::{Gemm, gemm};
 use crate::numeric::DType;
+use crate::threshold::threshold;
 
 /// What the deltas are made of.
 pub(super) struct Evidence<'a> {
@@ -30,7 +32,7 @@ impl Lstm {
         options: Gemm,
     ) -> Result<()> {
         let Self { steps, batch, hidden, dtype, .. } = *self;
-        let plan = self.plan(graph)?;
+        let plan = self.plan(graph, &[&into.recurrent])?;
         self.check_weights(graph, into)?;
         self.check_inputs(graph, inputs)?;
         self.check_states(graph, states)?;
@@ -117,12 +119,15 @@ fn choose(
 ) -> Result<Tensor> {
     let chosen = graph.add_spread("masked", run.dtype(), run.shape())?;
     let (live, other) = (live.broadcast(run.shape())?, other.broadcast(run.shape())?);
-    let (set, codelet) = (graph.add_compute_set("mask"), Arc::new(Choose(run.dtype())));
-    for share in graph.shares(&chosen)? {
+    let (mut passes, codelet) = (Passes::new(graph, "mask"), Arc::new(Choose(run.dtype())));
+    let most = pass_room(graph, &[run, &chosen]) / (live.dtype().size() + 2 * run.dtype().size());
+    for share in graph.shares(&chosen)?.iter().flat_map(|share| share.pieces(even_piece(share.len, most))) {
         let [live, run, other, chosen] = [&live, run, &other, &chosen].map(|all| Binding::Share(all, &share));
+        let set = passes.next(graph, share.tile);
         graph.bind_named(set, share.tile, &codelet, ChooseFields { live, run, other, chosen })?;
     }
-    program.execute(set);
+    threshold!("lstm_update", passes.are_several());
+    passes.finish(program, &[&chosen]);
     Ok(chosen)
 }
 

@@ -8,8 +8,11 @@ use super::{NormGradients, check_parameters};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Region, Tensor, Worker};
 use crate::kernels::Binary;
+use crate::kernels::cost::room;
 use crate::kernels::lanes::CHUNK;
+use crate::kernels::long_rows::LongRows;
 use crate::kernels::operands::{RowSplit, check_float, check_operand, pieces, scaled};
+use crate::kernels::passes::{Passes, even_piece, pass_room};
 use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
 use crate::target::Target;
@@ -17,6 +20,9 @@ use crate::threshold::threshold;
 
 /// A channel's mean, `scale / sqrt(variance + epsilon)` and bias.
 const COEFFICIENTS: usize = 3;
+
+/// Shorter channels would need more code in segments than their temporaries take.
+const LEAST_SEGMENTED: usize = 32;
 
 /// The mean and the variance of each channel: `[channels]`, of either floating type.
 #[derive(Clone, Debug)]
@@ -69,7 +75,16 @@ impl Statistics {
 
 /// The f32 statistics of each channel of `x`, by which a training step normalises. Those of nothing are NaN.
 pub fn batch_statistics(graph: &mut Graph, program: &mut Program, x: &Tensor) -> Result<Statistics> {
-    channels(graph, "BatchStatistics", x)?;
+    let channels = channels(graph, "BatchStatistics", x)?;
+    if is_heavy(graph, x) {
+        return graph.scoped("BatchStatistics", |graph| {
+            let (rows, len) = (x.move_axis(1, 0)?, x.len() / channels);
+            let [sums, squares] = LongRows::new(graph, program, &rows, len).moments()?;
+            let count = graph.add_scalar(DType::F32, len as f64)?;
+            let mut mean = |sums| crate::kernels::binary(graph, program, Binary::Div, sums, &count);
+            Ok(Statistics { mean: mean(&sums)?, variance: mean(&squares)? })
+        });
+    }
     let [_, mean, variance] = graph
         .scoped("BatchStatistics", |graph| Composer { graph, program, axes: other_axes(x) }.centre(x))?;
     Ok(Statistics { mean: mean.flatten(), variance: variance.flatten() })
@@ -108,9 +123,14 @@ pub fn batch_norm(
     }
     program.execute(set);
 
-    let (set, area) = (graph.add_compute_set(name), x.shape()[2..].iter().product());
+    let (mut passes, area) = (Passes::new(graph, name), x.shape()[2..].iter().product());
     threshold!("batch_norm", [x.shape()[0], channels, area] > u16::MAX);
-    for share in graph.shares(&y)? {
+    // A tile may receive each element, and unless the channels are few, as many sets of coefficients.
+    let (room, row_bytes) = (pass_room(graph, &[x, &y]), COEFFICIENTS * DType::F32.size());
+    let received = usize::from(!graph.lie_alike(x, &y)) * x.dtype().size()
+        + usize::from(channels * row_bytes > room) * row_bytes;
+    let most = room.checked_div(received).unwrap_or(usize::MAX);
+    for share in graph.shares(&y)?.iter().flat_map(|share| share.pieces(even_piece(share.len, most))) {
         let mut regions = share.coordinates([x.shape()[0], channels, area]);
         let first = regions.iter().map(|region| region.here).min().unwrap_or(0);
         let last = regions.iter().map(Region::last).max().unwrap_or(0);
@@ -123,9 +143,11 @@ pub fn batch_norm(
             coefficients: Binding::range(&table, &rows),
             out: Binding::Share(&y, &share),
         };
+        let set = passes.next(graph, share.tile);
         graph.bind_named(set, share.tile, &codelet, fields)?;
     }
-    program.execute(set);
+    threshold!("batch_norm", passes.are_several());
+    passes.finish(program, &[&y]);
     Ok(y)
 }
 
@@ -172,6 +194,17 @@ fn backward(
     let column = [vec![channels], vec![1; x.rank() - 2]].concat();
     graph.scoped(name, |graph| {
         let mut steps = Composer { graph, program, axes: other_axes(x) };
+        if is_heavy(steps.graph, x) {
+            let [mean, variance, wide_scale] =
+                [mean.1, variance.1, scale].map(|all| steps.as_type(all, DType::F32));
+            let (rows, gradient) = (x.move_axis(1, 0)?, gradient.move_axis(1, 0)?);
+            let long = LongRows::new(steps.graph, steps.program, &rows, x.len() / channels);
+            let [dx, d_scale, d_bias] =
+                long.batch_norm_gradient(&gradient, [&mean?, &variance?, &wide_scale?], epsilon, own)?;
+            let [scale, bias] =
+                [d_scale, d_bias].map(|sums| crate::kernels::cast(graph, program, &sums, scale.dtype()));
+            return Ok(NormGradients { input: dx.move_axis(0, 1)?, scale: scale?, bias: bias? });
+        }
         let (z, deviation) = (steps.copy(x)?, steps.deviation(&variance.1.reshape(&column)?, epsilon)?);
         steps.update(Binary::Sub, &z, &mean.1.reshape(&column)?)?;
         steps.update(Binary::Div, &z, &deviation)?;
@@ -186,6 +219,14 @@ fn channels(graph: &Graph, what: &str, x: &Tensor) -> Result<usize> {
         .get(1)
         .copied()
         .ok_or_else(|| Error::shape(what, format!("{:?} has no axis of channels", x.shape())))
+}
+
+/// Whether a few f32 tensors of the input's size would be too much for the tiles. Each channel is then swept as a long row.
+fn is_heavy(graph: &Graph, x: &Tensor) -> bool {
+    let bytes = x.len().div_ceil(graph.target().tiles()) * DType::F32.size();
+    let is_heavy = 3 * bytes > room(graph.target()) && x.len() >= LEAST_SEGMENTED * x.shape()[1];
+    threshold!("batch_norm*", is_heavy);
+    is_heavy
 }
 
 fn other_axes(x: &Tensor) -> Vec<usize> {

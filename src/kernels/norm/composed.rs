@@ -57,14 +57,6 @@ impl Composer<'_> {
         Ok(deviation)
     }
 
-    /// A new tensor of `(x - mean) / deviation` by the statistics of `x`, and the deviation.
-    pub fn standardise(&mut self, x: &Tensor, epsilon: f32) -> Result<[Tensor; 2]> {
-        let [centred, _, variance] = self.centre(x)?;
-        let deviation = self.deviation(&variance, epsilon)?;
-        self.update(Binary::Div, &centred, &deviation)?;
-        Ok([centred, deviation])
-    }
-
     /// The gradients of the scale and the bias: sums over `axes` of `products` and of `gradient`.
     pub fn sums(&mut self, terms: [&Tensor; 2], axes: &[usize], dtype: DType) -> Result<[Tensor; 2]> {
         let mut sum = |terms: &Tensor| {

@@ -1,4 +1,4 @@
-//! Layer normalisation. A tile takes whole rows; rows too long for that are composed by the same formulas.
+//! Layer normalisation. A tile takes whole rows; rows too long for that are cut into segments.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use super::composed::Composer;
 use super::{NormGradients, check_parameters};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker, working_room};
-use crate::kernels::Binary;
 use crate::kernels::lanes::fold;
+use crate::kernels::long_rows::LongRows;
 use crate::kernels::operands::{RowSplit, check_float, check_operand, scaled};
 use crate::kernels::signature::{Signature, signature};
 use crate::numeric::DType;
@@ -28,17 +28,11 @@ pub fn layer_norm(
     let name = "LayerNorm";
     let len = row_len(graph, name, x, axis)?;
     check_parameters(graph, name, epsilon, &x.shape()[axis..], &[("the scale", scale), ("the bias", bias)])?;
-    threshold!("layer_norm", fits(graph, x, len));
-    if !fits(graph, x, len) {
-        return graph.scoped(name, |graph| {
-            let mut steps = Composer { graph, program, axes: (axis..x.rank()).collect() };
-            let [y, _] = steps.standardise(x, epsilon)?;
-            steps.update(Binary::Mul, &y, scale)?;
-            steps.update(Binary::Add, &y, bias)?;
-            steps.as_type(&y, x.dtype())
-        });
+    if is_long(graph, x, len) {
+        return graph
+            .scoped(name, |graph| LongRows::new(graph, program, x, len).layer_norm(scale, bias, epsilon));
     }
-    let split = RowSplit::new(graph, x.len() / len, len);
+    let split = RowSplit::new(graph, x.len() / len.max(1), len);
     let y = split.add_variable(graph, name, x.dtype(), x.shape(), len)?;
     let codelet = Rows { epsilon, dtype: x.dtype(), scale: scale.dtype(), bias: Some(bias.dtype()) };
     add_rows(
@@ -67,22 +61,28 @@ pub fn layer_norm_gradient(
     let len = row_len(graph, name, x, axis)?;
     check_parameters(graph, name, epsilon, &x.shape()[axis..], &[("the scale", scale)])?;
     check_operand(name, "the gradient", gradient, x.dtype(), x.shape())?;
-    threshold!("layer_norm_gradient", fits(graph, x, len));
+    graph.check_tensor(gradient)?;
     let (repeated, axes): (Vec<_>, Vec<_>) = (0..x.rank()).partition(|&other| other < axis);
-    if !fits(graph, x, len) {
-        return graph.scoped(name, |graph| {
-            let mut steps = Composer { graph, program, axes };
-            let standardised = steps.standardise(x, epsilon)?;
-            steps.gradients(gradient, &standardised, scale, &repeated, true)
-        });
-    }
-    let split = RowSplit::new(graph, x.len() / len, len);
-    let input = split.add_variable(graph, name, x.dtype(), x.shape(), len)?;
-    let products = split.add_variable(graph, &format!("{name} products"), DType::F32, x.shape(), len)?;
-    let codelet = Rows { epsilon, dtype: x.dtype(), scale: scale.dtype(), bias: None };
-    let tensors =
-        RowFields { scale, bias: None, x, out: &input, gradient: Some(gradient), products: Some(&products) };
-    add_rows(graph, program, name, &split, codelet, tensors)?;
+    let [input, products] = if is_long(graph, x, len) {
+        graph.scoped(name, |graph| {
+            LongRows::new(graph, program, x, len).layer_norm_gradient(gradient, scale, epsilon)
+        })?
+    } else {
+        let split = RowSplit::new(graph, x.len() / len.max(1), len);
+        let input = split.add_variable(graph, name, x.dtype(), x.shape(), len)?;
+        let products = split.add_variable(graph, &format!("{name} products"), DType::F32, x.shape(), len)?;
+        let codelet = Rows { epsilon, dtype: x.dtype(), scale: scale.dtype(), bias: None };
+        let tensors = RowFields {
+            scale,
+            bias: None,
+            x,
+            out: &input,
+            gradient: Some(gradient),
+            products: Some(&products),
+        };
+        add_rows(graph, program, name, &split, codelet, tensors)?;
+        [input, products]
+    };
     let [scale, bias] = graph.scoped(name, |graph| {
         Composer { graph, program, axes }.sums([&products, gradient], &repeated, scale.dtype())
     })?;
@@ -98,10 +98,12 @@ fn row_len(graph: &Graph, what: &str, x: &Tensor, axis: usize) -> Result<usize> 
     Ok(x.shape()[axis..].iter().product())
 }
 
-/// Whether a tile has room for whole rows, and there are some.
-fn fits(graph: &Graph, x: &Tensor, len: usize) -> bool {
+/// Whether a tile lacks the room for whole rows: four to work in, and as many that it may receive.
+fn is_long(graph: &Graph, x: &Tensor, len: usize) -> bool {
+    let is_long = !x.is_empty() && 16 * len * DType::F32.size() > graph.target().memory_budget();
+    threshold!("layer_norm*", is_long);
     threshold!("layer_norm*", [x.len() / len.max(1), len] > u16::MAX);
-    !x.is_empty() && 16 * len * DType::F32.size() <= graph.target().tile_bytes()
+    is_long
 }
 
 /// Gives each tile the whole scale and bias, and its rows of the rest.
@@ -113,9 +115,11 @@ fn add_rows(
     codelet: Rows,
     whole: RowFields<&Tensor>,
 ) -> Result<()> {
-    let (set, codelet, len) = (graph.add_compute_set(name), Arc::new(codelet), whole.scale.len());
-    for (tile, rows) in &split.0 {
-        let part = |all| Binding::range(all, &scaled(rows, len));
+    let (codelet, len) = (Arc::new(codelet), whole.scale.len());
+    let operands = Vec::from_iter([whole.x].into_iter().chain(whole.gradient));
+    let results = Vec::from_iter([whole.out].into_iter().chain(whole.products));
+    split.add_passes(graph, program, name, [&operands, &results], |graph, set, tile, rows| {
+        let part = |all| Binding::range(all, &scaled(&rows, len));
         let parts = RowFields {
             scale: Binding::Whole(whole.scale),
             bias: whole.bias.map(Binding::Whole),
@@ -124,10 +128,8 @@ fn add_rows(
             gradient: whole.gradient.map(part),
             products: whole.products.map(part),
         };
-        graph.bind_named(set, *tile, &codelet, parts)?;
-    }
-    program.execute(set);
-    Ok(())
+        graph.bind_named(set, tile, &codelet, parts)
+    })
 }
 
 /// Normalises rows. Without a bias it is the backward pass, and also gives the terms of the scale's gradient.

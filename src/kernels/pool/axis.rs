@@ -4,12 +4,20 @@ use std::iter::StepBy;
 use std::ops::Range;
 
 use crate::kernels::Window;
+use crate::kernels::blocks::Blocks;
 use crate::kernels::window::SPATIAL;
 
 // The axes of a block.
 pub(super) const BATCH: usize = 0;
 pub(super) const POSITIONS: Range<usize> = 1..CHANNELS;
 pub(super) const CHANNELS: usize = 4;
+
+/// Which side of the pooling a kernel writes.
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Outputs,
+    Inputs,
+}
 
 /// A range in the width of a tile's registers.
 #[derive(Clone, Copy)]
@@ -157,6 +165,35 @@ impl PoolBlock {
 
     pub fn outputs(&self) -> [Range<usize>; 5] {
         self.ranges(|axis| axis.outputs)
+    }
+
+    /// The block with what it reads cut into slabs of at most `most` elements. They follow each other in row-major
+    /// order, so that no sum is reordered.
+    pub fn slabs(&self, side: Side, most: usize) -> Vec<Self> {
+        let read = match side {
+            Side::Outputs => self.inputs(),
+            Side::Inputs => self.outputs(),
+        };
+        let sizes: [usize; SPATIAL] = std::array::from_fn(|axis| read[POSITIONS][axis].len());
+        if sizes.contains(&0) {
+            return vec![*self];
+        }
+        let (mut cut, mut left) = (Blocks::whole(sizes), most / (read[BATCH].len() * self.channels()));
+        for (block, size) in cut.block.iter_mut().zip(sizes).rev() {
+            (*block, left) = (left.clamp(1, size), left / size);
+        }
+        let slab = |number| {
+            let mut slab = *self;
+            for ((axis, all), part) in slab.axes.iter_mut().zip(&read[POSITIONS]).zip(cut.ranges(number)) {
+                let part = Interval::of(&(all.start + part.start..all.start + part.end));
+                match side {
+                    Side::Outputs => axis.inputs = part,
+                    Side::Inputs => axis.outputs = part,
+                }
+            }
+            slab
+        };
+        (0..cut.count()).map(slab).collect()
     }
 
     pub fn channels(&self) -> usize {

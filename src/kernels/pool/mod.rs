@@ -1,7 +1,7 @@
 //! Max and average pooling, with their gradients.
 //!
-//! A tile takes a block of the result, channels last, and receives what the block depends on. A window is never
-//! split, so no result depends on the tile count.
+//! A tile takes a block of the result, channels last, and receives what the block depends on. If one window is
+//! too large for that, it arrives in slabs, one after another. So no result depends on the tile count or the budget.
 
 mod axis;
 mod codelets;
@@ -9,13 +9,14 @@ mod codelets;
 use std::ops::Range;
 use std::sync::Arc;
 
-use axis::{Axis, BATCH, CHANNELS, POSITIONS, PoolBlock};
-use codelets::{GradientFields, Kind, PoolFields, PoolGradient, PoolWindows};
+use axis::{Axis, BATCH, CHANNELS, POSITIONS, PoolBlock, Side};
+use codelets::{GradientFields, Kind, PoolFields, PoolGradient, PoolWindows, Turn};
 
 use super::blocks::{Blocks, grid_index, only};
+use super::cost::room;
 use super::operands::{check_float, check_operand, pieces};
 use super::window::{SPATIAL, channels_last, check_spatial, in_three};
-use super::{Window, fill};
+use super::{Window, cast, fill};
 use crate::error::Result;
 use crate::graph::{ComputeSet, Graph, Program, Tensor};
 use crate::numeric::{DType, element_count};
@@ -24,6 +25,8 @@ use crate::threshold::threshold;
 
 /// A tile's least share, in elements read and written. Below this, its launch costs more than its work.
 const LEAST_ELEMENTS: usize = 256;
+/// In smaller steps, the code would outweigh the buffers that they spare.
+const LEAST_BYTES: usize = 96;
 /// Channels stay together in runs of this length, for as long as there are positions to cut.
 const CHANNEL_GRAIN: usize = 16;
 
@@ -122,19 +125,12 @@ fn forward(
         Side::Outputs,
         types,
         dtype.size(),
-        |graph, set, tile, block, results| {
+        |graph, set, tile, (block, turn), results| {
             let tensors =
                 PoolFields { patch: &x.block(&block.inputs())?, out: &results[0], indices: results.get(1) };
-            graph.add_named(set, tile, &Arc::new(PoolWindows { kind, dtype, block }), tensors)
+            graph.add_named(set, tile, &Arc::new(PoolWindows { kind, dtype, block, turn }), tensors)
         },
     )
-}
-
-/// Which side of the pooling a kernel writes.
-#[derive(Clone, Copy)]
-enum Side {
-    Outputs,
-    Inputs,
 }
 
 struct Layout {
@@ -190,31 +186,41 @@ impl Layout {
         }
         let (gradient, indices) = (channels_last(gradient)?, indices.map(channels_last).transpose()?);
         let size = dtype.size() + indices.as_ref().map_or(0, |indices| indices.dtype().size());
-        let mut results =
-            self.add_steps(graph, program, Side::Inputs, &[dtype], size, |graph, set, tile, block, out| {
+        let mut results = self.add_steps(
+            graph,
+            program,
+            Side::Inputs,
+            &[dtype],
+            size,
+            |graph, set, tile, (block, turn), out| {
                 let gradient = &gradient.block(&block.outputs())?;
                 let indices = indices.as_ref().map(|all| all.block(&block.outputs())).transpose()?;
                 let tensors = GradientFields { out: &out[0], gradient, indices: indices.as_ref() };
-                graph.add_named(set, tile, &Arc::new(PoolGradient { by_index, dtype, block }), tensors)
-            })?;
+                graph.add_named(set, tile, &Arc::new(PoolGradient { by_index, dtype, block, turn }), tensors)
+            },
+        )?;
         Ok(results.swap_remove(0))
     }
 
-    /// The finest cut that gives every tile enough to do, or a finer one if that is what fits. Each element that a
-    /// block reads takes `read_size` bytes.
-    fn cut(&self, graph: &Graph, side: Side, sizes: [usize; 5], read_size: usize) -> Blocks<5> {
+    /// The elements that a block of the result reads, at most.
+    fn reads(&self, side: Side, [batch, positions @ .., channels]: [usize; 5]) -> usize {
+        let reach = |(axis, len): (&Axis, usize)| match side {
+            Side::Outputs => axis.most_inputs(len),
+            Side::Inputs => axis.most_outputs(len),
+        };
+        batch * channels * self.axes.iter().zip(positions).map(reach).product::<usize>()
+    }
+
+    /// The finest cut that gives every tile enough to do, or a finer one if that is what fits. A tile has room to
+    /// receive `most` elements, and `room` bytes for its sums.
+    fn cut(&self, graph: &Graph, side: Side, sizes: [usize; 5], [most, room]: [usize; 2]) -> Blocks<5> {
         const STAGES: [(Range<usize>, usize); 4] =
             [(only(BATCH), 1), (only(CHANNELS), CHANNEL_GRAIN), (POSITIONS, 1), (only(CHANNELS), 1)];
-        let reads = |cut: &Blocks<5>| {
-            let reach = |(axis, &len): (&Axis, &usize)| match side {
-                Side::Outputs => axis.most_inputs(len),
-                Side::Inputs => axis.most_outputs(len),
-            };
-            let [batch, positions @ .., channels] = &cut.block;
-            batch * channels * self.axes.iter().zip(positions).map(reach).product::<usize>()
-        };
+        let reads = |cut: &Blocks<5>| self.reads(side, cut.block);
+        // Blocks that read less than two windows' worth would mostly read the same again.
+        let most = most.max(2 * self.reads(side, [1; 5]));
         let fits = |cut: &Blocks<5>| {
-            cut.volume() * DType::F32.size() + reads(cut) * read_size <= graph.target().tile_bytes() / 4
+            reads(cut) <= most && (cut.volume() + cut.block[CHANNELS]) * DType::F32.size() <= room
         };
         let pays = |cut: &Blocks<5>| {
             cut.count() <= graph.target().tiles() && reads(cut) + cut.volume() >= LEAST_ELEMENTS
@@ -234,7 +240,7 @@ impl Layout {
         side: Side,
         types: &[DType],
         read_size: usize,
-        add_vertex: impl Fn(&mut Graph, ComputeSet, TileId, PoolBlock, &[Tensor]) -> Result<()>,
+        add_vertex: impl Fn(&mut Graph, ComputeSet, TileId, (PoolBlock, Turn), &[Tensor]) -> Result<()>,
     ) -> Result<Vec<Tensor>> {
         let shape = match side {
             Side::Outputs => &self.y,
@@ -245,32 +251,45 @@ impl Layout {
         }
         let (batch, channels) = (shape[0], shape[1]);
         let [depth, height, width] = in_three(&shape[2..], 1);
-        let cut = self.cut(graph, side, [batch, depth, height, width, channels], read_size);
-        let (tiles, first) = (graph.target().tiles(), graph.take_tiles(cut.count()));
-        let tile = |number: usize| TileId::new((first + number) % tiles);
-        let home = |at: &[usize]| vec![tile(cut.number(grid_index(at)))];
-        let results = types
-            .iter()
+        let room = (room(graph.target()) / 2).max(LEAST_BYTES);
+        let most = room / read_size;
+        let cut = self.cut(graph, side, [batch, depth, height, width, channels], [most, room]);
+        let slabs = self.reads(side, cut.block).div_ceil(most);
+        let output = if slabs > 1 { DType::F32 } else { types[0] };
+        let tiles = graph.deal_tiles(cut.count().saturating_mul(slabs));
+        let home = |at: &[usize]| vec![tiles.tile(cut.number(grid_index(at)))];
+        let mut results = ([output].iter().chain(&types[1..]))
             .map(|&dtype| graph.add_blocked(self.name, dtype, &cut.sizes, &cut.block, home))
             .collect::<Result<Vec<_>>>()?;
-        threshold!("pool*", cut.count() > tiles);
-        if cut.count() > tiles {
+        let per_pass = graph.target().tiles();
+        threshold!("pool*", cut.count() > per_pass, slabs > 1, slabs > 1 && cut.count() > 1);
+        if cut.count() > per_pass {
             results.iter().for_each(|result| program.discard(result));
         }
-        for pass in pieces(cut.count(), tiles) {
-            let set = graph.add_compute_set(self.name);
+        for pass in pieces(cut.count(), per_pass) {
+            let mut sets = Vec::new();
             for number in pass {
                 let ranges = cut.ranges(number);
                 let axes = std::array::from_fn(|axis| match side {
                     Side::Outputs => self.axes[axis].for_outputs(&ranges[POSITIONS][axis]),
                     Side::Inputs => self.axes[axis].for_inputs(&ranges[POSITIONS][axis]),
                 });
-                let block = PoolBlock::new(&ranges[BATCH], axes, &ranges[CHANNELS], channels);
+                let slabs =
+                    PoolBlock::new(&ranges[BATCH], axes, &ranges[CHANNELS], channels).slabs(side, most);
                 let blocks =
                     results.iter().map(|result| result.block(&ranges)).collect::<Result<Vec<_>>>()?;
-                add_vertex(graph, set, tile(number), block, &blocks)?;
+                sets.resize_with(sets.len().max(slabs.len()), || graph.add_compute_set(self.name));
+                for (index, (&slab, &set)) in slabs.iter().zip(&sets).enumerate() {
+                    let turn = Turn { output, resumes: index > 0, finishes: index + 1 == slabs.len() };
+                    // Where tiles are idle, they take turns, so that the code does not pile up on a few.
+                    let shift = if cut.count() < per_pass { index * cut.count() } else { 0 };
+                    add_vertex(graph, set, tiles.tile(number + shift), (slab, turn), &blocks)?;
+                }
             }
-            program.execute(set);
+            sets.into_iter().for_each(|set| program.execute(set));
+        }
+        if output != types[0] {
+            results[0] = cast(graph, program, &results[0], types[0])?;
         }
         results.iter().map(|result| result.move_axis(CHANNELS, 1)?.reshape(shape)).collect()
     }

@@ -9,6 +9,7 @@ pub use state::{add_generator_state, load_generators, save_generators, seed_gene
 
 use super::lanes::{CHUNK, Lane, NumbersMut};
 use super::operands::{check_float, check_operand, pieces};
+use super::passes::pass_room;
 use super::signature::{Signature, signature};
 use crate::error::{Error, Result};
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
@@ -146,11 +147,20 @@ fn draw(
             (result, Some(seed), Some(modifier))
         }
     };
-    let (set, codelet) = (graph.add_compute_set(name), Arc::new(Draw { sampler, dtype, modifier }));
-    for share in graph.shares(&result)? {
+    // Passes would change the draws. So an input that a tile has no room to receive is copied into the result first.
+    let (shares, room) = (graph.shares(&result)?, pass_room(graph, &[reference, &result]));
+    let in_place = sampler.has_input()
+        && shares.iter().any(|share| share.len * dtype.size() > room)
+        && !graph.lie_alike(reference, &result);
+    threshold!("random", in_place);
+    if in_place {
+        program.copy(reference, &result)?;
+    }
+    let (set, codelet) = (graph.add_compute_set(name), Arc::new(Draw { sampler, dtype, modifier, in_place }));
+    for share in shares {
         let parts = DrawFields {
             out: Binding::Share(&result, &share),
-            x: sampler.has_input().then_some(Binding::Share(reference, &share)),
+            x: (sampler.has_input() && !in_place).then_some(Binding::Share(reference, &share)),
             seed: seed.map(Binding::Whole),
         };
         graph.bind_named(set, share.tile, &codelet, parts)?;
@@ -212,12 +222,14 @@ struct Draw {
     dtype: DType,
     /// Set if the draw has a seed.
     modifier: Option<u32>,
+    /// Whether the output starts as the input.
+    in_place: bool,
 }
 
 signature! {
     struct DrawFields for Draw(self) {
-        out: output(self.dtype),
-        x: input(self.dtype) if self.sampler.has_input(),
+        out: result(self.dtype, self.in_place),
+        x: input(self.dtype) if self.sampler.has_input() && !self.in_place,
         seed: input(DType::U32) if self.modifier.is_some(),
     }
 }
@@ -247,6 +259,9 @@ impl Codelet for Draw {
             if self.dtype.is_float() {
                 let values = &mut staging[..range.len()];
                 input.inspect(|input| input.read(range.start, values));
+                if self.in_place {
+                    f32::read(&out.current(), range.start, values);
+                }
                 values.iter_mut().for_each(|value| *value = self.sampler.float(generator.next_u64(), *value));
                 f32::write(&mut out, range.start, values, worker);
             } else {

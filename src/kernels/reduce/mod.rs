@@ -1,7 +1,8 @@
 //! Reductions over any set of axes.
 //!
 //! The input is viewed as outputs by terms. Tiles take blocks of outputs; if that would leave most of them idle,
-//! the terms are shared out too, and a second step joins the partial results.
+//! the terms are shared out too, and a second step joins the partial results. A tile that has no room for its whole
+//! block takes a few outputs at a time.
 
 mod codelets;
 
@@ -12,10 +13,12 @@ use codelets::{ArgMax, ArgMaxFields, Reduce, ReduceFields, Stage};
 use serde::{Deserialize, Serialize};
 
 use super::blocks::grid_index;
+use super::cost::room;
 use super::lanes::lane_type;
 use super::operands::pieces;
+use super::passes::{Passes, even_piece, pass_room};
 use crate::error::{Error, Result};
-use crate::graph::{Binding, Graph, Program, Tensor};
+use crate::graph::{Binding, ComputeSet, Graph, Program, Tensor, Tiles};
 use crate::numeric::DType;
 use crate::target::TileId;
 use crate::threshold::threshold;
@@ -67,24 +70,22 @@ pub fn reduce(
     if split.shares.len() > 1 {
         let partials = split.add_partials(graph, &format!("{name} partials"), lane_type(dtype))?;
         let first = Arc::new(Reduce { output: partials.dtype(), divisor: None, ..last });
-        let set = graph.add_compute_set(&format!("{name} shares"));
-        for (tile, outputs, share) in split.parts() {
+        let shares = Step { name: &format!("{name} shares"), terms: &[&terms], results: &[&partials] };
+        shares.add(graph, program, split.parts(), |graph, set, tile, outputs, (share, range)| {
             let out = partials.slice(0, outputs.clone())?.index(1, share)?;
-            let terms = block(&terms, [&outputs, &split.shares[share]], by_columns)?;
-            graph.add_named(set, tile, &first, ReduceFields { terms: &terms, results: &out })?;
-        }
-        program.execute(set);
+            let terms = block(&terms, [&outputs, &range], by_columns)?;
+            graph.add_named(set, tile, &first, ReduceFields { terms: &terms, results: &out })
+        })?;
         last = Reduce { by_columns: true, input: partials.dtype(), ..last };
         terms = partials;
     }
-    let (set, codelet) = (graph.add_compute_set(&name), Arc::new(last));
-    for (tile, outputs) in split.homes() {
-        let terms = block(&terms, [&outputs, &(0..terms.shape()[1])], last.by_columns)?;
+    let (codelet, finish) = (Arc::new(last), Step { name: &name, terms: &[&terms], results: &[&result] });
+    finish.add(graph, program, split.finishes(&terms), |graph, set, tile, outputs, (_, all)| {
+        let terms = block(&terms, [&outputs, &all], last.by_columns)?;
         let parts =
             ReduceFields { terms: Binding::Whole(&terms), results: Binding::range(&result, &outputs) };
-        graph.bind_named(set, tile, &codelet, parts)?;
-    }
-    program.execute(set);
+        graph.bind_named(set, tile, &codelet, parts)
+    })?;
     Ok(result)
 }
 
@@ -97,9 +98,8 @@ pub fn argmax(graph: &mut Graph, program: &mut Program, x: &Tensor, axes: &[usiz
     if split.shares.len() > 1 {
         let maxima = split.add_partials(graph, "ArgMax maxima", lane_type(x.dtype()))?;
         let positions = split.add_partials(graph, "ArgMax candidates", DType::U32)?;
-        let set = graph.add_compute_set("ArgMax shares");
-        for (tile, outputs, share) in split.parts() {
-            let terms = split.shares[share].clone();
+        let shares = Step { name: "ArgMax shares", terms: &[&split.terms], results: &[&maxima, &positions] };
+        shares.add(graph, program, split.parts(), |graph, set, tile, outputs, (share, terms)| {
             let codelet = Arc::new(ArgMax { dtype: x.dtype(), stage: Stage::Partial(terms.start as u32) });
             let own = |partials: &Tensor| partials.slice(0, outputs.clone())?.index(1, share);
             let terms = split.terms.block(&[outputs.clone(), terms])?;
@@ -109,15 +109,15 @@ pub fn argmax(graph: &mut Graph, program: &mut Program, x: &Tensor, axes: &[usiz
                 maxima: Some(&own(&maxima)?),
                 candidates: None,
             };
-            graph.add_named(set, tile, &codelet, tensors)?;
-        }
-        program.execute(set);
+            graph.add_named(set, tile, &codelet, tensors)
+        })?;
         (finalists, candidates) = (maxima, Some(positions));
     }
     let stage = if candidates.is_some() { Stage::Final } else { Stage::Whole };
-    let (set, codelet) =
-        (graph.add_compute_set("ArgMax"), Arc::new(ArgMax { dtype: finalists.dtype(), stage }));
-    for (tile, outputs) in split.homes() {
+    let codelet = Arc::new(ArgMax { dtype: finalists.dtype(), stage });
+    let terms = Vec::from_iter([&finalists].into_iter().chain(&candidates));
+    let finish = Step { name: "ArgMax", terms: &terms, results: &[&result] };
+    finish.add(graph, program, split.finishes(&finalists), |graph, set, tile, outputs, _| {
         let terms = finalists.slice(0, outputs.clone())?;
         let candidates = candidates.as_ref().map(|all| all.slice(0, outputs.clone())).transpose()?;
         let parts = ArgMaxFields {
@@ -126,10 +126,50 @@ pub fn argmax(graph: &mut Graph, program: &mut Program, x: &Tensor, axes: &[usiz
             maxima: None,
             candidates: candidates.as_ref().map(Binding::Whole),
         };
-        graph.bind_named(set, tile, &codelet, parts)?;
-    }
-    program.execute(set);
+        graph.bind_named(set, tile, &codelet, parts)
+    })?;
     Ok(result)
+}
+
+/// The number of a share of the terms, and its range.
+type TermShare = (usize, Range<usize>);
+
+/// One stage of a reduction, which fills `results` from tensors of `[outputs, terms]`.
+struct Step<'a> {
+    name: &'a str,
+    terms: &'a [&'a Tensor],
+    results: &'a [&'a Tensor],
+}
+
+impl Step<'_> {
+    /// Has `add_vertex` add each tile's outputs and share, in as many pieces of the outputs as it has room for.
+    fn add(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program,
+        parts: impl Iterator<Item = (TileId, Range<usize>, TermShare)>,
+        add_vertex: impl Fn(&mut Graph, ComputeSet, TileId, Range<usize>, TermShare) -> Result<()>,
+    ) -> Result<()> {
+        let (room, size) =
+            (pass_room(graph, self.terms), self.terms.iter().map(|x| x.dtype().size()).sum::<usize>());
+        let mut passes = Passes::new(graph, self.name);
+        for (tile, outputs, share) in parts {
+            let most = room / (share.1.len() * size).max(1);
+            for piece in pieces(outputs.len(), even_piece(outputs.len(), most)) {
+                let set = passes.next(graph, tile);
+                add_vertex(
+                    graph,
+                    set,
+                    tile,
+                    outputs.start + piece.start..outputs.start + piece.end,
+                    share.clone(),
+                )?;
+            }
+        }
+        threshold!("reduce*", passes.are_several());
+        passes.finish(program, self.results);
+        Ok(())
+    }
 }
 
 /// Which tile takes which outputs and terms.
@@ -139,8 +179,7 @@ struct Split {
     shape: Vec<usize>,
     block: usize,
     shares: Vec<Range<usize>>,
-    first_tile: usize,
-    tiles: usize,
+    tiles: Tiles,
 }
 
 impl Split {
@@ -160,21 +199,23 @@ impl Split {
         threshold!("reduce*", [outputs, count] > u16::MAX);
         // Past about the square root, a further tile saves fewer cycles than its messages and code are worth.
         let total = outputs * count.max(1);
-        let wanted = total.div_ceil(LEAST_TERMS.max(2 * total.isqrt())).clamp(1, tiles);
+        let (size, light) = (x.dtype().size(), graph.target().tile_bytes() / 8 + 1);
+        let wanted = total.div_ceil(LEAST_TERMS.max((2 * total.isqrt()).min(light / size))).clamp(1, tiles);
         let block = outputs.div_ceil(wanted).max(1).next_multiple_of(grain);
         let blocks = outputs.div_ceil(block).max(1);
         // Past the square root, the second step would be the longer one; unless memory forces it.
-        let for_memory =
-            (block.min(outputs) * count * x.dtype().size()).div_ceil(graph.target().tile_bytes() / 8 + 1);
-        let sharers = (wanted / blocks).min(count.isqrt().max(for_memory)).max(1);
+        let for_memory = (block.min(outputs) * count * size).div_ceil(light);
+        let side_by_side = (wanted / blocks).min(count.isqrt().max(for_memory)).max(1);
+        // The terms of one output must fit a tile, even if the shares then have to take turns.
+        let sharers = side_by_side.max(count.div_ceil((room(graph.target()) / 2 / size).max(LEAST_TERMS)));
         let shares: Vec<_> = pieces(count, count.div_ceil(sharers).max(1)).collect();
-        threshold!("reduce*", blocks > 1, sharers > 1);
-        let first_tile = graph.take_tiles(blocks * shares.len().max(1));
-        Ok(Self { terms, shape, block, shares, first_tile, tiles })
+        threshold!("reduce*", blocks > 1, sharers > 1, sharers > side_by_side);
+        let tiles = graph.deal_tiles(blocks * shares.len().max(1));
+        Ok(Self { terms, shape, block, shares, tiles })
     }
 
     fn tile(&self, block: usize, share: usize) -> TileId {
-        TileId::new((self.first_tile + block * self.shares.len().max(1) + share) % self.tiles)
+        self.tiles.tile(block * self.shares.len().max(1) + share)
     }
 
     fn blocks(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
@@ -186,10 +227,16 @@ impl Split {
         self.blocks().map(|(block, outputs)| (self.tile(block, 0), outputs))
     }
 
+    /// [`Split::homes`], each with all of `terms`.
+    fn finishes(&self, terms: &Tensor) -> impl Iterator<Item = (TileId, Range<usize>, TermShare)> {
+        self.homes().map(|(tile, outputs)| (tile, outputs, (0, 0..terms.shape()[1])))
+    }
+
     /// The tile, outputs and share of each partial result.
-    fn parts(&self) -> impl Iterator<Item = (TileId, Range<usize>, usize)> {
+    fn parts(&self) -> impl Iterator<Item = (TileId, Range<usize>, TermShare)> {
         self.blocks().flat_map(move |(block, outputs)| {
-            (0..self.shares.len()).map(move |share| (self.tile(block, share), outputs.clone(), share))
+            let shares = self.shares.iter().cloned().enumerate();
+            shares.map(move |share| (self.tile(block, share.0), outputs.clone(), share))
         })
     }
 

@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::{BasicBlock, Lowerer};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Program, Tensor};
+use crate::graph::{Graph, Program, Tensor, cuts_across};
 use crate::kernels;
 use crate::model::tensor::Lifetime;
-use crate::model::{Lowering, Op, Origin, Plan, TensorId, TensorInfo, TensorType};
+use crate::model::{Lowering, Op, OpKind, Origin, Plan, TensorId, TensorInfo, TensorType};
 use crate::numeric::Array;
 
 /// The most readers that are asked for a layout, so that a long chain of views costs nothing.
@@ -145,7 +145,14 @@ impl Lowerer<'_> {
                 let Some(left) = budget.checked_sub(1) else { return Ok(None) };
                 budget = left;
                 if op.kind.rearranges() {
-                    views.push_back((op.outputs[0], [&path[..], &[op]].concat()));
+                    // Undoing views on both sides of such a reshape would scatter the source element by element.
+                    let tangles = |op: &&Op| {
+                        let [from, to] = [op.inputs[0], op.outputs[0]].map(|id| model.info(id).shape());
+                        matches!(op.kind, OpKind::Reshape(_)) && cuts_across(from, to)
+                    };
+                    if !path.iter().skip(1).any(tangles) {
+                        views.push_back((op.outputs[0], [&path[..], &[op]].concat()));
+                    }
                     continue;
                 }
                 let slot = op.inputs.iter().position(|&input| input == view).expect("it is a reader");

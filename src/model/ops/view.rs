@@ -1,4 +1,4 @@
-//! Ops that rearrange elements. On the device they are views, and move no data.
+//! Ops that rearrange elements. On the device they are views, and move no data unless they grow too tangled.
 
 use super::rules::{arity, axis_len, require, same_dtype, stretches};
 use crate::error::Result;
@@ -62,8 +62,8 @@ impl Operator for Reshape {
         Ok(vec![y])
     }
 
-    fn lower(&self, _: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        Ok(vec![inputs[0].reshape(&self.shape)?])
+    fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        Ok(vec![kernels::reshaped(device.graph, device.program, &inputs[0], &self.shape)?])
     }
 
     fn gradient(&self, model: &mut Model, op: &Backward) -> Result<Vec<Option<TensorId>>> {
@@ -322,7 +322,7 @@ impl Operator for Concat {
     }
 }
 
-/// Layout. None of these moves data on the device.
+/// Layout. On the device these are views, and only a very tangled one is copied.
 impl Model {
     /// `x` itself, as another tensor.
     pub fn identity(&mut self, x: TensorId) -> Result<TensorId> {

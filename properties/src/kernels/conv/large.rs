@@ -45,6 +45,18 @@ impl Stretch for Conv {
             Self::DataGradient => Family::new(2, 257..=300, stretch(Long::Taps)),
             _ => Family::axis(stretch(Long::Taps)),
         });
+        if let Self::DataGradient = self {
+            // Under a wide filter, the weights and the gradient change places.
+            families.push(Family::new(8, 257..=280, |case: &mut Case, turn| {
+                let own = case.axes[0];
+                stretch(Long::Taps)(case, turn);
+                let spacing = 1 + turn.number / 6;
+                (case.axes, case.input_dilation) = (vec![own.widened(turn.len, spacing)], [spacing; 3]);
+                [case.batch, case.groups, case.channels, case.filters] = [1, 1, 1, 1];
+                *[&mut case.batch, &mut case.groups, &mut case.channels, &mut case.filters]
+                    [turn.number % 4] = 2;
+            }));
+        }
         // The gradients run the same codelet.
         if let Self::Forward = self {
             families.extend([

@@ -47,9 +47,15 @@ impl Stretch for Gather {
                 case.resize([turn.len, 300, 2], turn);
                 (case.device.tiles, case.tile_bytes) = (2 + turn.number, Some(1024));
             }),
+            // There are so many indices that it is the table which travels.
+            Family::new(6, 2049..=4500, |case: &mut Case, turn| {
+                case.resize([turn.len, 2 * turn.len, 1], turn);
+                (case.device.tiles, case.tile_bytes) =
+                    (12 + 8 * turn.number, Some(8192 << (turn.number % 3)));
+            }),
         ];
         if *self == Self::Gradient {
-            // A tile's sums outgrow the scratch area, with the indices in one batch and in several.
+            // A tile has no room for all its sums in f32, with the indices in one batch and in several.
             families.push(Family::new(2, 33_000..=34_000, |case: &mut Case, turn| {
                 case.resize([turn.len, if turn.every(2) { 1000 } else { 5000 }, 8], turn);
                 (case.device.tiles, case.tile_bytes, case.crowded) = (1, None, false);

@@ -21,13 +21,19 @@ impl Case {
         // Among whole numbers, the first maximum of a long row would always come early.
         self.data = self.data.with_kind(if turn.every(2) { Kind::Moderate } else { Kind::Exact });
         turn.float(&mut self.dtype);
-        turn.tiles(&mut self.device.get_or_insert_default().tiles);
+        turn.device(self.device.get_or_insert_default());
     }
 }
 
 impl Stretch for Loss {
     fn families(&self) -> Vec<Family<Case>> {
         let family = |axis| Family::indexed(move |case: &mut Case, turn| case.stretch(axis, turn));
-        vec![family(0), family(1).and(8, 513..=1100)]
+        // Rows in segments of more than a chunk, several to a tile.
+        let segments = Family::new(4, 4097..=4500, |case: &mut Case, turn| {
+            case.stretch(1, turn);
+            let device = case.device.get_or_insert_default();
+            (case.batch, device.tiles, device.memory_budget) = (3, 3, Some(1 << 16));
+        });
+        vec![family(0), family(1).and(8, 513..=1100), segments]
     }
 }

@@ -9,7 +9,7 @@ impl Case {
         self.epsilon = 0.1;
         turn.float(&mut self.dtype);
         turn.exact(&mut self.data);
-        turn.tiles(&mut self.device.tiles);
+        turn.device(&mut self.device);
         turn.tile_bytes(&mut self.tile_bytes);
     }
 
@@ -42,7 +42,13 @@ impl Stretch for Norm {
                     case.tile_bytes = Some(VAST_TILE);
                 }
             });
-            return vec![rows, terms.and(1, 40_000..=65_536)];
+            // Rows in segments of more than a chunk, several to a tile.
+            let segments = Family::new(2, 2049..=4500, |case: &mut Case, turn| {
+                (case.outer, case.inner) = (vec![2], vec![turn.len]);
+                case.settle(turn);
+                (case.device.tiles, case.tile_bytes) = (3, Some(1 << 16));
+            });
+            return vec![rows, terms.and(1, 40_000..=65_536), segments];
         }
         let axes =
             (0..3).map(|axis| Family::axis(move |case: &mut Case, turn| case.stretch_batch(axis, turn)));

@@ -21,8 +21,8 @@ impl Pool {
             }
             turn.tiles(&mut case.device.tiles);
             turn.tile_bytes(&mut case.tile_bytes);
-            if long == Long::Taps {
-                // A window is never split, so a tile that it outgrows would take one input at a time.
+            if long == Long::Taps && turn.every(2) {
+                // One codelet then sees the whole window. On other turns it mostly arrives in slabs.
                 case.tile_bytes = Some(VAST_TILE);
             }
         }

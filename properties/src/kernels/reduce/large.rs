@@ -12,7 +12,7 @@ impl Case {
         let by_columns = turn.number % 4 >= 2 || (turn.is_huge() && turn.pick(&[false, true]));
         self.shape = if by_columns { vec![terms, outputs] } else { vec![outputs, terms] };
         self.axes = vec![usize::from(!by_columns)];
-        turn.tiles(&mut self.device.tiles);
+        turn.device(&mut self.device);
         if matches!(self.op, Op::Sum | Op::Mean) {
             turn.exact(&mut self.data);
         } else {

@@ -27,6 +27,12 @@ impl Stretch for Softmax {
             case.shape[case.axis] = len[0].max(2);
             case.settle(turn);
         });
-        vec![terms.and(1, 131_073..=132_000), rows]
+        // Rows in segments of more than a chunk, several to a tile.
+        let segments = Family::new(4, 2049..=4500, |case: &mut Case, turn| {
+            (case.shape, case.axis, case.log) = (vec![2, turn.len], 1, turn.every(2));
+            case.settle(turn);
+            (case.device.tiles, case.tile_bytes) = (3, Some(1 << 16));
+        });
+        vec![terms.and(1, 131_073..=132_000), rows, segments]
     }
 }

@@ -19,6 +19,12 @@ impl Spatial {
     pub(in crate::kernels) fn dense(windows: usize, size: usize) -> Self {
         Self { len: windows + size - 1, size, stride: 1, dilation: 1, pad_before: 0, pad_after: 0 }
     }
+
+    /// The same stride and padding, with so many taps over little more than they span of inputs that stand `spacing` apart.
+    pub(in crate::kernels) fn widened(self, size: usize, spacing: usize) -> Self {
+        let dilation = self.dilation.min(2);
+        Self { len: (size * dilation + 3).div_ceil(spacing), size, dilation, ..self }
+    }
 }
 
 impl Long {

@@ -1,14 +1,11 @@
-//! Classification losses, with their deltas and the count of correct rows.
+//! The losses' formulas, and the codelets that score rows by them.
 
-use std::sync::Arc;
-
-use super::lanes::{Accumulators, CHUNK, Numbers, beats};
-use super::operands::{RowSplit, check_float, pieces, scaled};
-use super::signature::{Signature, signature};
-use crate::error::{Error, Result};
-use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
+use crate::graph::{Codelet, Fault, Field, Fields, Worker};
+use crate::kernels::lanes::{Accumulators, CHUNK, Numbers, beats};
+use crate::kernels::operands::pieces;
+use crate::kernels::signature::{Signature, signature};
 use crate::numeric::{DType, math};
-use crate::target::{Target, TileId};
+use crate::target::Target;
 use crate::threshold::threshold;
 
 /// The label of a row that has no loss and no deltas, and is not counted.
@@ -35,97 +32,42 @@ impl Loss {
     pub const CROSS_ENTROPY: Self = Self::CrossEntropy { output_scale: 1.0, delta_scale: 1.0 };
 }
 
-/// What [`loss`] gives, in the type of its outputs.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct LossOutputs {
-    /// `[batch]`.
-    pub losses: Tensor,
-    /// `[batch, classes]`.
-    pub deltas: Tensor,
-}
-
-/// Scores `outputs`, which are `[batch, classes]`, against integer `labels` `[batch]`. A row and its deltas must
-/// fit on one tile.
-///
-/// The number of rows whose first maximum is at the label is added to the u32 `counter`. A label that is neither
-/// a class nor [`MASKED_LABEL`] stops the run.
-pub fn loss(
-    graph: &mut Graph,
-    program: &mut Program,
-    loss: Loss,
-    outputs: &Tensor,
-    labels: &Tensor,
-    counter: Option<&Tensor>,
-) -> Result<LossOutputs> {
-    let [batch, classes] = check(loss, outputs, labels, counter)?;
-    let (dtype, split) = (outputs.dtype(), RowSplit::new(graph, batch, classes));
-    threshold!("loss", [batch, classes] > u16::MAX);
-    let losses = split.add_variable(graph, "losses", dtype, &[batch], 1)?;
-    let deltas = split.add_variable(graph, "deltas", dtype, &[batch, classes], classes)?;
-    let counts = graph.add_variable("correct rows", DType::U32, &[split.0.len()])?;
-    graph.map_ranges(
-        &counts,
-        split.0.iter().enumerate().map(|(index, (tile, _))| (*tile, index..index + 1)),
-    )?;
-
-    let (set, codelet) =
-        (graph.add_compute_set("loss"), Arc::new(Score { loss, classes, dtype, labels: labels.dtype() }));
-    for (index, (tile, rows)) in split.0.iter().enumerate() {
-        let elements = scaled(rows, classes);
-        let parts = ScoreFields {
-            outputs: Binding::range(outputs, &elements),
-            labels: Binding::range(labels, rows),
-            losses: Binding::range(&losses, rows),
-            deltas: Binding::range(&deltas, &elements),
-            correct: Binding::Range(&counts, index, index + 1),
-        };
-        graph.bind_named(set, *tile, &codelet, parts)?;
-    }
-    program.execute(set);
-    if let Some(counter) = counter {
-        let (set, tile): (_, TileId) = (graph.add_compute_set("accuracy"), graph.tile_of(counter, 0)?);
-        graph.add_named(set, tile, &Arc::new(AddCounts), CountFields { counts: &counts, counter })?;
-        program.execute(set);
-    }
-    Ok(LossOutputs { losses, deltas })
-}
-
-fn check(loss: Loss, outputs: &Tensor, labels: &Tensor, counter: Option<&Tensor>) -> Result<[usize; 2]> {
-    check_float("loss", outputs.dtype())?;
-    if !labels.dtype().is_integer() {
-        return Err(Error::dtype("loss", format!("the labels must be integers, not {}", labels.dtype())));
-    }
-    if let Some(counter) = counter {
-        super::operands::check_operand("loss", "the counter", &counter.flatten(), DType::U32, &[1])?;
-    }
-    if let Loss::CrossEntropy { output_scale, .. } = loss
-        && !(output_scale > 0.0 && output_scale.is_finite())
-    {
-        return Err(Error::invalid("loss", format!("the output scale must be positive, not {output_scale}")));
-    }
-    match (outputs.shape(), labels.shape()) {
-        (&[batch, classes], &[count]) if batch == count => Ok([batch, classes]),
-        (outputs, labels) => Err(Error::shape(
-            "loss",
-            format!("outputs {outputs:?} and labels {labels:?} are not [batch, classes] and [batch]"),
-        )),
-    }
-}
-
 /// `ln a - ln b`. Within a factor of two the logarithms would cancel, while `a - b` is exact.
 fn ln_of_ratio(a: f32, b: f32) -> f32 {
     if (0.5 * a..=2.0 * a).contains(&b) { libm::log1pf((a - b) / b) } else { math::ln(a) - math::ln(b) }
 }
 
-struct Score {
-    loss: Loss,
-    classes: usize,
-    dtype: DType,
-    labels: DType,
+#[derive(Clone, Copy)]
+pub(super) struct Score {
+    pub loss: Loss,
+    pub classes: usize,
+    pub dtype: DType,
+    pub labels: DType,
+    /// Whether the count goes on from that of the tile's earlier rows.
+    pub resumes: bool,
 }
 
 impl Score {
+    /// What the output at the label should be, and the factor of the deltas.
+    pub fn scales(&self) -> (f32, f32) {
+        match self.loss {
+            Loss::SumSquared => (1.0, 1.0),
+            Loss::CrossEntropy { output_scale, delta_scale } => (output_scale, delta_scale / output_scale),
+        }
+    }
+
+    /// A row's loss, from the sum of its squared deltas or else from the output at its label.
+    fn loss_of(&self, total: f32) -> f32 {
+        match self.loss {
+            Loss::SumSquared => 0.5 * total,
+            Loss::CrossEntropy { output_scale, .. } => ln_of_ratio(output_scale, total + self.dtype.tiny()),
+        }
+    }
+
+    fn kind(&self) -> &'static str {
+        if self.loss == Loss::SumSquared { "SumSquared" } else { "CrossEntropy" }
+    }
+
     /// The class, or none for a masked row.
     fn class(&self, label: i128) -> Result<Option<usize>, Fault> {
         match usize::try_from(label) {
@@ -137,19 +79,18 @@ impl Score {
 }
 
 signature! {
-    struct ScoreFields for Score(self) {
+    pub(super) struct ScoreFields for Score(self) {
         outputs: input(self.dtype),
         labels: input(self.labels),
         losses: output(self.dtype),
         deltas: output(self.dtype),
-        correct: output(DType::U32),
+        correct: result(DType::U32, self.resumes),
     }
 }
 
 impl Codelet for Score {
     fn name(&self) -> String {
-        let kind = if self.loss == Loss::SumSquared { "SumSquared" } else { "CrossEntropy" };
-        format!("{kind}<{}, {}>", self.dtype, self.labels)
+        format!("{}<{}, {}>", self.kind(), self.dtype, self.labels)
     }
 
     fn fields(&self) -> Vec<Field> {
@@ -161,12 +102,10 @@ impl Codelet for Score {
         let (outputs, labels) = (fields.floats(field.outputs)?, Numbers::of(fields, field.labels)?);
         let (mut losses, mut deltas) = (fields.floats_mut(field.losses)?, fields.floats_mut(field.deltas)?);
         let (correct, buffer) = (&mut fields.output::<u32>(field.correct)?[0], fields.staging());
-        let (target, factor) = match self.loss {
-            Loss::SumSquared => (1.0, 1.0),
-            Loss::CrossEntropy { output_scale, delta_scale } => (output_scale, delta_scale / output_scale),
-        };
-        let epsilon = self.dtype.tiny();
-        *correct = 0;
+        let (target, factor) = self.scales();
+        if !self.resumes {
+            *correct = 0;
+        }
         for row in 0..labels.len() {
             let (start, class) = (row * self.classes, self.class(labels.whole(row))?);
             let (mut squares, mut best) = (Accumulators::new(0.0), (0, f32::NEG_INFINITY));
@@ -185,8 +124,8 @@ impl Codelet for Score {
                 }
             }
             let loss = class.map_or(0.0, |class| match self.loss {
-                Loss::SumSquared => 0.5 * squares.finish(|a, b| a + b),
-                Loss::CrossEntropy { .. } => ln_of_ratio(target, outputs.get(start + class) + epsilon),
+                Loss::SumSquared => self.loss_of(squares.finish(|a, b| a + b)),
+                Loss::CrossEntropy { .. } => self.loss_of(outputs.get(start + class)),
             });
             threshold!("loss", self.classes > CHUNK && row > 0, best.0 >= CHUNK && Some(best.0) == class);
             threshold!("loss", [*correct, class.unwrap_or(0)] > u16::MAX);
@@ -210,10 +149,76 @@ impl Codelet for Score {
     }
 }
 
-struct AddCounts;
+/// Gives each row's class, or [`MASKED_LABEL`].
+pub(super) struct CheckLabels(pub Score);
 
 signature! {
-    struct CountFields for AddCounts(self) {
+    pub(super) struct LabelFields for CheckLabels(self) {
+        labels: input(self.0.labels),
+        classes: output(DType::U32),
+    }
+}
+
+impl Codelet for CheckLabels {
+    fn name(&self) -> String {
+        format!("CheckLabels<{}>", self.0.labels)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        self.declared()
+    }
+
+    fn run(&self, fields: &mut Fields, _: &mut Worker) -> Result<(), Fault> {
+        let field = self.positions();
+        let labels = Numbers::of(fields, field.labels)?;
+        for (row, class) in fields.output::<u32>(field.classes)?.iter_mut().enumerate() {
+            *class = self.0.class(labels.whole(row))?.map_or(MASKED_LABEL, |class| class as u32);
+        }
+        Ok(())
+    }
+}
+
+/// Scores rows from what their segments gave.
+pub(super) struct Finish(pub Score);
+
+signature! {
+    pub(super) struct FinishFields for Finish(self) {
+        classes: input(DType::U32),
+        /// What [`Score::loss_of`] takes.
+        totals: input(DType::F32),
+        /// The position of each first maximum.
+        best: input(DType::U32),
+        losses: output(self.0.dtype),
+        correct: output(DType::U32),
+    }
+}
+
+impl Codelet for Finish {
+    fn name(&self) -> String {
+        format!("Finish{}<{}>", self.0.kind(), self.0.dtype)
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        self.declared()
+    }
+
+    fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
+        let field = self.positions();
+        let (classes, best) = (fields.input::<u32>(field.classes)?, fields.input::<u32>(field.best)?);
+        let (totals, mut losses) = (fields.input::<f32>(field.totals)?, fields.floats_mut(field.losses)?);
+        for (row, (&class, &total)) in classes.iter().zip(totals).enumerate() {
+            losses.write(row, &[if class == MASKED_LABEL { 0.0 } else { self.0.loss_of(total) }], worker);
+        }
+        fields.output(field.correct)?[0] =
+            classes.iter().zip(best).filter(|(class, best)| class == best).count() as u32;
+        Ok(())
+    }
+}
+
+pub(super) struct AddCounts;
+
+signature! {
+    pub(super) struct CountFields for AddCounts(self) {
         counts: input(DType::U32),
         counter: in_out(DType::U32),
     }
