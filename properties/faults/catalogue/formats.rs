@@ -65,7 +65,7 @@ pub const FAULTS: &[Fault] = &[
         name: "bf16_loss_has_f16s_epsilon",
         properties: &["loss"],
         minimal: &[],
-        file: "src/kernels/loss.rs",
+        file: "src/kernels/loss/codelets.rs",
         edits: &[(
             "self.dtype.tiny()",
             "if $on && self.dtype == DType::BF16 { DType::F16.tiny() } else { $found }",

@@ -282,6 +282,12 @@ impl Stretch for Random {
             (case.draw, case.len, case.spread, case.device.tiles) = (Draw::Dropout, turn.len, 128, 1);
             case.data = case.data.with_kind(Kind::Moderate);
         });
-        vec![elements(false), elements(true), dropout, tiles]
+        // No tile has room to receive its share of the input.
+        let copied = Family::new(3, 513..=1100, |case: &mut Case, turn| {
+            (case.draw, case.len, case.spread, case.seeded) = (Draw::Dropout, turn.len, 128, true);
+            (case.first_tile, case.device.tiles, case.device.memory_budget) = (1, 3, Some(1024));
+            case.data = case.data.with_kind(Kind::Moderate);
+        });
+        vec![elements(false), elements(true), dropout, tiles, copied]
     }
 }

@@ -225,7 +225,7 @@ pub fn conv_data_gradient(
         let signal =
             grouped_weights(weights, settings)?.permute(&around_spatial([GROUPS], [BATCH, FILTERS]))?;
         let filter = grouped(gradient, settings)?.permute(&around_spatial([GROUPS], [FILTERS, BATCH]))?;
-        let filter = POSITIONS.into_iter().try_fold(filter, |mirrored, axis| mirrored.reverse(axis))?;
+        let filter = (1..=SPATIAL).try_fold(filter, |mirrored, axis| mirrored.reverse(axis))?;
         let result =
             settings.run(graph, program, name, geometry.of_exchanged_data_gradient(), [&signal, &filter])?;
         return ungrouped(&result.permute(&around_spatial([FILTERS], [GROUPS, BATCH]))?, x);

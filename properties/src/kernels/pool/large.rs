@@ -33,7 +33,7 @@ impl Stretch for Pool {
     fn families(&self) -> Vec<Family<Case>> {
         let axes = [Long::Other(0), Long::Other(1), Long::Windows, Long::Taps, Long::Distances];
         let (windows, overlapping) = (self.stretch(Long::Windows), self.stretch(Long::Taps));
-        let planes = self.stretch(Long::Windows);
+        let (planes, crowding) = (self.stretch(Long::Windows), self.stretch(Long::Taps));
         let others = [
             // The offset of a second channel, or of a second image, outgrows a u16.
             Family::new(1, HUGE, move |case: &mut Case, turn| {
@@ -48,6 +48,12 @@ impl Stretch for Pool {
             Family::new(2, 257..=280, move |case: &mut Case, turn| {
                 overlapping(case, turn);
                 (case.batch, case.channels, case.axes) = (1, 1, vec![Spatial::dense(turn.len, turn.len)]);
+            }),
+            // Neither one window's inputs nor the windows over one input fit a tile.
+            Family::new(4, 8..=9, move |case: &mut Case, turn| {
+                crowding(case, turn);
+                (case.batch, case.channels) = (1, 1 + turn.number / 2);
+                (case.axes, case.tile_bytes) = (vec![Spatial::dense(turn.len, turn.len); 2], Some(512));
             }),
         ];
         axes.into_iter().map(|long| Family::axis(self.stretch(long))).chain(others).collect()
