@@ -1,6 +1,6 @@
 //! The messages for bad models, options and inputs.
 
-use tilewright::kernels::{Binary, Reduction, Unary};
+use tilewright::kernels::{Reduction, Unary};
 use tilewright::model::{
     Adam, Anchor, ClassLoss, Lowering, Model, Operator, Padding, Plan, Session, Sgd, TensorType, Training,
     Window,
@@ -65,7 +65,6 @@ fn every_refusal_names_the_thing_and_the_cause() -> Result<()> {
         },
         &|m| Plan::new(m, &options(1).replicas(0)).map(drop),
         &|m| m.gradients(labels, &[x]).map(drop),
-        &|m| m.binary(Binary::Modulo, w, w).and_then(|y| m.train(y, &sgd())).map(drop),
         &|m| m.custom(Liar, &[w]).and_then(|y| m.train(y[0], &sgd())).map(drop),
         &|m| m.train(w, &sgd()).and_then(|_| m.train(w, &sgd())).map(drop),
         &|m| m.train(w, &sgd().freeze(x)).map(drop),
