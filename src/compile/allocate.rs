@@ -19,6 +19,8 @@ use crate::target::VECTOR_BYTES;
 pub(super) struct Peak {
     pub bytes: u64,
     pub time: u32,
+    /// The bytes that are live then.
+    pub live: u64,
 }
 
 type Gap = (u64, u64);
@@ -31,10 +33,9 @@ struct TileSpace {
     denied: Vec<Gap>,
     peak: Peak,
     live: u64,
-    most_live: u64,
 }
 
-fn extent(block: &MemoryBlock) -> Gap {
+pub(super) fn extent(block: &MemoryBlock) -> Gap {
     (block.offset, block.offset + block.bytes.next_multiple_of(VECTOR_BYTES as u64))
 }
 
@@ -44,13 +45,7 @@ pub(super) fn allocate(
     tiles: usize,
 ) -> Vec<Peak> {
     let Placement { blocks, owners, .. } = placement;
-    let empty = TileSpace {
-        gaps: vec![(0, u64::MAX)],
-        denied: Vec::new(),
-        peak: Peak::default(),
-        live: 0,
-        most_live: 0,
-    };
+    let empty = TileSpace { gaps: vec![(0, u64::MAX)], denied: Vec::new(), peak: Peak::default(), live: 0 };
     let mut spaces = vec![empty; tiles];
 
     // At one time, arrivals come before departures, and the longest stay first so that it lies lowest.
@@ -135,8 +130,8 @@ impl TileSpace {
 
     fn take(&mut self, (start, end): Gap, time: u32) {
         (self.peak.bytes, self.live) = (self.peak.bytes.max(end), self.live + end - start);
-        if self.live > self.most_live {
-            (self.most_live, self.peak.time) = (self.live, time);
+        if self.live > self.peak.live {
+            (self.peak.live, self.peak.time) = (self.live, time);
         }
         let index = self.gaps.partition_point(|gap| gap.1 <= start);
         let gap = self.gaps[index];

@@ -12,6 +12,7 @@ mod memory;
 mod placement;
 mod planner;
 mod races;
+mod repack;
 
 use std::sync::Arc;
 
@@ -75,9 +76,12 @@ pub fn compile_with(graph: &Graph, programs: &[Program], options: CompileOptions
     let placement = placement::place(graph)?;
     let mut plan = planner::plan(graph, placement, programs)?;
     let (lifetimes, order) = liveness::analyse(graph, &plan)?;
-    let peaks = allocate::allocate(&mut plan.placement, &lifetimes, graph.target().tiles());
+    let mut peaks = allocate::allocate(&mut plan.placement, &lifetimes, graph.target().tiles());
     let tile_bytes = options.tile_bytes.unwrap_or(graph.target().tile_bytes());
     let capacity = graph.target().with_tile_bytes(tile_bytes)?.tile_bytes() as u64;
+    let rooms =
+        Vec::from_iter(plan.code_bytes.iter().map(|code| capacity.saturating_sub(code.sum(|_| true))));
+    repack::repack(&mut plan.placement, &lifetimes, &mut peaks, &rooms);
     let memory = account::account(graph, &plan, &lifetimes, &order, &peaks, capacity);
     let image = executable::link(graph, plan, memory);
     options.accept(graph, programs, &image)?;

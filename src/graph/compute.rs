@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::ledger::VertexCode;
 use super::region::Dim;
-use super::{Budget, Codelet, Field, Graph, GraphId, Region, Share, Tensor, VariableId};
+use super::{Budget, Codelet, Field, Graph, GraphId, Region, Share, Tensor, Variable, VariableId};
 use crate::error::{Error, Result};
 use crate::target::TileId;
 
@@ -92,6 +93,22 @@ impl ComputeSetData {
             let dims = self.dims[widen(&packed.dims)].iter().map(unpack).collect();
             (packed.variable, Region { here: packed.here.into(), there: packed.there.into(), dims })
         })
+    }
+
+    /// About how many moves the regions from `first` on will take, were their variables' intervals equally long.
+    fn likely_moves(&self, first: usize, variables: &[Variable]) -> usize {
+        let moves = self.regions[first..].iter().map(|region| {
+            let (mut span, mut len, mut runs) = (1, 1, 1);
+            for &[count, step, _] in self.dims[widen(&region.dims)].iter().filter(|dim| dim[1] != 0) {
+                let (count, step) = (count as u64, u64::from(step.unsigned_abs()));
+                (span, len) = (span + (count - 1) * step, len * count);
+                runs *= if step == 1 { 1 } else { count };
+            }
+            let variable = &variables[region.variable.index()];
+            let intervals = |elements: u64| elements * variable.mapping.len() as u64 / variable.len as u64;
+            (1 + intervals(span)).min(runs + intervals(len)) as usize
+        });
+        moves.sum()
     }
 
     /// The host memory that its tables take.
@@ -205,12 +222,24 @@ impl Graph {
                 ));
             }
         }
-        let first = set.edges.len() as u32;
+        let (first, first_region) = (set.edges.len() as u32, set.regions.len());
         for (&field, &binding) in fields.iter().zip(bindings) {
             set.add_edge(field, binding, self.budget, counted)?;
         }
         set.vertices.push(VertexData { tile, codelet: index, edges: first..set.edges.len() as u32 });
-        self.ledger.add_vertex(tile, number, [codelet.code_bytes(), size_of_val(&*codelet)], fields.len());
+        let (shared_bytes, state_bytes) = (codelet.code_bytes(), codelet.state_bytes());
+        for edge in set.edges[first as usize..].iter().filter(|edge| edge.field.access.writes()) {
+            for region in &set.regions[widen(&edge.regions)] {
+                let largest = &mut self.variables[region.variable.index()].largest_write;
+                *largest = (edge.len as usize * edge.field.dtype.size()).max(*largest);
+            }
+        }
+        let moves = set.likely_moves(first_region, &self.variables);
+        self.ledger.add_vertex(
+            tile,
+            number,
+            VertexCode { shared_bytes, state_bytes, fields: fields.len(), moves },
+        );
         self.budget.spend(set.bytes() - counted)
     }
 }

@@ -11,9 +11,10 @@ use super::{Graph, Tensor, Variable, VariableId};
 use crate::error::Result;
 use crate::target::TileId;
 
-/// About what a field adds to its tile's code: its address and length, and a descriptor.
-const FIELD_BYTES: u64 = 20;
-/// A kernel leaves its weights' tiles once their code is this share of the budget above the mean.
+/// About what a field adds to its tile's code, and a move that fills a part of it.
+const FIELD_BYTES: usize = 8;
+const MOVE_BYTES: usize = 12;
+/// A kernel leaves its weights' tiles once their code is this share of a tile above the mean.
 const CROWDED_SHARE: f64 = 0.125;
 
 /// Tiles that the ledger has dealt, for blocks numbered from 0.
@@ -39,6 +40,15 @@ pub(super) enum Holding {
 
 impl Holding {
     pub const ALL: &[Self] = &[Self::Code, Self::Lasting, Self::Passing];
+}
+
+/// What a vertex's code is made of.
+pub(super) struct VertexCode {
+    /// The codelet's own, which a tile holds once.
+    pub shared_bytes: usize,
+    pub state_bytes: usize,
+    pub fields: usize,
+    pub moves: usize,
 }
 
 pub(super) struct Ledger {
@@ -92,11 +102,12 @@ impl Ledger {
         })
     }
 
-    pub fn add_vertex(&mut self, tile: TileId, codelet: usize, [code, state]: [usize; 2], fields: usize) {
+    pub fn add_vertex(&mut self, tile: TileId, codelet: usize, vertex: VertexCode) {
         let (word, bit) = (&mut self.has_code[codelet][tile.index() / 64], 1 << (tile.index() % 64));
-        let code = if *word & bit == 0 { code.min(u32::MAX as usize) } else { 0 };
+        let shared = if *word & bit == 0 { vertex.shared_bytes } else { 0 };
         *word |= bit;
-        self.add(tile, Holding::Code, code as u64 + state as u64 + FIELD_BYTES * fields as u64);
+        let parts = [shared, vertex.state_bytes, FIELD_BYTES * vertex.fields, MOVE_BYTES * vertex.moves];
+        self.add(tile, Holding::Code, parts.iter().map(|&bytes| bytes.min(u32::MAX as usize) as u64).sum());
     }
 
     /// Counts all of a variable as something else, or with `None` no longer.
@@ -165,7 +176,7 @@ impl Graph {
     pub(crate) fn tiles_near(&self, count: usize, operands: &[&Tensor]) -> Tiles {
         let count = count.clamp(1, self.target.tiles());
         let ceiling =
-            self.ledger.mean(&[Holding::Code]) + (CROWDED_SHARE * self.target.memory_budget() as f64) as u64;
+            self.ledger.mean(&[Holding::Code]) + (CROWDED_SHARE * self.target.tile_bytes() as f64) as u64;
         let suits = |tiles: &&Tiles| {
             tiles.0.len() == count
                 && tiles.0.iter().all(|&tile| self.ledger.load(tile, &[Holding::Code]) <= ceiling)

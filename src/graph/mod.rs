@@ -88,6 +88,8 @@ pub(crate) struct Variable {
     holding: Option<Holding>,
     /// The tiles of the kernel that it was laid out for.
     dealt: Option<Tiles>,
+    /// The bytes of the largest field through which a vertex writes it.
+    largest_write: usize,
 }
 
 impl Variable {
@@ -220,6 +222,7 @@ impl Graph {
             mapping: RangeMap::new(),
             holding,
             dealt: None,
+            largest_write: 0,
         });
         Ok(Tensor::whole(self.id, dtype, shape, Storage::Variable(id)))
     }

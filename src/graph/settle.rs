@@ -41,17 +41,17 @@ impl Graph {
         variables.retain(|&id| id == first || self.variable(id).mapping == self.variable(first).mapping);
         let moved = self.begin_move(&variables, FOR_GOOD, slack);
         // At least the slack goes, since a field needs its buffer however little of it is elsewhere.
-        self.relieve(&moved, |excess, share| share.min(excess.max(slack)))
+        self.relieve(&moved, slack)
     }
 
-    /// Moves a result off each crowded tile. All of a tile's share goes or none, so that the buffer in which the tile
-    /// then makes it is no larger than what it would have held.
+    /// Moves a result off each crowded tile. A vertex then writes it through a buffer, so at least that buffer's worth
+    /// goes or nothing does, and the tile never needs more than it would have.
     pub(crate) fn settle_passing(&mut self, variable: VariableId, slack: u64) -> Result<()> {
         if self.variable(variable).holding != Some(Holding::Passing) {
             return Ok(());
         }
-        let variables = [variable];
-        self.relieve(&self.begin_move(&variables, Holding::ALL, slack), |_, share| share)
+        let (variables, buffer) = ([variable], self.variable(variable).largest_write as u64);
+        self.relieve(&self.begin_move(&variables, Holding::ALL, slack), buffer)
     }
 
     /// Whether the view starts on a crowded tile.
@@ -66,8 +66,8 @@ impl Graph {
         Move { variables, element_bytes, counted, ceiling: self.ledger.mean(counted) + slack }
     }
 
-    /// `leaving` gives the bytes that go from a crowded tile, from its excess and its share of the variables.
-    fn relieve(&mut self, moved: &Move, leaving: impl Fn(u64, u64) -> u64) -> Result<()> {
+    /// A tile gives away its excess, but no fewer than `least` bytes unless that is more than its share.
+    fn relieve(&mut self, moved: &Move, least: u64) -> Result<()> {
         let mut crowded: BTreeMap<TileId, Vec<Range<u32>>> = BTreeMap::new();
         for (range, &tile) in self.variable(moved.variables[0]).mapping.iter() {
             if self.ledger.load(tile, moved.counted) > moved.ceiling {
@@ -79,9 +79,10 @@ impl Graph {
         }
         let mut receivers = self.receivers(moved);
         for (tile, ranges) in crowded {
-            let share = ranges.iter().map(|range| range.len() as u64 * moved.element_bytes).sum();
-            let bytes = leaving(self.ledger.load(tile, moved.counted) - moved.ceiling, share);
-            if bytes <= receivers.room {
+            let share: u64 = ranges.iter().map(|range| range.len() as u64 * moved.element_bytes).sum();
+            let excess = self.ledger.load(tile, moved.counted) - moved.ceiling;
+            let bytes = excess.max(least).min(share).min(receivers.room);
+            if bytes >= least.min(share) {
                 self.hand_over(moved, ranges, bytes, &mut receivers)?;
             }
         }

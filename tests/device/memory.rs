@@ -50,9 +50,14 @@ fn a_tile_is_counted_where_most_is_live_and_not_where_its_highest_block_is_place
     // With `pin` above the hole that `first` leaves, `late` reaches higher than `second` did.
     let early = [write(&first), write(&pin), write(&second), read(&first), read(&second)];
     let steps = sequence(early.into_iter().chain([write(&late), read(&late), read(&pin)]));
-    let memory = checked(&graph, &[steps])?.memory().clone();
+    let memory = checked(&graph, std::slice::from_ref(&steps))?.memory().clone();
     assert_eq!([MemoryKind::Temporaries, MemoryKind::Gaps].map(|kind| memory.of_kind(kind)[0]), [8008, 800]);
     assert_eq!(memory.need().step.as_deref(), Some("copy to second"));
+
+    // Where the gaps alone would overflow the tile, its blocks are packed again.
+    let tight =
+        CompileOptions::default().check_plans(true).tile_bytes(memory.bytes_per_tile()[0] as usize - 1);
+    assert_eq!(compile_with(&graph, &[steps], tight)?.memory().of_kind(MemoryKind::Gaps)[0], 0);
     Ok(())
 }
 

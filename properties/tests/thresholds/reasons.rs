@@ -28,7 +28,7 @@ const REASONS: &[Reason] = &[
         &[
             ("src", "*_CYCLES *_SLOTS *_WORK"),
             ("src/compile/planner", "*_BYTES CONTROL_BYTES_PER_OP"),
-            ("src/graph/ledger.rs", "FIELD_BYTES"),
+            ("src/graph/ledger.rs", "FIELD_BYTES MOVE_BYTES"),
             ("src/kernels", "BYTES_PER_CYCLE_SAVED"),
             ("src/kernels/conv/plan.rs", "PASS_BYTES"),
             ("src/kernels/elementwise/repeats.rs", "PATTERN_BYTES LOOP_BYTES"),
@@ -54,6 +54,7 @@ const REASONS: &[Reason] = &[
         &[
             ("src/compile/checker", "REPEATED_DEPTH"),
             ("src/kernels/elementwise/repeats.rs", "MOST_PATTERNS"),
+            ("src/compile/repack.rs", "MOST_PAIRS"),
             ("src/kernels/gemm/plan.rs", "FEW_PASSES MANY_VERTICES"),
             ("src/model/fit.rs", "MOST_HALVINGS PATIENCE"),
             ("src/model/lower/sources.rs", "READERS_ASKED"),

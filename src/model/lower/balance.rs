@@ -5,7 +5,7 @@
 //! settled, and the ledger is told when a value dies.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::ops::Range;
 
 use crate::error::Result;
@@ -44,13 +44,13 @@ impl Balance {
         for readback in plan.readbacks.iter().filter(|readback| readback.timing == Timing::EndOfStep) {
             needed_until[readback.source.index()] = usize::MAX;
         }
-        let budget = graph.target().memory_budget() as u64;
+        let tile = graph.target().tile_bytes() as u64;
         let [lasting_slack, passing_slack] = match slack {
             Slack::Generous => {
                 let mean = plan.lasting_bytes() / graph.target().tiles() as u64;
-                [budget / 32 + mean.min(budget) / 4, budget / 4]
+                [tile / 64 + mean.min(tile) / 4, tile / 4]
             }
-            Slack::Tight => [budget / 64, budget / 16],
+            Slack::Tight => [tile / 64, tile / 24],
         }
         .map(|slack| slack.max(LEAST_SLACK));
         Self { lasting_slack, passing_slack, needed_until, held_until: Vec::new(), held: BinaryHeap::new() }
@@ -61,17 +61,20 @@ impl Balance {
         graph.settle_lasting(together, self.lasting_slack)
     }
 
-    /// Settles the variables of `results`, but for the graph's first `older`.
+    /// Settles those of the variables after the graph's first `older` that `results` view. The others were partial
+    /// results, and are dead.
     pub fn settle(&self, graph: &mut Graph, results: &[Tensor], older: usize) -> Result<()> {
         if graph.variables.len() == older {
             return Ok(());
         }
+        let mut viewed = BTreeSet::new();
         for result in results {
-            for variable in variables_of(result)?.into_iter().filter(|id| id.index() >= older) {
-                graph.settle_passing(variable, self.passing_slack)?;
-            }
+            viewed.extend(variables_of(result)?);
         }
-        Ok(())
+        let new = (older..graph.variables.len()).map(|index| VariableId(index as u32));
+        let (kept, dead): (Vec<_>, Vec<_>) = new.partition(|variable| viewed.contains(variable));
+        dead.into_iter().for_each(|variable| graph.release(variable));
+        kept.into_iter().try_for_each(|variable| graph.settle_passing(variable, self.passing_slack))
     }
 
     /// Whether an op should write a new output rather than this input, so that a chain of small ops can take its

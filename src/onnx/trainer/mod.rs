@@ -131,10 +131,13 @@ impl Trainer {
         let names = imported.inputs().iter().map(|(name, _)| name.as_str());
         let updates_per_epoch = count_updates(names.zip(&feeds), replicas, &mut notices)?;
         let options = options.clone().batches_per_step(1);
+        let session = Session::new(&step, &options)?;
+        // A step that is replayed to explain a divergence must have the same sums.
+        let options = options.memory_budget(session.memory_budget());
         Ok(Self {
             file: file.clone(),
             forward: model.clone(),
-            session: Session::new(&step, &options)?,
+            session,
             step,
             training: training.clone(),
             options,
