@@ -28,7 +28,7 @@ pub(super) fn repack(
         return;
     }
     // For each such tile, where its permanent blocks end, and its other blocks.
-    let mut tiles: BTreeMap<usize, (u64, Vec<(BlockId, &Lifetime)>)> = BTreeMap::new();
+    let mut tiles: BTreeMap<usize, (u64, Vec<_>)> = BTreeMap::new();
     for (owner, lifetime) in lifetimes.iter() {
         for id in placement.owners[owner].ids().filter(|&id| is_over(placement.tile(id).index())) {
             let (floor, blocks) = tiles.entry(placement.tile(id).index()).or_default();

@@ -70,11 +70,11 @@ pub const FAULTS: &[Fault] = &[
         minimal: &[("m", 1), ("k", 0), ("n", 1)],
         file: "src/kernels/gemm/mod.rs",
         edits: &[(
-            "layout.multiply(graph, program, &a, &b, c)",
+            "layout.multiply(graph, program, tiles, &a, &b, c)",
             "if $on && options.scaling.beta == 0.0 {
                 let zero = graph.add_scalar(c.dtype(), 0.0)?;
                 super::binary_in_place(graph, program, super::Binary::Mul, c, &zero)?;
-                return Layout { options: options.beta(1.0), ..layout }.multiply(graph, program, &a, &b, c);
+                return Layout { options: options.beta(1.0), ..layout }.multiply(graph, program, tiles, &a, &b, c);
             }
             $found",
         )],
