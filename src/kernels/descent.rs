@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::lanes::CHUNK;
 use super::operands::pieces;
+use super::passes::{Passes, even_piece, pass_room};
 use super::signature::{Signature, signature};
 use crate::error::Result;
 use crate::graph::{Binding, Codelet, Fault, Field, Fields, Graph, Program, Tensor, Worker};
@@ -34,8 +35,15 @@ pub(crate) fn descend(
         program.copy(tensors.gradient, &gradient)?;
     }
     let codelet = Arc::new(Descend { descent, weight: weight.dtype(), gradient: gradient.dtype() });
-    let set = graph.add_compute_set("update");
-    for share in graph.shares(weight)? {
+    let operands = [Some(&gradient), tensors.first_moment, tensors.second_moment].into_iter().flatten();
+    let received: usize = operands
+        .filter(|operand| !graph.lie_alike(operand, weight))
+        .map(|operand| operand.dtype().size())
+        .sum();
+    let most = pass_room(graph, &[weight, &gradient]).checked_div(received).unwrap_or(usize::MAX);
+    let mut passes = Passes::new(graph, "update");
+    for share in graph.shares(weight)?.iter().flat_map(|share| share.pieces(even_piece(share.len, most))) {
+        let set = passes.next(graph, share.tile);
         let part = |all| Binding::Share(all, &share);
         let parts = DescentFields {
             weight: part(weight),
@@ -46,7 +54,7 @@ pub(crate) fn descend(
         };
         graph.bind_named(set, share.tile, &codelet, parts)?;
     }
-    program.execute(set);
+    passes.finish(program, &[]);
     Ok(())
 }
 

@@ -72,6 +72,21 @@ fn moments_and_saved_activations_are_spread_too() -> Result<()> {
 }
 
 #[test]
+fn an_update_fetches_a_large_gradient_in_passes() -> Result<()> {
+    let (mut model, y) = stack(3, &[200, 190])?;
+    let turned = model.tensors().iter().find(|info| info.name() == Some("w0")).unwrap().id();
+    let turned = model.transpose(turned, &[1, 0])?;
+    let back = model.matmul(y, turned)?;
+    let loss = model.reduce(Reduction::Mean, back, None, false)?;
+    model.train(loss, &Training::new(Adam::new(0.01)))?;
+    let mut session = Session::new(&model, &small_tiles(3, 1 << 20).memory_budget(32 << 10))?;
+    session.run(&[])?;
+    let profile = session.profile();
+    assert!(profile.steps().iter().any(|step| step.name.ends_with("/update") && step.runs > 1), "{profile}");
+    Ok(())
+}
+
+#[test]
 fn an_overflow_is_answered_with_a_tighter_budget_unless_the_budget_is_fixed() -> Result<()> {
     let widths = Vec::from_iter(100..114);
     let ((model, y), options) = (stack(96, &widths)?, small_tiles(8, 128 << 10));
