@@ -110,6 +110,18 @@ impl Builder {
         Self { choices, layouts: Some(layouts), ..Self::new(float, data) }
     }
 
+    /// A builder whose further operands are all new weights.
+    pub(super) fn for_layers(float: Float, data: Data, has_gradients: bool) -> Self {
+        Self { has_gradients, others: Operand::Weight, ..Self::new(float, data) }
+    }
+
+    pub(super) fn with_choices<T>(&mut self, choices: &[usize], add: impl FnOnce(&mut Self) -> T) -> T {
+        self.choices = choices.iter().copied().collect();
+        let added = add(self);
+        self.choices.clear();
+        added
+    }
+
     pub(crate) fn is_for_one_op(&self) -> bool {
         self.layouts.is_some()
     }

@@ -5,15 +5,18 @@
 
 mod adapters;
 mod build;
+mod crowded;
 mod differences;
 #[cfg(test)]
 mod frozen;
+mod layers;
 mod recipe;
 mod single;
 mod trace;
 
 pub(crate) use build::Builder;
 use build::Built;
+pub(crate) use crowded::Crowded;
 use proptest::prelude::{Just, Strategy, any, prop_oneof};
 use proptest::sample::select;
 use recipe::Recipe;
