@@ -4,6 +4,8 @@ mod edges;
 mod floats;
 mod half;
 mod integers;
+mod layers;
+mod manual;
 mod random;
 mod shapes;
 
