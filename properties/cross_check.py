@@ -74,7 +74,7 @@ def main() -> None:
     """Print the table."""
     root, only = Path(sys.argv[1]).resolve(), "".join(sys.argv[2:])
     if not any(root.glob("*")):
-        command = ["cargo", "test", "-q", "--workspace", "--lib", "export_cases", "--", "--ignored"]
+        command = ["cargo", "test", "-q", "--test", "unit_properties", "export_cases", "--", "--ignored"]
         subprocess.run(command, env=os.environ | {"TILEWRIGHT_EXPORT": str(root)}, check=True)
     warnings.simplefilter("ignore")
     onnxruntime.set_default_logger_severity(4)

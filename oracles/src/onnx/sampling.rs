@@ -101,7 +101,7 @@ pub(super) fn interpolated<T: Real>(node: &Node) -> Result<ArrayD<T>> {
     })
 }
 
-/// An axis of one element has it in the middle.
+/// With aligned corners, an axis of one element has it at the start.
 pub(super) fn affine_grid<T: Real>(node: &Node) -> Result<ArrayD<T>> {
     let size = to_shape(node.required_list("size")?.into_iter().map(i128::from))?;
     require(matches!(size.len(), 4 | 5), "an image has two or three axes")?;
@@ -110,7 +110,7 @@ pub(super) fn affine_grid<T: Real>(node: &Node) -> Result<ArrayD<T>> {
     Ok(ArrayD::from_shape_fn([&size[..1], &size[2..], &[rank]].concat(), |at| {
         let position = |column: usize| match (at[rank - column] as f64, size[1 + rank - column] as f64) {
             _ if column == rank => 1.0,
-            (_, 1.0) => 0.0,
+            (_, 1.0) if aligned => -1.0,
             (index, len) if aligned => (2.0 * index - (len - 1.0)) / (len - 1.0),
             (index, len) => (2.0 * index + 1.0 - len) / len,
         };

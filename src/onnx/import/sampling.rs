@@ -188,8 +188,8 @@ pub(super) fn affine_grid(node: &mut Node) -> Made {
     };
     let mut grid = column(node, rank)?;
     for (axis, &len) in size[2..].iter().enumerate() {
-        let span = (len as f64 - f64::from(aligned)).max(1.0);
-        let position = |index: usize| (2.0 * index as f64 + 1.0 - len as f64) / span;
+        let (span, first) = if aligned { (len.max(2) as f64 - 1.0, 0.0) } else { (len as f64, 1.0) };
+        let position = |index: usize| (2.0 * index as f64 + first - span) / span;
         let positions = tabulated(node, DType::F32, &[vec![len], vec![1; rank - axis]].concat(), position)?;
         let factors = column(node, rank - 1 - axis)?;
         let moved = node.model.mul(factors, positions)?;
