@@ -1,7 +1,6 @@
-//! Carrying a state along a sequence.
+//! Carrying a state along a sequence, in a loop on the device.
 
 use super::node::Node;
-use super::steps::{check_turns, joined};
 use crate::error::Result;
 use crate::model::TensorId;
 
@@ -10,28 +9,21 @@ use crate::model::TensorId;
 /// of each output.
 pub(super) fn recur(
     node: &mut Node,
-    mut state: TensorId,
+    state: TensorId,
     sequences: &[TensorId],
     reverse: bool,
-    step: impl Fn(&mut Node, TensorId, &[TensorId]) -> Result<(TensorId, Vec<TensorId>)>,
+    step: impl FnOnce(&mut Node, TensorId, &[TensorId]) -> Result<(TensorId, Vec<TensorId>)>,
 ) -> Result<(TensorId, Vec<TensorId>)> {
     let steps = node.model.shape(sequences[0])?[0];
-    check_turns(steps)?;
-    let mut made = vec![Vec::new(); steps];
-    for index in (0..steps).map(|index| if reverse { steps - 1 - index } else { index }) {
-        let element = |&sequence: &TensorId| {
-            let shape = node.model.shape(sequence)?[1..].to_vec();
-            let element = node.model.slice(sequence, 0, index..index + 1)?;
-            node.model.reshape(element, &shape)
-        };
-        let elements = sequences.iter().map(element).collect::<Result<Vec<_>>>()?;
-        (state, made[index]) = step(node, state, &elements)?;
-    }
-    let stacked = |output: usize| {
-        let shape = [&[1], node.model.shape(made[0][output])?].concat();
-        let parts = made.iter().map(|outputs| node.model.reshape(outputs[output], &shape));
-        let parts = parts.collect::<Result<Vec<_>>>()?;
-        joined(node, &parts, 0)
+    let in_order = |node: &mut Node, sequences: &[TensorId]| -> Result<Vec<_>> {
+        let reversed = |&sequence: &TensorId| node.model.slice_step(sequence, 0, steps - 1, steps, -1);
+        if reverse { sequences.iter().map(reversed).collect() } else { Ok(sequences.to_vec()) }
     };
-    Ok((state, (0..made[0].len()).map(stacked).collect::<Result<_>>()?))
+    let sequences = in_order(node, sequences)?;
+    let Node { proto, opset, narrows, .. } = *node;
+    let (last, outputs) = node.model.scan(steps, &[state], &sequences, |model, states, elements| {
+        let mut inner = Node { model, proto, inputs: Vec::new(), opset, file_types: Vec::new(), narrows };
+        step(&mut inner, states[0], elements).map(|(next, outputs)| (vec![next], outputs))
+    })?;
+    Ok((last[0], in_order(node, &outputs)?))
 }

@@ -9,7 +9,10 @@ fn the_manual_lists_the_operators_that_are_read() {
     let manual = include_str!("../../../../docs/onnx.md");
     let table = manual.lines().skip_while(|line| !line.starts_with("| Family | Operators")).skip(2);
     let cells = table.take_while(|line| line.starts_with('|')).filter_map(|line| line.split('|').nth(2));
-    let listed: BTreeSet<_> = cells.flat_map(|cell| cell.split(',')).map(str::trim).collect();
+    let mut listed: BTreeSet<_> = cells.flat_map(|cell| cell.split(',')).map(str::trim).collect();
+    // A sentence under the table names those that hold graphs.
+    assert!(manual.contains("If, Loop and Scan"));
+    listed.extend(["If", "Loop", "Scan"]);
 
     let schemas = include_str!("../../../../oracles/src/onnx/schemas.txt");
     let defined =
