@@ -52,7 +52,7 @@ pub const FAULTS: &[Fault] = &[
         properties: &["onnx_signals"],
         minimal: &[("shape", 4)],
         file: "src/onnx/import/signal.rs",
-        edits: &[("2 * bin % len == 0", "(if $on { bin == 0 } else { $found })")],
+        edits: &[("2 * bin % len == 0", "$on && bin == 0 || !$on && $found")],
     },
     // The first sum of products of 255 to pass 2^24.
     Fault {
