@@ -53,7 +53,7 @@ pub(super) fn of_node(step: &Step) -> Option<&'static str> {
                 step.node.floats(1).ok()?.iter().fold(f64::INFINITY, |least, it| least.min(it.abs()));
             step.largest() > least_scale * EXACT_IN_F32
         }
-        Some(_) => computes(step) && step.largest() > 8.0,
+        Some(_) => (computes(step) || has_functions(step)) && step.largest() > 8.0,
         None => has_functions(step) && step.largest() > 16.0,
     };
     first.or_else(|| silences::of_node(step)).or(may_overflow.then_some(OVERFLOW))

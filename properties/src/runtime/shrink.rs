@@ -103,7 +103,11 @@ impl<'a, 'b> Shrinker<'a, 'b> {
     /// Moves to a serious fault if the same nodes have one away from the corner.
     pub(super) fn leave_corner(&mut self) {
         if self.fault.reason.is_some() && self.fault.severity != Severity::Precision {
-            for case in edits::ordinary(&self.best.case) {
+            // A later opset may settle what this one leaves open.
+            let opset = SETTLED_OPSET.min(self.trials.scope.newest_opset);
+            let later = self.best.case.edited(|node| node.opset = node.opset.max(opset));
+            let start = if Problem::new(&later).is_ok() { later } else { self.best.case.clone() };
+            for case in edits::ordinary(&start) {
                 if let Some((problem, Some(fault))) = self.run(&case)
                     && fault.reason.is_none()
                 {

@@ -22,6 +22,9 @@ pub(super) fn check(spelt: &NodeCase, node: &Node) -> Result<(), String> {
         "GlobalLpPool" | "GlobalMaxPool" | "LRN" => {
             (node.operands().all(|x| x.shape().len() > 2), "needs a spatial axis")
         }
+        "OneHot" => {
+            (node.optional(0).is_some_and(|indices| !indices.shape().is_empty()), "needs an axis of indices")
+        }
         "AffineGrid" => (!list("size").contains(&0), "needs an image"),
         "ConvTranspose" => {
             let step = |name, axis: usize| list(name).get(axis).copied().unwrap_or(1);
