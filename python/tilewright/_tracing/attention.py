@@ -44,8 +44,14 @@ def _probabilities(scores: Tensor, mask: Maybe) -> Tensor:
     return scores.softmax(-1) if mask is None else safe_softmax(scores, -1)
 
 
-def _backward(dy: Tensor, q: Tensor, k: Tensor, v: Tensor, y: Tensor, p: Tensor, scale: float | None) -> list[Tensor]:
-    """The gradients of q, k, v and the scores. The mean of dp under p is taken from the rounded output."""
+def _backward(dy: Tensor, q: Tensor, k: Tensor, v: Tensor, y: Tensor, scores: Tensor, scale: Any) -> list[Tensor]:
+    """The gradients of q, k, v and the scores.
+
+    A fused kernel works out the scores again, with other errors than those in the sum that it saved. It takes the mean
+    of the probabilities' gradient from the rounded output.
+    """
+    saved = scores.logsumexp(-1, keepdim=True)
+    p = (scores - saved.masked_fill(saved == -math.inf, 0)).exp()
     dy, factor = wide(dy), _scale(q, scale)
     ds = p * (dy @ wide(v).mT - (dy * wide(y)).sum(-1, keepdim=True))
     rounded = _narrowed(ds, q)
@@ -57,9 +63,9 @@ class _Attention(torch.autograd.Function):
     def forward(
         context: Any, q: Tensor, k: Tensor, v: Tensor, mask: Maybe, causal: bool, scale: float | None
     ) -> Tensor:
-        p = _probabilities(_scores(q, k, mask, causal, scale), mask)
-        y = (_narrowed(p, q) @ wide(v)).to(q.dtype)
-        context.save_for_backward(q, k, v, y, p)
+        scores = _scores(q, k, mask, causal, scale)
+        y = (_narrowed(_probabilities(scores, mask), q) @ wide(v)).to(q.dtype)
+        context.save_for_backward(q, k, v, y, scores)
         context.scale = scale
         return y
 
@@ -113,6 +119,5 @@ def _flash_backward(
     dy: Tensor, q: Tensor, k: Tensor, v: Tensor, y: Tensor, *rest: Any, attn_mask: Maybe = None, scale: Any = None
 ) -> list[Tensor]:
     keys, values = _for_each_head(k, q), _for_each_head(v, q)
-    p = _probabilities(_scores(q, keys, attn_mask, rest[-1], scale), attn_mask)
-    dq, dk, dv, _ = _backward(dy, q, keys, values, y, p, scale)
+    dq, dk, dv, _ = _backward(dy, q, keys, values, y, _scores(q, keys, attn_mask, rest[-1], scale), scale)
     return [dq, *(shared.unflatten(-3, (k.shape[-3], -1)).sum(-3) for shared in (dk, dv))]

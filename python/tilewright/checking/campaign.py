@@ -93,7 +93,7 @@ def run(subject: Subject, space: Space, cases: Iterable[Case], seed: int | None)
     """Without a seed, the cases are being replayed, and are run just as they are."""
     __tracebackhide__ = True
     everything: dict[str, Tally] = defaultdict(Tally)
-    ordinary: dict[str, Tally] = defaultdict(Tally)
+    ordinary: dict[str, list[Tally]] = defaultdict(list)
     rationed, judged, left_open = _Rationed(subject, space), 0, 0
     for index, case in enumerate(cases):
         try:
@@ -113,7 +113,7 @@ def run(subject: Subject, space: Space, cases: Iterable[Case], seed: int | None)
         for name, tally in verdict.tallies.items():
             everything[name].add(tally)
             if set(case.kinds.values()) <= _ORDINARY and not case.specials:
-                ordinary[name].add(tally)
+                ordinary[name].append(tally)
     return report.of_a_pass(everything, ordinary, left_open / max(judged + left_open, 1))
 
 
@@ -165,7 +165,7 @@ def compare(actual: Any, reference: Callable[..., Any], inputs: Sequence[Any], a
     if verdict is None:
         return report.of_a_pass({}, {}, left_open=1.0)
     if not (failure := verdict.failure):
-        return report.of_a_pass(verdict.tallies, verdict.tallies)
+        return report.of_a_pass(verdict.tallies, {name: [tally] for name, tally in verdict.tallies.items()})
 
     def accounts(looser: Accuracy) -> bool:
         verdict = verdict_under(looser)

@@ -59,7 +59,7 @@ def of_a_case(subject: Subject, case: Case, failure: Failure, origin: str, notes
     return mismatch
 
 
-def of_a_pass(everything: Mapping[str, Tally], ordinary: Mapping[str, Tally], left_open: float = 0.0) -> Passed:
+def of_a_pass(everything: Mapping[str, Tally], ordinary: Mapping[str, list[Tally]], left_open: float = 0.0) -> Passed:
     """`ordinary` covers the cases on whose data a bound should bite. A share of the cases may be `left_open`."""
     total = Tally()
     for tally in everything.values():
@@ -71,9 +71,11 @@ def of_a_pass(everything: Mapping[str, Tally], ordinary: Mapping[str, Tally], le
     elif not total.elements:
         complaints.append("no output has any elements")
     for name, tally in everything.items():
-        plain = ordinary.get(name, Tally())
-        if 2 * plain.vague > plain.elements or tally.vague > 0.9 * tally.elements:
-            share = max(plain.vague / max(plain.elements, 1), tally.vague / tally.elements)
+        # Each case counts once here, so that a few long ones in which all is 0 do not decide.
+        shares = [plain.vague / plain.elements for plain in ordinary.get(name, []) if plain.elements]
+        usual = sum(shares) / max(len(shares), 1)
+        if usual > 0.5 or tally.vague > 0.9 * tally.elements:
+            share = max(usual, tally.vague / tally.elements)
             complaints.append(f"on {share:.0%} of {name} the bound exceeds the values, so that zeros would pass")
         elif tally.nan + tally.vague > 0.9 * tally.elements:
             complaints.append(f"{tally.nan / tally.elements:.0%} of {name} is NaN, in the reference too")
