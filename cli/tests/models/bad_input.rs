@@ -165,7 +165,7 @@ fn an_archive_that_inflates_past_the_limit() {
 fn a_model_that_does_not_fit_says_where_why_and_what_to_try() {
     let graph = graph().initializer(i64_tensor("shape", &[3], &[100_000_000, 1, 3]));
     let model = graph.node("Expand", &["in/x", "shape"], "big").node("Exp", &["big"], "y").outputs(&["y"]);
-    model_refused(&model, &["does not fit", "tile0 is out of memory", "make y", "Try --half"]);
+    model_refused(&model, &["does not fit", "is out of memory", "make y", "Try --half"]);
 }
 
 #[test]

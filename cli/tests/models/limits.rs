@@ -41,7 +41,7 @@ fn a_gather_of_a_hundred_million_indices() {
 fn vertices_mappings_and_moves_all_count_and_the_limit_can_be_raised() {
     let two = |shape| Graph::default().input("a", F32, shape).input("b", F32, shape);
     let transposed = two("512 512").node("Exp", &["a"], "e").node("Transpose", &["e"], "t");
-    let lookup = Graph::default().input("a", F32, "400000").input("b", I64, "400000");
+    let lookup = Graph::default().input("a", F32, "4000000").input("b", I64, "4000000");
     for model in [
         many(two("2048 2048"), 1, "MatMul", &["a", "b"]),
         many(transposed, 1, "Add", &["e", "t"]),
@@ -73,7 +73,7 @@ fn a_product_whose_matrices_nearly_fill_the_tiles_still_has_a_profile() {
 }
 
 #[test]
-fn a_view_that_is_shuffled_down_to_single_elements() {
+fn a_view_that_is_shuffled_down_to_single_elements_is_copied_in_blocks() {
     let mut graph = list(Graph::default(), "shape", &[20011, 19997]).input("t0", F32, "20011 19997");
     for link in 0..6 {
         let [from, turned, to] = [format!("t{link}"), format!("turned{link}"), format!("t{}", link + 1)];
@@ -81,8 +81,8 @@ fn a_view_that_is_shuffled_down_to_single_elements() {
     }
     with(&many(graph, 1, "Exp", &["t6"]))
         .run_confined("profile m.onnx --tiles 1")
-        .ends(2)
-        .says(&["strided regions", "limit"]);
+        .ends(0)
+        .says(&["does not fit"]);
 }
 
 #[test]

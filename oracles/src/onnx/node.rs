@@ -7,6 +7,12 @@ use ndarray::{ArrayD, arr0, arr1};
 use super::tensor::position;
 use super::{Element, Number, Result, Schema, Tensor, apply, invalid, require};
 
+/// Flags and types' codes, which must be valid even where they bear on no value.
+const CODES: [(&[&str], std::ops::RangeInclusive<i64>); 2] = [
+    (&["exclude_outside", "noop_with_empty_axes"], 0..=1),
+    (&["dtype", "output_dtype", "softmax_precision", "stash_type"], 0..=20),
+];
+
 /// The value of an attribute.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -48,6 +54,15 @@ impl Node {
         let node = Self { schema, opset, attributes: attributes.into_iter().collect(), inputs, outputs };
         if let Some(name) = node.attributes.keys().find(|name| !schema.has_attribute(name)) {
             return Err(invalid(format!("{operator} has no attribute {name} in opset {opset}")));
+        }
+        for (names, range) in CODES {
+            let is_beyond = |name: &&&str| match node.attributes.get(**name) {
+                Some(Attribute::Int(code)) => !range.contains(code),
+                other => other.is_some(),
+            };
+            if let Some(name) = names.iter().find(is_beyond) {
+                return Err(invalid(format!("{name} must be an integer in {range:?}")));
+            }
         }
         for slot in 0..node.inputs.len().max(schema.inputs().len()) {
             let formal = schema.input(slot).ok_or(invalid("there are too many inputs"))?;

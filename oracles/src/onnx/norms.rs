@@ -99,7 +99,7 @@ pub(super) fn lp<T: Real>(node: &Node) -> Result<ArrayD<T>> {
     let (x, p) = (node.reals::<T>(0)?, node.count("p")?);
     require(p <= 2, "p is 1 or 2")?;
     let norms = along(&x, &[node.axis()?], |terms| sum_of_powers(terms, p).power(1.0 / p as f64));
-    Ok(zip(&x, &norms, |x, norm| norm.choose(0.0, x / norm, x)))
+    Ok(zip(&x, &norms, |x, norm| x / norm.choose(0.0, norm, norm + T::given(1.0))))
 }
 
 pub(super) fn local_response<T: Real>(node: &Node) -> Result<ArrayD<T>> {

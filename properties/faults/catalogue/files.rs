@@ -30,7 +30,7 @@ pub const FAULTS: &[Fault] = &[
         name: "external_offset_ignored",
         properties: &["onnx_tensor_storage"],
         minimal: &[("shape", 1), ("gap", 1)],
-        file: "src/onnx/tensor.rs",
+        file: "src/onnx/external.rs",
         edits: &[("SeekFrom::Start(offset)", "SeekFrom::Start(if $on { 0 } else { offset })")],
     },
 ];

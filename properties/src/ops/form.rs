@@ -153,13 +153,13 @@ mod tests {
     #[test]
     fn every_function_is_generated() {
         let mut variants = 0;
-        // Some types are for the host alone, so a cast does not have them all.
-        for form in Form::all().iter().filter(|form| form.name != "cast") {
+        for form in Form::all() {
             let refusal = (form.reread)(&json!("?")).unwrap_err().to_string();
             let Some(listed) = refusal.strip_prefix("unknown variant `?`") else { continue };
             let (settings, mut runner) = ((form.settings)(), TestRunner::deterministic());
             let drawn = Vec::from_iter((0..2000).map(|_| settings.new_tree(&mut runner).unwrap().current()));
-            for variant in listed.split('`').skip(1).step_by(2) {
+            // f64 is for the host alone.
+            for variant in listed.split('`').skip(1).step_by(2).filter(|&variant| variant != "f64") {
                 let is_it = |setting: &Json| setting == variant || setting.get(variant).is_some();
                 assert!(drawn.iter().any(is_it), "`{}` never has the setting `{variant}`", form.name);
                 variants += 1;

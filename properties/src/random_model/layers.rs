@@ -104,7 +104,7 @@ fn layer() -> impl Strategy<Value = Layer> {
         2 => (size(400), prop_oneof![3 => 1..6usize, 1 => size(4000)])
             .prop_map(|(filters, taps)| Layer::Conv { filters, taps }),
         1 => (size(4000), proptest::bool::ANY).prop_map(|(taps, max)| Layer::Pool { taps, max }),
-        1 => (1..=70usize, 1..=MAX_STEPS).prop_map(|(hidden, steps)| Layer::Lstm { hidden, steps }),
+        1 => (prop_oneof![1..=3usize, 4..=70usize], prop_oneof![Just(1), 2..=MAX_STEPS]).prop_map(|(hidden, steps)| Layer::Lstm { hidden, steps }),
         4 => form.prop_map(|(op, choices)| Layer::Form { op, choices }),
     ]
 }
