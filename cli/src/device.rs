@@ -3,8 +3,9 @@
 use std::num::NonZeroUsize;
 
 use anyhow::Context;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tilewright::model::{Options, Pass};
-use tilewright::onnx::ImportOptions;
+use tilewright::onnx::{ImportOptions, Precision};
 use tilewright::{DType, EngineOptions, Error, MemoryNeed, Overflow, Rounding, Target};
 
 use crate::advice::{Tried, advice};
@@ -27,6 +28,12 @@ pub struct DeviceArgs {
     /// Compute an f32 model in f16
     #[arg(long)]
     half: bool,
+    /// Compute an f32 model's products in this type, and keep in f32 what autocast would
+    #[arg(long, conflicts_with = "half", value_parser = precisions())]
+    precision: Option<Precision>,
+    /// Exempt from --precision the nodes whose name or module matches; * is any text; may be repeated
+    #[arg(long, value_name = "PATTERN", requires = "precision")]
+    keep_f32: Vec<String>,
     /// The type of the partial sums: f16 bears on products of f16 and FP8, and bf16 on those of bf16
     #[arg(long, value_enum, default_value = "f32")]
     partials: Partials,
@@ -75,6 +82,11 @@ enum OverflowMode {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct DoesNotFit(String);
+
+fn precisions() -> impl TypedValueParser<Value = Precision> {
+    PossibleValuesParser::new(Precision::ALL.iter().map(|precision| precision.name()))
+        .try_map(|name| name.parse::<Precision>())
+}
 
 fn parse_dim(text: &str) -> anyhow::Result<(String, usize)> {
     let (name, len) = text.rsplit_once('=').context("expected a name and a length, such as batch=4")?;
@@ -125,8 +137,14 @@ impl DeviceArgs {
         self.seed
     }
 
+    pub fn precision(&self) -> Option<Precision> {
+        self.precision
+    }
+
     pub fn import_options(&self) -> ImportOptions {
         let options = ImportOptions::default().half(self.half);
+        let options = self.precision.into_iter().fold(options, ImportOptions::precision);
+        let options = self.keep_f32.iter().fold(options, |options, pattern| options.keep_f32(pattern));
         self.dims.iter().fold(options, |options, (name, len)| options.dim(name, *len))
     }
 
@@ -136,7 +154,7 @@ impl DeviceArgs {
         let tried = Tried {
             whole: machine.with_tile_bytes(need.tile_bytes as usize).unwrap_or(machine),
             is_mk1: matches!(self.target, Machine::Mk1) && self.tile_bytes.is_none(),
-            half: self.half,
+            half: self.half || self.precision.is_some(),
             no_outline: self.no_outline,
         };
         advice(need, &tried)

@@ -4,6 +4,7 @@ use std::mem::take;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use tilewright::Array;
 use tilewright::model::Plan;
 use tilewright::onnx::{File, Imported, Inputs};
 
@@ -49,18 +50,31 @@ impl InputArgs {
         self.read(model, None, false)
     }
 
+    /// The model, and a set of inputs for each archive. Those that are given singly are in every set.
+    pub fn load_samples(&self, model: &Path, output: Option<&Output>) -> anyhow::Result<(File, Vec<Inputs>)> {
+        let (file, hosted) = read_model(model, output, true)?;
+        let archives = if self.inputs.is_empty() { vec![&[][..]] } else { self.inputs.chunks(1).collect() };
+        let samples = archives.into_iter().map(|archives| self.read_inputs(&file, &hosted, archives, output));
+        let samples = samples.collect::<anyhow::Result<_>>()?;
+        Ok((file, samples))
+    }
+
     fn read(&self, model: &Path, output: Option<&Output>, must_be_supported: bool) -> anyhow::Result<Loaded> {
-        let spare = |input: &Path, kind| output.map_or(Ok(()), |output| output.spare(input, kind));
-        spare(model, Kind::Model)?;
-        let (given, arrays) =
-            host::with(|host| (host.model.take(), take(&mut host.arrays))).unwrap_or_default();
-        let file = given.map_or_else(|| File::read(model), Ok)?;
-        if must_be_supported {
-            within(model, file.check_supported())?;
-        }
-        let mut inputs = Inputs::new(&file);
-        arrays.iter().try_for_each(|(name, values)| inputs.insert(name, values))?;
-        for path in &self.inputs {
+        let (file, hosted) = read_model(model, output, must_be_supported)?;
+        Ok(Loaded { inputs: self.read_inputs(&file, &hosted, &self.inputs, output)?, file })
+    }
+
+    fn read_inputs(
+        &self,
+        file: &File,
+        hosted: &[(String, Array)],
+        archives: &[PathBuf],
+        output: Option<&Output>,
+    ) -> anyhow::Result<Inputs> {
+        let spare = |input: &Path, kind| spare(output, input, kind);
+        let mut inputs = Inputs::new(file);
+        hosted.iter().try_for_each(|(name, values)| inputs.insert(name, values))?;
+        for path in archives {
             spare(path, Kind::Arrays)?;
             inputs.read(path)?;
         }
@@ -79,8 +93,34 @@ impl InputArgs {
             .chain(inputs.external_files())
             .try_for_each(|path| spare(path, Kind::ExternalData))?;
         notify(inputs.notices());
-        Ok(Loaded { file, inputs })
+        Ok(inputs)
     }
+}
+
+fn spare(output: Option<&Output>, input: &Path, kind: Kind) -> anyhow::Result<()> {
+    output.map_or(Ok(()), |output| output.spare(input, kind))
+}
+
+/// The model, and the arrays that a host has handed over.
+fn read_model(
+    model: &Path,
+    output: Option<&Output>,
+    must_be_supported: bool,
+) -> anyhow::Result<(File, Vec<(String, Array)>)> {
+    spare(output, model, Kind::Model)?;
+    let (given, arrays) = host::with(|host| (host.model.take(), take(&mut host.arrays))).unwrap_or_default();
+    let file = given.map_or_else(|| File::read(model), Ok)?;
+    if must_be_supported {
+        within(model, file.check_supported())?;
+    }
+    Ok((file, arrays))
+}
+
+/// What a page about a model is called. Most exports are `model.onnx`, so the folder is named too.
+pub fn title(model: &Path) -> String {
+    let path = std::path::absolute(model).unwrap_or(model.into());
+    let parts = Vec::from_iter(path.iter().skip(1).map(|part| part.to_string_lossy()));
+    parts[parts.len().saturating_sub(2)..].join("/")
 }
 
 impl Loaded {

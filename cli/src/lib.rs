@@ -15,6 +15,7 @@ pub mod embedded;
 mod host;
 mod inputs;
 mod launch;
+mod narrow;
 mod outline;
 mod outputs;
 mod profile;
@@ -56,6 +57,8 @@ enum Command {
     Conform(conform::Args),
     /// Diff each node of an ONNX model against f64, and find the first overflow
     Compare(compare::Args),
+    /// Find the nodes that must stay in f32, and save the model in mixed precision
+    Narrow(narrow::Args),
     /// Train an ONNX model's initializers
     Train(train::Args),
     /// Show an ONNX model's memory per tile and estimated cycles, without running it
@@ -99,6 +102,7 @@ fn dispatch(command: Command) -> anyhow::Result<Outcome> {
         Command::Run(args) => run::run(args),
         Command::Conform(args) => conform::run(args),
         Command::Compare(args) => compare::run(args),
+        Command::Narrow(args) => narrow::run(args),
         Command::Train(args) => train::run(args),
         Command::Profile(args) => profile::run(args),
         Command::Outline(args) => outline::run(args),

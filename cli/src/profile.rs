@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use tilewright::{Cycles, MemoryKind, Profile};
 
 use crate::device::DeviceArgs;
-use crate::inputs::{InputArgs, within};
+use crate::inputs::{InputArgs, title, within};
 use crate::outputs::{Kind, Output};
 use crate::terminal::busy;
 use crate::{Outcome, Status};
@@ -34,9 +34,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         busy("compiling", || plan.profile()).map_err(|error| args.device.explain(error)),
     )?;
     if let Some(page) = page {
-        page.save(|path| {
-            profile.save_html(path, &args.model.file_name().unwrap_or_default().to_string_lossy())
-        })?;
+        page.save(|path| profile.save_html(path, &title(&args.model)))?;
     }
     let verdict = match profile.memory().fits() {
         true => "The model fits.".into(),

@@ -64,15 +64,26 @@ pub fn busy<T>(doing: &'static str, work: impl FnOnce() -> T) -> T {
 /// A bar on a terminal, and otherwise a line now and then.
 pub struct Progress {
     bar: ProgressBar,
-    unit: &'static str,
+    /// What follows the count of the steps that are done.
+    unit: String,
     logged: Instant,
     stop: Option<Arc<AtomicBool>>,
 }
 
 impl Progress {
-    pub fn new(steps: u64, unit: &'static str) -> Self {
-        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {prefix}, {eta} left");
-        let bar = ProgressBar::new(steps).with_style(style.expect("the template is valid")).with_prefix(unit);
+    pub fn new(steps: u64, unit: &str) -> Self {
+        Self::with(steps, format!(" of {steps} {unit}"))
+    }
+
+    pub fn of_percent(what: &str) -> Self {
+        Self::with(100, format!("% {what}"))
+    }
+
+    fn with(steps: u64, unit: String) -> Self {
+        let style = ProgressStyle::with_template("{wide_bar} {pos}{prefix}, {eta} left");
+        let bar = ProgressBar::new(steps)
+            .with_style(style.expect("the template is valid"))
+            .with_prefix(unit.clone());
         Self { bar: unless_hosted(bar), unit, logged: Instant::now(), stop: host::stop_flag() }
     }
 
@@ -81,7 +92,7 @@ impl Progress {
         self.bar.inc(1);
         if self.stop.is_none() && !std::io::stderr().is_terminal() && self.logged.elapsed() >= LOG_INTERVAL {
             self.logged = Instant::now();
-            say(&format!("{} of {} {}", self.bar.position(), self.bar.length().unwrap_or(0), self.unit));
+            say(&format!("{}{}", self.bar.position(), self.unit));
         }
     }
 

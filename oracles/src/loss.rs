@@ -62,7 +62,10 @@ impl Loss {
             let (loss, deltas) = match self {
                 Self::SumSquared => ((&p - &t).pow2().sum() / 2.0, &p - &t),
                 Self::CrossEntropy { epsilon, output_scale: s, delta_scale: d } => {
-                    (log(s / (p[class] + epsilon)), (d / s) * (&p - s * t))
+                    // The ratio would make -0 of minus infinity, which has no logarithm.
+                    let loss =
+                        if p[class] + epsilon < 0.0 { f64::NAN } else { log(s / (p[class] + epsilon)) };
+                    (loss, (d / s) * (&p - s * t))
                 }
             };
             scores.losses[row] = loss;

@@ -17,6 +17,7 @@ mod importer;
 pub mod kernels;
 mod large;
 mod model;
+pub mod narrow;
 mod onnx;
 mod ops;
 mod outline;

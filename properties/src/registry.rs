@@ -74,6 +74,7 @@ register! {
     model_random_inference => random_model::Models::Inference,
     model_random_training => random_model::Models::Training,
     model_random_gradients => random_model::Gradients,
+    model_mixed_precision => random_model::Mixed,
     model_memory_inference => random_model::Crowded::Inference,
     model_memory_training => random_model::Crowded::Training,
     program => program::Programs::Whole,

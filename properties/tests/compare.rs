@@ -264,7 +264,8 @@ fn a_model_that_was_planned_again_is_observed_under_the_same_budget() -> Result<
     let mut x = model.input("x", DType::F32, &[96, 100])?;
     for width in 100..113 {
         let values = Data::new(Kind::Unit, 1).floats("w", vec![width, width + 1], Float::F32) * 0.1;
-        let weights = model.weight(&format!("w{width}"), &Array::from_ndarray(&values.mapv(|x| x as f32))?)?;
+        let weights =
+            model.weight(&format!("w{width}"), &Array::from_ndarray(&values.mapv(|x| x as f32))?)?;
         x = model.matmul(x, weights)?;
     }
     model.anchor(x, Anchor::Final)?;

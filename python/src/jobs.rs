@@ -35,6 +35,12 @@ pub(crate) fn job(
     Ok(outcome.map_err(exception)?.to_string())
 }
 
+/// Saves arrays by name as a `.npz` file.
+#[pyfunction]
+pub(crate) fn write_arrays(path: std::path::PathBuf, arrays: &Bound<PyDict>) -> PyResult<()> {
+    tilewright::arrays::write(path, &from_named(arrays)?).map_err(exception)
+}
+
 /// A runtime that is a Python function, behind `tilewright._worker.answer`.
 struct InProcess {
     name: String,

@@ -21,6 +21,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(jobs::job, module)?)?;
     module.add_function(wrap_pyfunction!(jobs::options, module)?)?;
+    module.add_function(wrap_pyfunction!(jobs::write_arrays, module)?)?;
     module.add_class::<session::Session>()?;
     running::register(module)?;
     Ok(())

@@ -3,7 +3,7 @@
 from ._native import __version__
 from .checking import Accuracy, Approximation, Input, Passed, assert_close, check, floats, indices, integers, mask
 from .errors import DeviceError, DoesNotFit, Error, FileError, InvalidInput, Mismatch, Notice, Unsupported
-from .jobs import check_runtime, compare, conform, job, outline, profile, replay, train, verify
+from .jobs import check_runtime, compare, conform, job, narrow, outline, profile, replay, train, verify
 from .reports import Report
 from .session import Session
 
@@ -33,6 +33,7 @@ __all__ = [
     "integers",
     "job",
     "mask",
+    "narrow",
     "outline",
     "profile",
     "replay",

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from os import PathLike
 from typing import Any, TypeAlias, final
 
 import numpy
@@ -8,6 +9,7 @@ __version__: str
 
 def main(words: Sequence[str]) -> int: ...
 def options() -> str: ...
+def write_arrays(path: PathLike[str], arrays: dict[str, Any]) -> None: ...
 def job(
     words: Sequence[str], model: bytes | None, arrays: dict[str, Any], runtime: tuple[str, Callable[..., Any]] | None
 ) -> str: ...

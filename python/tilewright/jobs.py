@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from . import _models, _native, _options
 from ._models import Arrays, Model, Path
 from .errors import InvalidInput
-from .reports import Comparison, Profile, Record, Report, Survey, Training
+from .reports import Comparison, Narrowing, Profile, Record, Report, Survey, Training
 from .runtimes import Runtime
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from . import _keywords
 
 Result = TypeVar("Result", bound=Report)
+Saved = TypeVar("Saved", Training, Narrowing)
 
 
 def _title(runtime: str | Runtime) -> str:
@@ -60,6 +61,32 @@ def _run(
     return report
 
 
+def _saving(
+    result: type[Saved],
+    command: str,
+    options: Mapping[str, Any],
+    model: Model,
+    inputs: Arrays | Path | None,
+    save: Path | None,
+) -> Saved:
+    """Runs a job that makes a model, and puts that model's bytes in its report."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = pathlib.Path(folder, "result.onnx") if save is None else pathlib.Path(save)
+        report = _run(result, command, [], {**options, "save": path}, model, inputs)
+        report.model = path.read_bytes() if report["saved"] else None
+    if save is None:
+        report["saved"], report.text = False, report.text.replace(f"saved {path}\n", "")
+    return report
+
+
+def _archive(sample: Arrays | Path, path: pathlib.Path) -> Path:
+    """A file that holds the sample: itself, or one written at `path`."""
+    if isinstance(sample, str | os.PathLike):
+        return sample
+    _native.write_arrays(path, _models.named(sample))
+    return path
+
+
 def job(command: str, *arguments: Path, **options: Any) -> Report:
     """Any job of the command line, by its name: `job("outline", "model.onnx", threshold=10)`."""
     commands = [name for name in _options.definitions() if name != "device"]
@@ -79,7 +106,7 @@ def compare(
     """Judges each node of a model on its own inputs, against f64 and under a derived bound.
 
     Without `runtime` the nodes run on the simulated device, and the report tells whether the model survives there,
-    in f16 with `half=True`, and where it loses its accuracy. With one they run on that runtime, and the first that is
+    in mixed precision with `precision="f16"`, and where it loses its accuracy. With one they run on that runtime, and the first that is
     wrong is saved as a test folder of one node, whose path is the report's `folder`.
 
     Args:
@@ -89,6 +116,30 @@ def compare(
     """
     named = {**options, "runtime": None if runtime is None else _title(runtime)}
     return _run(Comparison, "compare", [], named, model, inputs, runtime)
+
+
+@_options.with_options_of("narrow")
+def narrow(
+    model: Model,
+    inputs: Arrays | Path | Sequence[Arrays | Path],
+    *,
+    save: Path | None = None,
+    **options: Unpack[_keywords.NarrowOptions],
+) -> Narrowing:
+    """Finds the nodes that must stay in f32 for a model to meet a tolerance in a `precision`, such as `"f16"`.
+
+    The report is false if no such model is found.
+
+    Args:
+        model: A path, bytes or an `onnx.ModelProto`. It is left as it is.
+        inputs: One sample, as arrays by name or the path of a `.npz` file, or a list of samples.
+        save: Where to save the narrow model. The report's `model` has its bytes either way.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        if isinstance(inputs, Mapping | str | os.PathLike):
+            return _saving(Narrowing, "narrow", options, model, inputs, save)
+        samples = [_archive(sample, pathlib.Path(folder, f"sample{at}.npz")) for at, sample in enumerate(inputs)]
+        return _saving(Narrowing, "narrow", {**options, "inputs": samples}, model, None, save)
 
 
 @_options.with_options_of("profile")
@@ -117,13 +168,7 @@ def train(
         loss: The name of the tensor to minimise.
         save: Where to save the trained model. The report's `model` has its bytes either way.
     """
-    with tempfile.TemporaryDirectory() as folder:
-        path = pathlib.Path(folder, "trained.onnx") if save is None else pathlib.Path(save)
-        report = _run(Training, "train", [], {**options, "loss": loss, "save": path}, model, inputs)
-        report.model = path.read_bytes() if report["saved"] else None
-    if save is None:
-        report["saved"], report.text = False, report.text.replace(f"saved {path}\n", "")
-    return report
+    return _saving(Training, "train", {**options, "loss": loss}, model, inputs, save)
 
 
 @_options.with_options_of("runtime")

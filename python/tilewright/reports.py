@@ -41,6 +41,20 @@ class Comparison(Report):
     outputs: list[Record]
 
 
+class Narrowing(Report):
+    """The result of `narrow`. Each of `kept` has a `name`, a `module` and a `reason`.
+
+    Attributes:
+        model: The narrow model's bytes, or `None` if none meets the tolerance.
+    """
+
+    model: bytes | None
+    passed: bool
+    kept: list[Record]
+    narrow_multiply_adds: float
+    narrow_weights: float
+
+
 class Profile(Report):
     """The result of `profile`."""
 

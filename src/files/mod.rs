@@ -1,6 +1,8 @@
 //! Files are read within a limit, and written whole or not at all. A program that saves through this crate can
 //! [check a path](check_writable) before its work and [clean up](abandon_writes) when it is interrupted.
 
+#[doc(hidden)]
+pub mod page;
 mod write;
 
 use std::fmt::Display;

@@ -249,6 +249,11 @@ impl DType {
         }
     }
 
+    /// The least positive value that a float holds with all its bits.
+    pub(crate) fn least_normal(self) -> f64 {
+        self.narrow().map_or(f32::MIN_POSITIVE, |narrow| narrow.encoding.least_normal()).into()
+    }
+
     /// The least positive value of a float that is not subnormal in f32.
     pub(crate) fn tiny(self) -> f32 {
         self.narrow().map_or(0.0, |narrow| narrow.encoding.decode(1)).max(f32::MIN_POSITIVE)

@@ -33,6 +33,10 @@ impl Encoding {
         Self { exponent_bits, fraction_bits, bias, specials }
     }
 
+    pub fn least_normal(self) -> f32 {
+        self.decode(1 << self.fraction_bits)
+    }
+
     /// Bytes per code.
     #[inline]
     pub const fn size(self) -> usize {

@@ -39,7 +39,7 @@ impl File {
         if is_double { values.rounded_to(DType::F64) } else { Ok(values.clone()) }
     }
 
-    fn with_graph(&self, graph: GraphProto) -> Self {
+    pub(super) fn with_graph(&self, graph: GraphProto) -> Self {
         let mut file = self.clone();
         file.proto.graph = Some(graph);
         file
@@ -67,6 +67,11 @@ impl<'a> Node<'a> {
     /// Its ONNX type, such as `Conv`.
     pub fn operator(self) -> &'a str {
         &self.proto.op_type
+    }
+
+    /// The path of the PyTorch module that it was traced from, such as `encoder.block.1.norm`, if the file has it.
+    pub fn module(self) -> Option<String> {
+        self.proto.module()
     }
 
     /// The names of the inputs that it has, and of what its graphs read from outside.

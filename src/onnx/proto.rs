@@ -297,6 +297,30 @@ pub(super) struct Dimension {
 }
 
 impl NodeProto {
+    pub fn new(op_type: &str, input: Vec<String>, output: String) -> Self {
+        Self { op_type: op_type.into(), input, output: vec![output], ..Self::default() }
+    }
+
+    pub fn constant(output: String, values: TensorProto) -> Self {
+        let t = Some(Box::new(values));
+        let value = Attribute { name: "value".into(), kind: kind::TENSOR, t, ..Attribute::default() };
+        Self { attribute: vec![value], ..Self::new("Constant", Vec::new(), output) }
+    }
+
+    pub fn with_int(mut self, name: &str, value: i64) -> Self {
+        self.attribute.push(Attribute {
+            name: name.into(),
+            kind: kind::INT,
+            i: Some(value),
+            ..Attribute::default()
+        });
+        self
+    }
+
+    pub fn find_attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attribute.iter().find(|attribute| attribute.name == name)
+    }
+
     /// The user's name for the node, or else that of its first output.
     pub fn label(&self) -> &str {
         self.name.iter().chain(&self.output).map(String::as_str).find(|name| !name.is_empty()).unwrap_or("")

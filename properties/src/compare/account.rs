@@ -22,6 +22,10 @@ impl Tolerance {
         Err(Error::invalid("tolerance", format!("it must be a relative error of 0 or more, but is {error}")))
     }
 
+    pub(crate) fn value(self) -> f64 {
+        self.0
+    }
+
     pub(super) fn admits(self, error: f64) -> bool {
         error <= self.0
     }
@@ -103,8 +107,16 @@ pub struct NodeAccount {
     pub(super) sources: Vec<usize>,
     #[serde(skip)]
     pub(super) is_float: bool,
+    /// The Euclidean norm of its result in the f64 run.
+    #[serde(skip)]
+    pub(super) norm: f64,
+    /// The narrow floats that its ops give.
+    #[serde(skip)]
+    pub(super) narrow_types: Vec<String>,
     /// The node's name, or the handle of an op without one.
     pub name: String,
+    /// The path of the PyTorch module that it was traced from, if its file has that.
+    pub module: Option<String>,
     /// Its ops that compute, or else those that move elements.
     pub ops: Vec<String>,
     /// The type of its result.
@@ -128,6 +140,12 @@ pub struct NodeAccount {
     pub largest: f64,
     /// Likewise among those in f16.
     pub largest_in_f16: f64,
+    /// Likewise of its result in the f64 run, which no overflow before it has spoilt.
+    pub largest_in_f64: Option<f64>,
+    /// An estimate of how much of the outputs' squared error starts here, from 0 to 1.
+    pub share_of_error: f64,
+    /// The elements that are too small for a narrow type, and became zero.
+    pub flushed: Elements,
     /// The elements outside their bounds.
     pub wrong: Elements,
     /// The elements that [overflow](Verdict::Overflow).
@@ -165,6 +183,8 @@ pub struct OutputAccount {
     pub elements: u64,
     /// For integers and bools, the elements that are not those of the f64 run.
     pub differing: Option<u64>,
+    /// For floats, the rows along the last axis whose greatest element is where the f64 run has it, and all rows.
+    pub top_1: Option<[u64; 2]>,
     /// Whether its gathered error exceeds the [tolerance](Account::tolerance). Integers and bools are often labels, of
     /// which a near one is no better than a far one, so the share of them that differ must keep the tolerance too.
     pub beyond_tolerance: bool,
@@ -179,7 +199,7 @@ pub struct OutputAccount {
     pub same_unobserved: Option<bool>,
 }
 
-/// What a [`Comparison`](super::Comparison) found. `Display` gives the table and its summary.
+/// What a [`Comparison`](super::Comparison) found. `Display` gives the verdict and the nodes that matter, and `{:#}` every node.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Account {
@@ -216,7 +236,7 @@ impl Account {
 }
 
 /// JSON has no infinity or NaN, and `null` would not tell them apart.
-pub(super) fn number<S: serde::Serializer>(x: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn number<S: serde::Serializer>(x: &f64, serializer: S) -> Result<S::Ok, S::Error> {
     if x.is_finite() { serializer.serialize_f64(*x) } else { serializer.collect_str(x) }
 }
 

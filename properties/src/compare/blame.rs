@@ -1,13 +1,14 @@
 //! From what was measured to an account: each node's verdict, and the node that a bad output goes back to.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tilewright::Result;
 use tilewright::model::{Model, Outputs, TensorId};
 
 use super::device::{Observer, same_bits};
-use super::distance::Distance;
+use super::distance::{Distance, top_1};
 use super::nodes::{Node, anchors};
+use super::shares::share_out;
 use super::{Account, NodeAccount, OutputAccount, Tolerance, Verdict};
 use crate::evaluate::Value;
 
@@ -38,25 +39,42 @@ impl<'a> Ledger<'a> {
         mut account: NodeAccount,
         ideals: Vec<Option<Value>>,
         observer: &Observer,
+        originals: &BTreeMap<TensorId, TensorId>,
     ) -> Result<()> {
         let index = self.nodes.len();
-        let distance =
-            |(&result, ideal): (_, Option<Value>)| Some(Distance::between(&observer.value(result), &ideal?));
-        let distances: Vec<_> = node.results.iter().zip(ideals).map(distance).collect();
+        let distance = |(&result, ideal): (_, &Option<Value>)| {
+            ideal.as_ref().map(|ideal| Distance::between(&observer.value(result), ideal))
+        };
+        let distances: Vec<_> = node.results.iter().zip(&ideals).map(distance).collect();
+        let sizes = || distances.iter().flatten().map(|distance| distance.ideal_size);
+        account.norm = sizes().fold(0.0, |most, [norm, _]| norm.max(most));
+        account.largest_in_f64 =
+            sizes().map(|[_, largest]| largest).reduce(f64::max).filter(|_| account.is_float);
         account.gathered_error =
             distances.iter().flatten().map(|distance| distance.relative).reduce(f64::max);
         account.sources = node.inputs().filter_map(|input| self.makers.get(&input).copied()).collect();
+        account.sources.sort_unstable();
+        account.sources.dedup();
         account.verdict = verdict(&account);
         self.nodes.push(account);
-        self.makers.extend(node.outputs().map(|output| (output, index)));
+        for op in &node.ops {
+            // A cast of an operand belongs to its first reader, but later ones inherit from the operand's maker.
+            let source = op.inputs().iter().find_map(|input| self.makers.get(input).copied());
+            for output in op.outputs() {
+                let is_own = node.results.contains(output) || originals.contains_key(output);
+                self.makers.extend(if is_own { Some(index) } else { source }.map(|maker| (*output, maker)));
+            }
+        }
 
         let first_loss = node.inputs().filter_map(|input| self.losses.get(&input).copied()).min();
-        for (&result, distance) in node.results.iter().zip(distances) {
+        for ((&result, distance), ideal) in node.results.iter().zip(distances).zip(ideals) {
             if distance.is_some_and(|distance| distance.lost > 0) {
                 self.losses.insert(result, first_loss.unwrap_or(index));
             }
             if self.anchors.contains(&result) {
-                self.outputs.push(self.output(result, &observer.value(result), distance)?);
+                let got = observer.value(result);
+                let top_1 = ideal.and_then(|ideal| top_1(&got, &ideal));
+                self.outputs.push(OutputAccount { top_1, ..self.output(result, &got, distance)? });
             }
         }
         Ok(())
@@ -73,6 +91,7 @@ impl<'a> Ledger<'a> {
             largest_difference: distance.map(|distance| distance.largest),
             elements: info.shape().iter().product::<usize>() as u64,
             differing: distance.filter(|_| !info.dtype().is_float()).map(|distance| distance.differing),
+            top_1: None,
             beyond_tolerance: false,
             beyond_since: None,
             lost: distance.map_or(0, |distance| distance.lost),
@@ -81,7 +100,8 @@ impl<'a> Ledger<'a> {
         })
     }
 
-    pub(super) fn close(self) -> Account {
+    pub(super) fn close(mut self) -> Account {
+        share_out(&mut self.nodes, &self.outputs);
         let tolerance = Tolerance::default();
         Account { nodes: self.nodes, outputs: self.outputs, notices: Vec::new(), tolerance }
             .with_tolerance(tolerance)
@@ -107,8 +127,10 @@ impl Account {
         // For each node beyond the tolerance, the first from which it has been so. One that the f64 run has no value
         // for passes on what it is given.
         let mut since: Vec<Option<usize>> = Vec::new();
+        // An overflow is a likelier cause than a clamped mask before it.
         let earliest = |since: &[Option<usize>], node: &NodeAccount| {
-            node.sources.iter().filter_map(|&source| *since.get(source)?).min()
+            let starts = node.sources.iter().filter_map(|&source| *since.get(source)?);
+            starts.min_by_key(|&start| (self.nodes[start].verdict <= Verdict::Unchecked, start))
         };
         for node in &self.nodes {
             since.push(match node.gathered_error {

@@ -6,7 +6,7 @@ use tilewright::model::{Anchor, Model, Options, Origin, Outputs, Pass, Session, 
 use tilewright::{Array, Error, Result};
 
 use super::nodes::{Node, anchors};
-use crate::evaluate::Value;
+use crate::evaluate::{Stored, Value, in_order};
 
 /// The most that one run sends to the host, unless a single node needs more.
 const BYTES_PER_RUN: usize = 1 << 29;
@@ -46,9 +46,10 @@ pub(super) fn one_batch(model: &Model, input: TensorId, values: &Array) -> Resul
 
 pub(super) fn same_bits(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::Floats(a), Value::Floats(b)) => {
-            a.iter().zip(b).all(|(a, b)| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan()))
-        }
+        (Value::Floats(a), Value::Floats(b)) => in_order(a)
+            .iter()
+            .zip(&*in_order(b))
+            .all(|(a, b)| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan())),
         _ => a.integers() == b.integers(),
     }
 }
@@ -61,6 +62,8 @@ pub(super) struct Observer<'a> {
     options: &'a Options,
     inputs: &'a [(TensorId, Array)],
     given: HashMap<TensorId, &'a Array>,
+    /// These are not read back, so that one that the device rearranges wrongly shows in the op that reads it.
+    pub(super) stored: Stored<'a>,
     seen: HashMap<TensorId, Array>,
     /// The tensors in use, as the oracles take them, so that one with many readers is converted once.
     converted: HashMap<TensorId, Value>,
@@ -88,6 +91,7 @@ impl<'a> Observer<'a> {
             options,
             inputs,
             given,
+            stored: Stored::of(model),
             seen,
             converted,
             last_use,
@@ -106,7 +110,7 @@ impl<'a> Observer<'a> {
                 self.converted.remove(&tensor);
             }
         }
-        for tensor in self.nodes[node].tensors() {
+        for tensor in self.nodes[node].tensors().filter(|&tensor| !self.stored.has(tensor)) {
             self.converted.insert(tensor, self.value(tensor));
         }
         Ok(())
@@ -118,7 +122,8 @@ impl<'a> Observer<'a> {
         self.converted.clear();
         let mut bytes = 0;
         let fitting = self.nodes[start..].iter().take(self.most_nodes).take_while(|node| {
-            let outputs = node.outputs().map(|output| &self.model.tensors()[output.index()]);
+            let outputs = node.outputs().filter(|&output| !self.stored.has(output));
+            let outputs = outputs.map(|output| &self.model.tensors()[output.index()]);
             bytes += outputs
                 .map(|output| output.shape().iter().product::<usize>() * output.dtype().size())
                 .sum::<usize>();
@@ -140,7 +145,8 @@ impl<'a> Observer<'a> {
     fn read(&self, nodes: &[Node]) -> Result<HashMap<TensorId, Array>> {
         let (mut observed, anchors) = (self.model.clone(), anchors(self.model));
         let tensors = nodes.iter().flat_map(Node::tensors);
-        let wanted: BTreeSet<TensorId> = tensors.filter(|&tensor| self.given(tensor).is_none()).collect();
+        let wanted: BTreeSet<TensorId> =
+            tensors.filter(|&tensor| self.given(tensor).is_none() && !self.stored.has(tensor)).collect();
         for &tensor in wanted.iter().filter(|tensor| !anchors.contains(tensor)) {
             observed.anchor(tensor, Anchor::All)?;
         }
@@ -160,7 +166,7 @@ impl<'a> Observer<'a> {
     /// A source, or a tensor that the present stretch reads or makes.
     pub(super) fn get(&self, tensor: TensorId) -> Option<Value> {
         let convert = || self.given(tensor).or_else(|| self.seen.get(&tensor)).map(Value::from);
-        self.converted.get(&tensor).cloned().or_else(convert)
+        self.converted.get(&tensor).cloned().or_else(|| self.stored.whole(tensor)).or_else(convert)
     }
 
     pub(super) fn value(&self, tensor: TensorId) -> Value {

@@ -1,39 +1,42 @@
 //! How far a tensor is from its ideal value.
 
-use crate::evaluate::Value;
+use crate::evaluate::{Value, in_order};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Distance {
+pub(crate) struct Distance {
     /// |got - ideal| / |ideal|, in the Euclidean norm. It is never a NaN. It is infinite if one side has an infinity
     /// or a NaN that the other has not, or if the ideal is all zeros and is missed.
-    pub(super) relative: f64,
+    pub(crate) relative: f64,
     /// The largest difference in one element.
-    pub(super) largest: f64,
+    pub(crate) largest: f64,
     /// The elements that are not the same. All NaNs are the same.
-    pub(super) differing: u64,
+    pub(crate) differing: u64,
     /// The elements whose ideal alone is finite.
-    pub(super) lost: u64,
+    pub(crate) lost: u64,
+    /// The Euclidean norm of the finite ideals, and the largest of them.
+    pub(crate) ideal_size: [f64; 2],
 }
 
 impl Distance {
-    pub(super) fn between(got: &Value, ideal: &Value) -> Self {
+    pub(crate) fn between(got: &Value, ideal: &Value) -> Self {
         if let (Value::Integers(got), Value::Integers(ideal)) = (got, ideal) {
             // Past 2^53 two integers can be one f64, so they are subtracted first.
             let terms =
                 got.iter().zip(ideal).map(|(&got, &ideal)| (got.abs_diff(ideal) as f64, ideal as f64));
             return Self::of_differences(terms);
         }
-        Self::over(got.to_f64().iter().copied().zip(ideal.to_f64().iter().copied()))
+        let (got, ideal) = (got.to_f64(), ideal.to_f64());
+        Self::over(in_order(&got).iter().copied().zip(in_order(&ideal).iter().copied()))
     }
 
-    pub(super) fn over(pairs: impl Iterator<Item = (f64, f64)>) -> Self {
+    pub(crate) fn over(pairs: impl Iterator<Item = (f64, f64)>) -> Self {
         let mut lost = 0;
         let terms = pairs.map(|(got, ideal)| match got.is_finite() && ideal.is_finite() {
             true => ((got - ideal).abs(), ideal),
             false if got == ideal || (got.is_nan() && ideal.is_nan()) => (0.0, 0.0),
             false => {
                 lost += u64::from(ideal.is_finite());
-                (f64::INFINITY, 0.0)
+                (f64::INFINITY, if ideal.is_finite() { ideal } else { 0.0 })
             }
         });
         let distance = Self::of_differences(terms);
@@ -52,8 +55,28 @@ impl Distance {
             0.0 | f64::INFINITY => error.largest,
             _ => error.largest / size.largest * (error.squares / size.squares).sqrt(),
         };
-        Self { relative, largest: error.largest, differing, lost: 0 }
+        Self {
+            relative,
+            largest: error.largest,
+            differing,
+            lost: 0,
+            ideal_size: [size.largest * size.squares.sqrt(), size.largest],
+        }
     }
+}
+
+/// The rows along the last axis whose greatest element is at the same place in both, and all rows.
+pub(super) fn top_1(got: &Value, ideal: &Value) -> Option<[u64; 2]> {
+    let (Value::Floats(got), Value::Floats(ideal)) = (got, ideal) else { return None };
+    let width = got.shape().last().copied().filter(|&width| width > 1 && !got.is_empty())?;
+    let best = |row: &[f64]| {
+        let first_greatest =
+            row.iter().enumerate().reduce(|best, next| if next.1 > best.1 { next } else { best });
+        first_greatest.filter(|_| !row.iter().any(|x| x.is_nan())).map(|(at, _)| at)
+    };
+    let (got, ideal) = (in_order(got), in_order(ideal));
+    let agreeing = got.chunks(width).zip(ideal.chunks(width)).filter(|(got, ideal)| best(got) == best(ideal));
+    Some([agreeing.count() as u64, (got.len() / width) as u64])
 }
 
 /// A Euclidean norm, whose squares are counted in units of the largest so that they stay within f64's range.

@@ -1,6 +1,6 @@
 //! Each op's outputs on the device, against the oracle on the device's own inputs.
 
-use ndarray::{ArrayD, ArrayRefD, Dimension, IntoDimension};
+use ndarray::{ArrayD, ArrayRefD};
 use tilewright::DType;
 use tilewright::model::{Model, Op, OpKind, Options, TensorInfo};
 
@@ -9,8 +9,9 @@ use super::distance::Distance;
 use super::nodes::Node;
 use super::{Element, Elements, Formulas, NodeAccount};
 use crate::bound::{Bounded, Judgement, Range};
-use crate::evaluate::{Arithmetic, Expected, Step, Unevaluated, Value};
-use crate::regions;
+use crate::device::values;
+use crate::evaluate::{Arithmetic, Expected, Step, Unevaluated, Value, in_order};
+use crate::{Float, regions};
 
 /// Holds a model's ops to their bounds.
 pub(super) struct Judge<'a> {
@@ -34,11 +35,8 @@ impl Judge<'_> {
         };
         let mut moves = Vec::new();
         for op in &node.ops {
-            let (step, name) =
-                (Step::new(self.model, op, |input| observer.value(input)), op.kind().operator().name());
-            let got: Vec<Value> = op.outputs().iter().map(|&output| observer.value(output)).collect();
-            self.judge(&mut account, &step, &got, "");
-            let list = if step.only_moves() && !matches!(op.kind(), OpKind::Gather(_)) {
+            let (name, only_moves) = (op.kind().operator().name(), self.take_in(&mut account, op, observer));
+            let list = if only_moves && !matches!(op.kind(), OpKind::Gather(_)) {
                 &mut moves
             } else {
                 &mut account.ops
@@ -47,10 +45,36 @@ impl Judge<'_> {
                 list.push(name);
             }
         }
+        if account.ops.len() > 1 {
+            account.ops.retain(|op| op != "Cast");
+        }
         if account.ops.is_empty() {
             account.ops = moves;
         }
         account
+    }
+
+    /// Takes one of a node's own ops into its account, and tells whether it only moves elements.
+    fn take_in(&self, account: &mut NodeAccount, op: &Op, observer: &Observer) -> bool {
+        if observer.stored.makes(op) {
+            return true;
+        }
+        let got: Vec<Value> = op.outputs().iter().map(|&output| observer.value(output)).collect();
+        let expect = |step: &Step| step.expected(&[], self.arithmetic);
+        let Some((ideal, bounds)) = observer.stored.in_parts(op, |input| observer.get(input), expect) else {
+            let step = Step::new(self.model, op, |input| observer.value(input));
+            self.judge(account, &step, &got, "");
+            return step.only_moves();
+        };
+        let computed = op.inputs().iter().filter(|&&input| !observer.stored.has(input));
+        let output = Output {
+            op: &op.kind().operator().name(),
+            tensor: &self.model.tensors()[op.outputs()[0].index()],
+            inputs: &Vec::from_iter(computed.map(|&input| observer.value(input))),
+            got: &got[0],
+        };
+        account.judge(&output, &ideal, bounds.as_deref());
+        false
     }
 
     /// Takes one op into the account. `within` is empty, or names the node in a branch or a loop that it belongs to.
@@ -145,9 +169,10 @@ impl Tally {
     fn add_to(self, elements: &mut Elements, output: &Output) {
         elements.count += self.count;
         let element = |(_, position, [device, oracle, bound]): (f64, usize, [f64; 3])| {
-            let index = ndarray::indices(output.got.shape()).into_iter().nth(position).unwrap_or_default();
+            let shape = output.got.shape();
+            let at = |axis: usize| position / shape[axis + 1..].iter().product::<usize>() % shape[axis];
             let (op, dtype) = (output.op.to_owned(), output.tensor.dtype().to_string());
-            Element { op, dtype, index: index.into_dimension().slice().to_vec(), device, oracle, bound }
+            Element { op, dtype, index: (0..shape.len()).map(at).collect(), device, oracle, bound }
         };
         elements.example = elements.example.take().or_else(|| self.best.map(element));
     }
@@ -193,10 +218,19 @@ impl NodeAccount {
                 .iter()
                 .any(|input| matches!(input, Value::Floats(input) if input.iter().any(|&x| is(x))))
         };
+        let (got, ideal, bounds) = (&*in_order(got), &*in_order(ideal), &*in_order(bounds));
+        let dtype = output.tensor.dtype();
+        let is_narrow = dtype.is_float() && dtype != DType::F32;
+        if is_narrow && !self.narrow_types.contains(&dtype.to_string()) {
+            self.narrow_types.push(dtype.to_string());
+        }
+        let least_normal = values::float(dtype).map_or(0.0, Float::least_normal);
+        let is_exponential = output.op.split(' ').next() == Some("Exp");
         let all_finite = got.iter().all(|x| x.is_finite());
         let (given_nan, given_infinity) =
             if all_finite { (false, false) } else { (given(f64::is_nan), given(f64::is_infinite)) };
-        let [mut wrong, mut overflows, mut nans, mut infinities] = std::array::from_fn(|_| Tally::default());
+        let [mut wrong, mut overflows, mut nans, mut infinities, mut flushed] =
+            std::array::from_fn(|_| Tally::default());
         for (position, ((&got, &ideal), &bound)) in got.iter().zip(ideal).zip(bounds).enumerate() {
             let (figures, judgement) = ([got, ideal, bound.error()], bound.judge(got, ideal));
             let saturated = matches!((judgement, bound.range), (Judgement::Overflowed, Range::Overflows(_)));
@@ -218,8 +252,7 @@ impl NodeAccount {
                 }
             }
             // In f64 too an exponential can overflow.
-            let too_large =
-                ideal.is_finite() || (output.op.split(' ').next() == Some("Exp") && !given_infinity);
+            let too_large = ideal.is_finite() || (is_exponential && !given_infinity);
             if too_large && (saturated || !got.is_finite()) && !matches!(judgement, Judgement::Outside(_)) {
                 overflows.add(ideal.abs(), position, figures);
             } else if got.is_infinite() && !given_infinity {
@@ -228,15 +261,19 @@ impl NodeAccount {
             if got.is_nan() && !given_nan {
                 nans.add(0.0, position, figures);
             }
-            if got.is_finite() && output.tensor.dtype().is_float() {
+            if is_narrow && got == 0.0 && ideal != 0.0 && ideal.abs() < least_normal {
+                flushed.add(ideal.abs(), position, figures);
+            }
+            if got.is_finite() && dtype.is_float() {
                 self.largest = self.largest.max(got.abs());
             }
-            if got.is_finite() && output.tensor.dtype() == DType::F16 {
+            if got.is_finite() && dtype == DType::F16 {
                 self.largest_in_f16 = self.largest_in_f16.max(got.abs());
             }
         }
         wrong.add_to(&mut self.wrong, output);
         overflows.add_to(&mut self.overflows, output);
+        flushed.add_to(&mut self.flushed, output);
         nans.add_to(&mut self.nans, output);
         infinities.add_to(&mut self.infinities, output);
         let pairs = got.iter().copied().zip(ideal.iter().copied());

@@ -31,22 +31,28 @@ mod inputs;
 mod judge;
 mod nodes;
 mod onnx;
+mod page;
 mod reference;
+mod shares;
 mod text;
 
 use std::any::Any;
 use std::fmt;
 
+pub(crate) use account::number;
 pub use account::{Account, Element, Elements, NodeAccount, OutputAccount, Tolerance, Verdict};
 use blame::Ledger;
 use device::Observer;
+pub(crate) use distance::Distance;
 pub use elsewhere::{RuntimeAccount, RuntimeNode, RuntimeOutput, RuntimeVerdict, on_runtime};
 pub use inputs::seeded_inputs;
 use judge::Judge;
 use ndarray::ArrayD;
 use nodes::Node;
 pub use onnx::onnx;
+pub(crate) use reference::run_in_f64;
 use reference::{Original, Reference};
+pub(crate) use text::figure;
 use tilewright::model::{Model, Op, OpKind, Operator, Options, TensorId};
 use tilewright::{Array, Result};
 
@@ -128,7 +134,8 @@ impl<'a> Comparison<'a> {
 
         let (nodes, itself) = (Node::all_of(model), Original::itself(model, inputs));
         let mut observer = Observer::new(model, &nodes, options, inputs);
-        let mut reference = Reference::new(self.original.as_ref().unwrap_or(&itself), &nodes, formulas)?;
+        let original = self.original.as_ref().unwrap_or(&itself);
+        let mut reference = Reference::new(original, &nodes, formulas)?;
         let judge = Judge { model, formulas, arithmetic: Arithmetic::of(options), options };
         let mut ledger = Ledger::new(model, (!judge.arithmetic.stochastic).then_some(unobserved));
         for (index, node) in nodes.iter().enumerate() {
@@ -137,7 +144,7 @@ impl<'a> Comparison<'a> {
             progress(done, &node.name);
             let (account, ideals) =
                 rayon::join(|| judge.account(node, &observer), || reference.results_of(node, &observer));
-            ledger.enter(node, account, ideals, &observer)?;
+            ledger.enter(node, account, ideals, &observer, &original.tensors)?;
         }
         Ok(ledger.close())
     }

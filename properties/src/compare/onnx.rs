@@ -12,7 +12,7 @@ use super::{Account, Comparison, seeded_inputs};
 /// A [`Comparison`] of the model that `import` makes of `file`, with [`progress`](Comparison::on_progress). If no
 /// `inputs` are given, it runs on the [`seeded_inputs`] of `seed`.
 ///
-/// The f64 run is of the file as it stands, so under [`ImportOptions::half`] the gathered error includes the rounding
+/// The f64 run is of the file as it stands, so under [`ImportOptions::half`] or a precision the gathered error includes the rounding
 /// of its weights and inputs. [`Account::with_tolerance`] holds the outputs to another tolerance than the default.
 ///
 /// # Errors
@@ -27,7 +27,10 @@ pub fn onnx(
 ) -> Result<Account> {
     progress(0.0, "importing the model");
     let import = import.clone().inputs(inputs);
-    let (imported, original) = (file.import(&import)?, file.import(&import.half(false))?);
+    let (imported, original) = match import.is_in_file_types() {
+        true => file.import(&import).map(|imported| (imported.clone(), imported))?,
+        false => (file.import(&import)?, file.import(&import.in_file_types())?),
+    };
     let mut notices = imported.notices().to_vec();
     let values: Vec<Array> = if inputs.iter().next().is_none() && !imported.inputs().is_empty() {
         notices.push(format!(
@@ -53,6 +56,11 @@ pub fn onnx(
     let names: HashMap<_, _> = imported.outputs().iter().rev().map(|(name, tensor)| (tensor, name)).collect();
     for output in &mut account.outputs {
         output.name.clone_from(names[&output.tensor]);
+    }
+    let modules: HashMap<_, _> =
+        file.nodes().filter_map(|node| Some((node.name(), node.module()?))).collect();
+    for node in &mut account.nodes {
+        node.module = modules.get(node.name.as_str()).cloned();
     }
     Ok(Account { notices, ..account })
 }

@@ -9,7 +9,7 @@ use super::Formulas;
 use super::device::{Observer, one_batch};
 use super::nodes::Node;
 use crate::bound::Bounded;
-use crate::evaluate::{Evaluation, Value};
+use crate::evaluate::{Evaluation, Step, Stored, Value};
 
 /// The model that runs in f64.
 pub(super) struct Original<'a> {
@@ -65,50 +65,41 @@ impl<'a> Original<'a> {
     }
 }
 
-pub(super) struct Reference<'a> {
-    original: &'a Model,
+/// A model's ops in f64, one after another. A value is kept until its last reader has had it.
+struct Run<'a> {
+    model: &'a Model,
     formulas: &'a Formulas<'a>,
     evaluation: Evaluation<'a>,
-    /// From a tensor of the device's model to the original's, and back.
-    originals: &'a BTreeMap<TensorId, TensorId>,
-    copies: HashMap<TensorId, TensorId>,
-    ops: Vec<&'a Op>,
-    /// How many of the ops have run.
-    done: usize,
-    /// For each tensor, how many ops and comparisons are still to read it.
+    stored: Stored<'a>,
+    /// For each tensor, how many ops and other readers are still to read it.
     readers: Vec<usize>,
 }
 
-impl<'a> Reference<'a> {
-    /// The run is asked once for the results of each of the `nodes`.
-    pub(super) fn new(original: &'a Original, nodes: &[Node], formulas: &'a Formulas) -> Result<Self> {
-        let Original { model: original, inputs, tensors: originals } = original;
-        let (mut evaluation, ops) = (Evaluation::new(original), original.ops().collect::<Vec<_>>());
-        for (input, values) in *inputs {
-            evaluation.set(*input, Value::from(&one_batch(original, *input, values)?));
+impl<'a> Run<'a> {
+    /// Each of the tensors in `asked` is taken once.
+    fn new(
+        model: &'a Model,
+        inputs: &[(TensorId, Array)],
+        asked: impl Iterator<Item = TensorId>,
+        formulas: &'a Formulas,
+    ) -> Result<Self> {
+        let mut evaluation = Evaluation::new(model);
+        for (input, values) in inputs {
+            evaluation.set(*input, Value::from(&one_batch(model, *input, values)?));
         }
-        // Of a tensor and its casts, the first is the one that an op without an oracle makes.
-        let copies = originals.iter().rev().map(|(&copy, &original)| (original, copy)).collect();
-        let mut readers = vec![0; original.tensors().len()];
-        let compared = nodes.iter().flat_map(|node| &node.results).filter_map(|tensor| originals.get(tensor));
-        ops.iter().flat_map(|op| op.inputs()).chain(compared).for_each(|tensor| readers[tensor.index()] += 1);
-        Ok(Self { original, formulas, evaluation, originals, copies, ops, done: 0, readers })
+        let mut readers = vec![0; model.tensors().len()];
+        model
+            .ops()
+            .flat_map(|op| op.inputs())
+            .copied()
+            .chain(asked)
+            .for_each(|tensor| readers[tensor.index()] += 1);
+        Ok(Self { model, formulas, evaluation, stored: Stored::of(model), readers })
     }
 
-    /// The ideal values of a node's results.
-    pub(super) fn results_of(&mut self, node: &Node, observer: &Observer) -> Vec<Option<Value>> {
-        node.results.iter().map(|&result| self.value_of(result, observer)).collect()
-    }
-
-    fn value_of(&mut self, tensor: TensorId, observer: &Observer) -> Option<Value> {
-        let tensor = *self.originals.get(&tensor)?;
-        let producer = self.original.producer(tensor).ok().map(Op::id);
-        while let Some(&op) = self.ops.get(self.done).filter(|op| Some(op.id()) <= producer) {
-            self.run(op, observer);
-            op.inputs().iter().for_each(|&input| self.release(input));
-            self.done += 1;
-        }
-        let value = self.evaluation.get(tensor);
+    /// There is none for a large weight, or for a rearrangement of one.
+    fn take(&mut self, tensor: TensorId) -> Option<Value> {
+        let value = if self.stored.has(tensor) { None } else { self.evaluation.get(tensor) };
         self.release(tensor);
         value
     }
@@ -120,21 +111,38 @@ impl<'a> Reference<'a> {
         }
     }
 
+    fn advance(&mut self, op: &'a Op, on_device: &dyn Fn(&TensorId) -> Option<Value>) {
+        for (&output, value) in op.outputs().iter().zip(self.outputs(op, on_device).into_iter().flatten()) {
+            if self.readers[output.index()] > 0 {
+                self.evaluation.set(output, value);
+            }
+        }
+        op.inputs().iter().for_each(|&input| self.release(input));
+    }
+
     /// An op without an oracle takes the device's results, so the run goes on from there.
-    fn run(&mut self, op: &'a Op, observer: &Observer) {
-        let on_device = |tensor: &TensorId| observer.get(*self.copies.get(tensor)?);
+    fn outputs(&mut self, op: &'a Op, on_device: &dyn Fn(&TensorId) -> Option<Value>) -> Option<Vec<Value>> {
+        if self.stored.makes(op) {
+            return None;
+        }
+        let unbounded =
+            |step: &Step| Ok(Vec::from_iter(step.values()?.into_iter().map(|value| (value, None))));
+        let present = |input| self.stored.whole(input).or_else(|| self.evaluation.get(input));
+        if let Some((value, _)) = self.stored.in_parts(op, present, unbounded) {
+            return Some(vec![value]);
+        }
         for input in op.inputs() {
             // A constant that is set is converted once, however many ops read it.
-            let value = match self.original.tensors()[input.index()].origin() {
+            let value = match self.model.tensors()[input.index()].origin() {
                 Origin::State => on_device(input),
-                _ => self.evaluation.get(*input),
+                _ => self.evaluation.get(*input).or_else(|| self.stored.whole(*input)),
             };
             if let Some(value) = value {
                 self.evaluation.set(*input, value);
             }
         }
         let got = || op.outputs().iter().map(on_device).collect::<Option<Vec<_>>>();
-        let values = self.evaluation.step(op).and_then(|step| match self.formulas.apply(op, &step) {
+        self.evaluation.step(op).and_then(|step| match self.formulas.apply(op, &step) {
             Some(outputs) => {
                 let typed = |(slot, output): (usize, &ndarray::ArrayD<Bounded>)| {
                     Value::typed(output.mapv(Bounded::value), step.output(slot).dtype())
@@ -142,11 +150,62 @@ impl<'a> Reference<'a> {
                 Some(outputs.iter().take(op.outputs().len()).enumerate().map(typed).collect())
             }
             None => step.values().ok().or_else(|| got().map(|got| step.values_like(&got).unwrap_or(got))),
-        });
-        for (&output, value) in op.outputs().iter().zip(values.into_iter().flatten()) {
-            if self.readers[output.index()] > 0 {
-                self.evaluation.set(output, value);
-            }
+        })
+    }
+}
+
+/// Runs a model in f64 with no device, and shows `visit` each input and each op's outputs. What follows from a random
+/// draw has no value.
+pub(crate) fn run_in_f64(
+    model: &Model,
+    inputs: &[(TensorId, Array)],
+    mut visit: impl FnMut(TensorId, Value),
+) -> Result<()> {
+    let (made, formulas) = (model.ops().flat_map(|op| op.outputs()).copied(), Formulas::default());
+    let mut run = Run::new(model, inputs, made, &formulas)?;
+    inputs.iter().for_each(|(input, values)| visit(*input, values.into()));
+    for op in model.ops() {
+        run.advance(op, &|_| None);
+        for &output in op.outputs() {
+            run.take(output).into_iter().for_each(|value| visit(output, value));
         }
+    }
+    Ok(())
+}
+
+pub(super) struct Reference<'a> {
+    run: Run<'a>,
+    /// From a tensor of the device's model to the original's, and back.
+    originals: &'a BTreeMap<TensorId, TensorId>,
+    copies: HashMap<TensorId, TensorId>,
+    ops: Vec<&'a Op>,
+    /// How many of the ops have run.
+    done: usize,
+}
+
+impl<'a> Reference<'a> {
+    /// The run is asked once for the results of each of the `nodes`.
+    pub(super) fn new(original: &'a Original, nodes: &[Node], formulas: &'a Formulas) -> Result<Self> {
+        let Original { model, inputs, tensors: originals } = original;
+        // Of a tensor and its casts, the first is the one that an op without an oracle makes.
+        let copies = originals.iter().rev().map(|(&copy, &original)| (original, copy)).collect();
+        let compared = nodes.iter().flat_map(|node| &node.results).filter_map(|tensor| originals.get(tensor));
+        let run = Run::new(model, inputs, compared.copied(), formulas)?;
+        Ok(Self { run, originals, copies, ops: model.ops().collect(), done: 0 })
+    }
+
+    /// The ideal values of a node's results.
+    pub(super) fn results_of(&mut self, node: &Node, observer: &Observer) -> Vec<Option<Value>> {
+        node.results.iter().map(|&result| self.value_of(result, observer)).collect()
+    }
+
+    fn value_of(&mut self, tensor: TensorId, observer: &Observer) -> Option<Value> {
+        let tensor = *self.originals.get(&tensor)?;
+        let producer = self.run.model.producer(tensor).ok().map(Op::id);
+        while let Some(&op) = self.ops.get(self.done).filter(|op| Some(op.id()) <= producer) {
+            self.run.advance(op, &|tensor| observer.get(*self.copies.get(tensor)?));
+            self.done += 1;
+        }
+        self.run.take(tensor)
     }
 }

@@ -1,5 +1,6 @@
 //! An account as a table, and what it comes to.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::{Account, Element, Elements, NodeAccount, OutputAccount, Verdict};
@@ -7,6 +8,9 @@ use crate::harness::table;
 
 /// The summary names this many nodes of a kind; the table has them all.
 const NAMED: usize = 5;
+const LATER: usize = 2;
+/// A model of no more nodes is shown whole.
+const SHORT_MODEL: usize = 20;
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -31,36 +35,55 @@ impl fmt::Display for Element {
     }
 }
 
+pub(super) const COLUMNS: [&str; 9] =
+    ["node", "ops", "type", "largest", "own error", "worst/bound", "gathered", "share", "verdict"];
+
 impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let header = ["node", "ops", "type", "largest", "own error", "worst/bound", "gathered", "verdict"];
-        let is_dull = |node: &&NodeAccount| node.constant && !node.is_float && node.verdict == Verdict::Ok;
-        let (dull, shown): (Vec<_>, Vec<_>) = self.nodes.iter().partition(is_dull);
-        let rows: Vec<Vec<String>> =
-            [header.map(str::to_owned).to_vec()].into_iter().chain(shown.into_iter().map(row)).collect();
-        writeln!(f, "{}", table(&rows))?;
-        if !dull.is_empty() {
-            writeln!(
-                f,
-                "Not shown: {} nodes on constant integers, such as shapes. All are exact.",
-                dull.len()
-            )?;
+        writeln!(f, "{}\n\n{}", self.headline(), self.findings())?;
+        let shown = match f.alternate() || self.nodes.len() <= SHORT_MODEL {
+            true => Vec::from_iter(self.nodes.iter().filter(|node| !node.is_dull())),
+            false => self.notable(),
+        };
+        let (hidden, header) = (self.nodes.len() - shown.len(), COLUMNS.map(str::to_owned).to_vec());
+        write!(f, "{}", table(&Vec::from_iter([header].into_iter().chain(shown.into_iter().map(row)))))?;
+        match hidden {
+            0 => {}
+            _ if f.alternate() || self.nodes.len() <= SHORT_MODEL => {
+                writeln!(f, "Not shown: {hidden} nodes on constant integers, such as shapes. All are exact.")?
+            }
+            _ => writeln!(f, "These nodes matter most. `--all` shows the other {hidden}.")?,
         }
-        self.write_outputs(f)?;
-        self.write_range(f)?;
+        writeln!(f)?;
         self.write_checks(f)
     }
 }
 
-fn row(node: &NodeAccount) -> Vec<String> {
+impl NodeAccount {
+    fn is_dull(&self) -> bool {
+        self.constant && !self.is_float && self.verdict == Verdict::Ok
+    }
+
+    /// Its module, which a user knows, and its name, which tells it from the module's other nodes.
+    pub(super) fn place(&self) -> String {
+        let name = self.name.escape_debug();
+        self.module
+            .as_ref()
+            .map_or_else(|| name.to_string(), |module| format!("{} ({name})", module.escape_debug()))
+    }
+}
+
+pub(super) fn row(node: &NodeAccount) -> Vec<String> {
     let seen = |figure: String| {
         if node.unchecked > 0 && node.unchecked == node.elements { "-".to_owned() } else { figure }
     };
+    let largest =
+        node.largest.max(node.overflows.example.as_ref().map_or(0.0, |example| example.oracle.abs()));
     vec![
-        node.name.escape_debug().to_string(),
+        node.place(),
         node.ops.join("+").escape_debug().to_string(),
         node.dtype.clone(),
-        if node.largest == 0.0 { "-".to_owned() } else { figure(node.largest) },
+        if largest == 0.0 { "-".to_owned() } else { figure(largest) },
         seen(figure(node.own_error)),
         seen(if node.worst_error_over_bound == 0.0 {
             "exact".to_owned()
@@ -68,11 +91,12 @@ fn row(node: &NodeAccount) -> Vec<String> {
             percent(node.worst_error_over_bound)
         }),
         node.gathered_error.map_or_else(|| "-".to_owned(), figure),
+        percent(node.share_of_error),
         node.verdict.to_string(),
     ]
 }
 
-fn figure(x: f64) -> String {
+pub(crate) fn figure(x: f64) -> String {
     if x == 0.0 { "0".to_owned() } else { format!("{x:.1e}") }
 }
 
@@ -85,13 +109,56 @@ fn percent(share: f64) -> String {
 }
 
 fn quoted(node: &NodeAccount) -> String {
-    format!("'{}'", node.name.escape_debug())
+    format!("'{}'", node.place())
 }
 
 impl Account {
+    pub(super) fn headline(&self) -> String {
+        let wrong = self.nodes.iter().filter(|node| node.verdict == Verdict::Wrong).count();
+        let count = |is: fn(&OutputAccount) -> bool| self.outputs.iter().filter(|output| is(output)).count();
+        let of_outputs = |count: usize| match self.outputs.len() {
+            1 => "the output".to_owned(),
+            all => format!("{count} of {all} outputs"),
+        };
+        let (lost, beyond, tolerance) =
+            (count(|it| it.lost > 0), count(|it| it.beyond_tolerance), self.tolerance);
+        match () {
+            _ if wrong > 0 || count(|it| it.same_unobserved == Some(false)) > 0 => {
+                "FAILED: the device gives a wrong value, which is a fault in tilewright.".to_owned()
+            }
+            _ if lost > 0 => format!("FAILED: an infinity or a NaN reaches {}.", of_outputs(lost)),
+            _ if beyond > 0 => {
+                format!("FAILED: the error of {} is beyond the tolerance of {tolerance}.", of_outputs(beyond))
+            }
+            _ => format!("PASSED: no output's error is beyond the tolerance of {tolerance}."),
+        }
+    }
+
+    /// The outputs' errors, and what left the range of its type.
+    pub(super) fn findings(&self) -> String {
+        fmt::from_fn(|f| self.write_outputs(f).and_then(|()| self.write_range(f))).to_string()
+    }
+
+    /// The first few nodes of each bad verdict, those that a bad output goes back to, and the largest shares of the error.
+    pub(super) fn notable(&self) -> Vec<&NodeAccount> {
+        let all = || 0..self.nodes.len();
+        let bad = [Verdict::Wrong, Verdict::Overflow, Verdict::Nan, Verdict::Infinity];
+        let faulty = bad
+            .into_iter()
+            .flat_map(|bad| all().filter(move |&at| self.nodes[at].verdict == bad).take(NAMED));
+        let origins =
+            self.outputs.iter().take(NAMED).flat_map(|output| [&output.lost_since, &output.beyond_since]);
+        let origins = origins.flatten().filter_map(|name| all().find(|&at| self.nodes[at].name == *name));
+        let mut by_share = Vec::from_iter(all().filter(|&at| self.nodes[at].share_of_error >= 0.005));
+        by_share.sort_by(|&a, &b| self.nodes[b].share_of_error.total_cmp(&self.nodes[a].share_of_error));
+        let chosen = BTreeSet::from_iter(faulty.chain(origins).chain(by_share.into_iter().take(NAMED)));
+        chosen.into_iter().map(|at| &self.nodes[at]).collect()
+    }
+
     fn fate(&self, output: &OutputAccount) -> String {
-        let origin = |node: &Option<String>| {
-            format!("which goes back to '{}'", node.as_deref().unwrap_or_default().escape_debug())
+        let origin = |name: &Option<String>| {
+            let node = self.nodes.iter().find(|node| Some(&node.name) == name.as_ref());
+            format!("which goes back to {}", node.map(quoted).unwrap_or_default())
         };
         if output.lost > 0 {
             let (lost, origin) = (output.lost, origin(&output.lost_since));
@@ -109,6 +176,9 @@ impl Account {
         };
         if let Some(differing @ 1..) = output.differing {
             fate += &format!("; {differing} of its {} elements differ", output.elements);
+        }
+        if let Some([agreeing, rows]) = output.top_1 {
+            fate += &format!("; top-1 agrees in {agreeing} of {rows} rows");
         }
         if output.beyond_tolerance {
             fate +=
@@ -133,6 +203,7 @@ impl Account {
             self.write_first(f, "infinity from finite inputs", |node| &node.infinities)?,
             self.write_first(f, "NaN", |node| &node.nans)?,
         ];
+        self.write_flushed(f)?;
         if found.contains(&true) {
             return Ok(());
         }
@@ -146,6 +217,26 @@ impl Account {
         }
     }
 
+    fn write_flushed(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let flushing = Vec::from_iter(self.nodes.iter().filter(|node| node.flushed.count > 0));
+        let share = |node: &NodeAccount| node.flushed.count as f64 / node.elements as f64;
+        let worst = flushing.iter().rev().max_by(|a, b| share(a).total_cmp(&share(b)));
+        let Some((node, example)) = worst.and_then(|node| Some((node, node.flushed.example.as_ref()?)))
+        else {
+            return Ok(());
+        };
+        let all: u64 = flushing.iter().map(|node| node.flushed.count).sum();
+        writeln!(
+            f,
+            "Flushed to zero: {all} elements in {} nodes. The worst is {}, with {} of them, up to {} in {}.",
+            flushing.len(),
+            quoted(node),
+            node.flushed.count,
+            figure(example.oracle.abs()),
+            example.dtype
+        )
+    }
+
     /// Says whether any node has such elements.
     fn write_first(
         &self,
@@ -156,7 +247,13 @@ impl Account {
         let mut nodes = self.nodes.iter().filter_map(|node| Some((node, of(node).example.as_ref()?)));
         let Some((first, example)) = nodes.next() else { return Ok(false) };
         writeln!(f, "First {kind}: {}, in {} of its elements. {example}.", quoted(first), of(first).count)?;
-        let later: Vec<_> = nodes.by_ref().take(NAMED).map(|(node, _)| quoted(node)).collect();
+        let largest = self.nodes.iter().filter(|node| of(node).count > 0 && node.overflows.count > 0);
+        let largest =
+            largest.filter_map(|node| Some((node.largest_in_f64?, node))).max_by(|a, b| a.0.total_cmp(&b.0));
+        if let Some((largest, node)) = largest.filter(|_| std::ptr::eq(of(first), &first.overflows)) {
+            writeln!(f, "  In f64, the nodes that overflow reach {}, in {}.", figure(largest), quoted(node))?;
+        }
+        let later: Vec<_> = nodes.by_ref().take(LATER).map(|(node, _)| quoted(node)).collect();
         match nodes.count() {
             _ if later.is_empty() => {}
             0 => writeln!(f, "  Later: {}.", later.join(", "))?,

@@ -6,13 +6,15 @@
 
 pub(crate) mod carried;
 pub(crate) mod products;
+mod stored;
 mod value;
 
 use ndarray::{ArrayD, ArrayRefD};
+pub(crate) use stored::Stored;
 use tilewright::DType;
 use tilewright::model::{Model, Op, Options, Origin, TensorId, TensorInfo};
 use tilewright_oracles::OutOfRange;
-pub(crate) use value::{Value, reshaped};
+pub(crate) use value::{Value, in_order, reshaped};
 
 use crate::Float;
 use crate::bound::{Accuracy, Bounded, Overflow, Rounding};

@@ -4,7 +4,9 @@
 //! ndarray's f64 product, and a test holds them to the oracles.
 
 use ndarray::linalg::general_mat_mul;
-use ndarray::{Array2, Array3, ArrayD, ArrayRefD, Dimension, Zip, indices, s};
+use ndarray::{
+    Array2, Array3, ArrayD, ArrayRefD, ArrayViewD, ArrayViewMutD, Dimension, Ix2, Zip, indices, s,
+};
 use tilewright::model::Window;
 
 use super::{Step, reshaped};
@@ -15,17 +17,21 @@ use crate::ops::Ideal;
 /// A convolution lays out the inputs of this many windows at a time.
 const WINDOWS_AT_ONCE: usize = 256;
 
-/// `[..., m, k]` times `[..., k, n]`, which gives `shape`.
-pub(crate) fn matmul(a: &ArrayRefD<f64>, b: &ArrayRefD<f64>, shape: &[usize]) -> ArrayD<f64> {
-    let (leading, k) = (&shape[..shape.len() - 2], a.shape()[a.ndim() - 1]);
-    let (groups, m, n) = (leading.iter().product(), shape[leading.len()], shape[leading.len() + 1]);
-    let [a, b] = [(a, (groups, m, k)), (b, (groups, k, n))]
-        .map(|(operand, shape)| operand.to_shape(shape).expect("merging axes keeps the size"));
-    let mut product = Array3::zeros((groups, m, n));
-    for ((a, b), mut product) in a.outer_iter().zip(b.outer_iter()).zip(product.outer_iter_mut()) {
-        general_mat_mul(1.0, &a, &b, 0.0, &mut product);
+/// `[..., m, k]` times `[..., k, n]`.
+pub(crate) fn matmul(a: &ArrayRefD<f64>, b: &ArrayRefD<f64>) -> ArrayD<f64> {
+    let rows = a.ndim() - 2;
+    let mut product = ArrayD::zeros([&a.shape()[..=rows], &b.shape()[rows + 1..]].concat());
+    multiply(a.view(), b.view(), product.view_mut());
+    product
+}
+
+fn multiply(a: ArrayViewD<f64>, b: ArrayViewD<f64>, mut product: ArrayViewMutD<f64>) {
+    if a.ndim() > 2 {
+        let groups = a.outer_iter().zip(b.outer_iter()).zip(product.outer_iter_mut());
+        return groups.for_each(|((a, b), product)| multiply(a, b, product));
     }
-    reshaped(&product.into_dyn(), shape)
+    let [a, b] = [a, b].map(|operand| operand.into_dimensionality::<Ix2>().expect("it is a matrix"));
+    general_mat_mul(1.0, &a, &b, 0.0, &mut product.into_dimensionality::<Ix2>().expect("it is a matrix"));
 }
 
 /// The convolution, which gives `shape`: each group's filters times a column of inputs for each window.
@@ -115,7 +121,7 @@ impl<'a> Sums<'a> {
         let finite =
             if self.value.iter().all(|x| x.is_finite()) { self.value.to_owned() } else { finite_part(|x| x) };
         let grain_of = |operand: &&ArrayRefD<f64>| {
-            operand.iter().filter(|x| x.is_finite()).fold(grain(0.0), |finest, &x| finest.min(grain(x)))
+            operand.fold(grain(0.0), |finest, &x| if x.is_finite() { finest.min(grain(x)) } else { finest })
         };
         let grain = operands.iter().map(grain_of).sum();
         Zip::from(self.value).and(&finite).and(&magnitudes).map_collect(|&sum, &finite, &magnitude| {
@@ -140,7 +146,7 @@ mod tests {
             let [a, b] = [("a", (3, 5, k)), ("b", (3, k, 7))]
                 .map(|(name, shape)| data.floats(name, shape, Float::F32));
             let expected = Gemm::default().grouped(&a, &b, &Array3::zeros((3, 5, 7))).into_dyn();
-            assert_eq!(matmul(&a.into_dyn(), &b.into_dyn(), &[3, 5, 7]), expected);
+            assert_eq!(matmul(&a.into_dyn(), &b.into_dyn()), expected);
         }
         let windows = [Window::new(3).with_stride(2).with_padding(1, 2), Window::new(2).with_dilation(3)];
         for (groups, channels) in [(1, 4), (3, 2), (2, 0)] {

@@ -1,5 +1,7 @@
 //! A tensor's values as the oracles hold them.
 
+use std::borrow::Cow;
+
 use ndarray::{ArcArray, ArrayD, ArrayRefD, Axis, IxDyn};
 use tilewright::{Array, DType};
 
@@ -74,6 +76,11 @@ impl Value {
 
 pub(crate) fn reshaped<T: Clone>(values: &ArrayRefD<T>, shape: &[usize]) -> ArrayD<T> {
     values.to_shape(shape).expect("the op's shape rule keeps the size").into_owned()
+}
+
+/// The elements in row-major order. A slice is walked many times faster than an array of any rank.
+pub(crate) fn in_order<T: Clone>(values: &ArrayRefD<T>) -> Cow<'_, [T]> {
+    values.as_slice().map_or_else(|| values.rows().into_iter().flatten().cloned().collect(), Cow::Borrowed)
 }
 
 impl From<&Array> for Value {

@@ -52,7 +52,7 @@ fn check_coins(rounded: &ArrayD<f64>) -> Result<(), Failure> {
             return Err(Failure::new(format!("tie {coin} always rounds the same way"), ""));
         }
         if let Some(other) = seen.insert(falls, coin) {
-            let detail = format!("They round alike {TOSSES} times in a row.");
+            let detail = format!("They round alike {TOSSES} times in a row: {falls:064b}.");
             return Err(Failure::new(format!("ties {other} and {coin} share their noise"), detail));
         }
         heads += falls.count_ones();

@@ -27,14 +27,14 @@ impl Description for MatMul {
 
     fn oracle(&self, step: &Step) -> Values {
         let [a, b] = step.floats();
-        one(products::matmul(a, b, step.shape()))
+        one(products::matmul(a, b))
     }
 
     fn bound<'a>(&'a self, step: &'a Step) -> Bound<'a> {
         let [a, b] = step.floats();
         Bound::formula(move |y| {
             Sums::of_products(y, step, a.shape()[a.ndim() - 1])
-                .bounds([a, b], |[a, b]| products::matmul(a, b, step.shape()))
+                .bounds([a, b], |[a, b]| products::matmul(a, b))
         })
     }
 }

@@ -10,6 +10,7 @@ mod differences;
 #[cfg(test)]
 mod frozen;
 mod layers;
+mod mixed;
 mod recipe;
 mod single;
 mod trace;
@@ -17,6 +18,7 @@ mod trace;
 pub(crate) use build::Builder;
 use build::Built;
 pub(crate) use crowded::Crowded;
+pub(crate) use mixed::Mixed;
 use proptest::prelude::{Just, Strategy, any, prop_oneof};
 use proptest::sample::select;
 use recipe::Recipe;

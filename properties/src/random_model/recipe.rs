@@ -91,8 +91,23 @@ impl Recipe {
         kinds: impl Strategy<Value = Kind>,
     ) -> impl Strategy<Value = Self> {
         let shape = prop_oneof![3 => vec(1..6usize, 1..5), 1 => strategy::shape(4, MAX_ELEMENTS)];
-        (strategy::working_float(), shape, vec(step(), 1..10), wild, Data::of(kinds))
+        (strategy::working_float(), shape, vec(step(op()), 1..10), wild, Data::of(kinds))
             .prop_map(|(dtype, shape, steps, wild, data)| Self { dtype, shape, steps, wild, data })
+    }
+
+    /// Likewise, with a few products put among the steps.
+    pub(super) fn with_products(
+        wild: impl Strategy<Value = bool>,
+        kinds: impl Strategy<Value = Kind>,
+    ) -> impl Strategy<Value = Self> {
+        let forms = Form::all().iter().filter(|form| matches!(form.name, "mat_mul" | "conv"));
+        let product = Union::new(forms.map(|form| form.any_setting().prop_map(Op::Form)));
+        (Self::any(wild, kinds), vec((step(product), 0..10usize), 1..4)).prop_map(|(mut recipe, products)| {
+            for (product, place) in products {
+                recipe.steps.insert(place.min(recipe.steps.len()), product);
+            }
+            recipe
+        })
     }
 
     pub(super) fn validate(&self) -> Result<(), String> {
@@ -135,7 +150,7 @@ impl Recipe {
     }
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn step(op: impl Strategy<Value = Op>) -> impl Strategy<Value = Step> {
     let back = || prop_oneof![3 => Just(0), 1 => 1..5usize];
     let others = prop_oneof![
         1 => Just(Operand::Input),
@@ -144,7 +159,7 @@ fn step() -> impl Strategy<Value = Step> {
         2 => Just(Operand::SharedWeight),
         3 => (0..4usize).prop_map(Operand::Result),
     ];
-    (op(), back(), others, vec(0..60usize, 0..24), proptest::bool::weighted(0.2))
+    (op, back(), others, vec(0..60usize, 0..24), proptest::bool::weighted(0.2))
         .prop_map(|(op, back, others, choices, anchored)| Step { op, back, others, choices, anchored })
 }
 

@@ -270,7 +270,13 @@ fn within(
     }
 }
 
-fn same(check: &mut Check, name: &str, change: &str, before: &Value, after: &Value) -> Result<(), Failure> {
+pub(super) fn same(
+    check: &mut Check,
+    name: &str,
+    change: &str,
+    before: &Value,
+    after: &Value,
+) -> Result<(), Failure> {
     match before {
         Value::Floats(before) => check.same_bits(name, change, before, after.floats()),
         Value::Integers(before) => check.equal(name, after.integers(), before),

@@ -113,6 +113,10 @@ pub(super) fn clip(node: &mut Node) -> Made {
                 };
                 node.model.binary(function, x, limit)?
             }
+            // As an attribute, a bound has f32's last finite value by default.
+            (None, None) if dtype.is_float() && node.opset < 11 => {
+                node.with(function, x, sign * DType::F32.largest())?
+            }
             (None, None) if dtype.is_float() => node.with(function, x, sign * dtype.largest())?,
             (None, None) => x,
         };

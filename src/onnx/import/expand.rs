@@ -11,7 +11,7 @@ use prost::Message;
 use crate::error::{Error, Result, check_limit};
 use crate::onnx::File;
 use crate::onnx::names::Names;
-use crate::onnx::proto::{Attribute, Function, GraphProto, NodeProto, SparseTensor, TensorProto, kind};
+use crate::onnx::proto::{Attribute, Function, GraphProto, NodeProto, SparseTensor, TensorProto};
 use crate::onnx::subgraphs::MAX_GRAPH_NESTING;
 
 const MAX_CALL_NESTING: usize = 64;
@@ -165,9 +165,7 @@ impl<'a> Expander<'a> {
             if name == tensor.name() && self.initializers.get(&*name) == Some(&1) {
                 self.hoisted.push(tensor.clone());
             } else {
-                let t = Some(Box::new(tensor.clone()));
-                let value = Attribute { name: "value".into(), kind: kind::TENSOR, t, ..Attribute::default() };
-                copy.node.push(NodeProto { attribute: vec![value], ..plain("Constant", Vec::new(), name) });
+                copy.node.push(NodeProto::constant(name, tensor.clone()));
             }
         }
         graph.node.iter().try_for_each(|node| self.add(node, &scope, &mut copy.node))?;
@@ -208,7 +206,7 @@ impl<'a> Expander<'a> {
         {
             let known = scope.names.entry(formal).or_insert_with(|| actual.clone());
             if known != actual {
-                copies.push(plain("Identity", vec![known.clone()], actual.clone()));
+                copies.push(NodeProto::new("Identity", vec![known.clone()], actual.clone()));
             }
         }
         self.name_all(function.node.iter().flat_map(|node| &node.output).map(String::as_str), &mut scope)?;
@@ -241,10 +239,6 @@ impl<'a> Expander<'a> {
             "the size in bytes of inlined functions".into()
         })
     }
-}
-
-fn plain(op_type: &str, input: Vec<String>, output: String) -> NodeProto {
-    NodeProto { op_type: op_type.into(), input, output: vec![output], ..NodeProto::default() }
 }
 
 fn height(graph: &GraphProto) -> usize {

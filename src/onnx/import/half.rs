@@ -55,7 +55,7 @@ impl Precisions {
     }
 }
 
-impl Importer {
+impl Importer<'_> {
     /// Notes the initializers that became f16 weights.
     pub(super) fn note_narrowed_weights(&mut self, graph: &GraphProto) {
         for stored in graph.initializer.iter().filter(|stored| stored.data_type != code_of(DType::F16)) {

@@ -19,7 +19,7 @@ pub(super) struct Inner {
     pub suffix: String,
 }
 
-impl Graphs for Importer {
+impl Graphs for Importer<'_> {
     fn add(&mut self, model: &mut Model, graph: &GraphProto, arguments: &[TensorId]) -> Made {
         if graph.input.len() != arguments.len() {
             let cause = format!("it has {} inputs, but is given {}", graph.input.len(), arguments.len());
@@ -55,7 +55,7 @@ impl Graphs for Importer {
     }
 }
 
-impl Importer {
+impl Importer<'_> {
     fn add_graph(&mut self, graph: &GraphProto, arguments: &[TensorId]) -> Made {
         graph
             .input

@@ -25,6 +25,7 @@ mod layout;
 mod links;
 mod lstm;
 mod masks;
+mod mixed;
 mod node;
 mod norms;
 mod packing;
@@ -55,10 +56,11 @@ mod transposed;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::proto::NodeProto;
-use super::{File, Inputs};
+use super::{File, Inputs, Precision};
 use crate::error::{Error, Result};
-use crate::model::{Anchor, Model, TensorId};
+use crate::model::{Anchor, Model, Op, TensorId};
 use crate::numeric::Array;
+pub use mixed::{NarrowNode, Narrowed};
 use node::Node;
 pub use trainable::Kept;
 
@@ -69,6 +71,8 @@ pub struct ImportOptions {
     pub(super) shapes: BTreeMap<String, Vec<usize>>,
     pub(super) dims: BTreeMap<String, usize>,
     half: bool,
+    precision: Option<Precision>,
+    kept_wide: Vec<String>,
     pub(super) loss: Option<String>,
     frozen: BTreeSet<String>,
     pub(super) also_trained: BTreeSet<String>,
@@ -106,6 +110,31 @@ impl ImportOptions {
     /// f16's range is clamped, with a notice.
     pub fn half(self, half: bool) -> Self {
         Self { half, ..self }
+    }
+
+    /// Computes an f32 model in mixed precision, as PyTorch's autocast would: products are narrow, and what needs
+    /// range or accuracy stays in f32. Weights that are trained stay in f32 too. `docs/precision.md` has the rules.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision: Some(precision), ..self }
+    }
+
+    /// Exempts nodes from [`ImportOptions::precision`]: the one of this name, or else all whose name or
+    /// [module](super::Node::module) the pattern matches. `*` stands for any text, and a module includes those within it.
+    /// The import fails if the pattern matches no node.
+    pub fn keep_f32(mut self, pattern: &str) -> Self {
+        self.kept_wide.push(pattern.into());
+        self
+    }
+
+    /// The same options for the model in the file's own types: without [`half`](Self::half) or a
+    /// [`precision`](Self::precision).
+    pub fn in_file_types(self) -> Self {
+        Self { half: false, precision: None, kept_wide: Vec::new(), ..self }
+    }
+
+    /// Whether [`in_file_types`](Self::in_file_types) would change nothing.
+    pub fn is_in_file_types(&self) -> bool {
+        !self.half && self.precision.is_none() && self.kept_wide.is_empty()
     }
 
     /// Makes a weight of every floating initializer that this tensor depends on, other than those that are [`Kept`],
@@ -191,12 +220,13 @@ impl Imported {
 }
 
 /// An import under way.
-struct Importer {
+struct Importer<'a> {
     result: Imported,
     opset: i64,
     half: bool,
     precisions: half::Precisions,
     inner: inner::Inner,
+    survey: Option<&'a mut mixed::Survey>,
 }
 
 impl File {
@@ -208,18 +238,57 @@ impl File {
     /// Builds the model. Everything in it that is not supported is named in one error.
     pub fn import(&self, options: &ImportOptions) -> Result<Imported> {
         let file = expand::expanded(self)?;
-        import(&file, options, &[]).or_else(|error| {
-            // Where a switch picks between branches of different shapes, its value is built in.
-            let ifs = file.graph().all_nodes().filter(|node| node.op_type == "If");
-            let conditions = ifs.flat_map(|node| node.input.first()).map(String::as_str);
-            let switches = Vec::from_iter(conditions.filter(|&name| options.inputs.contains_key(name)));
-            if switches.is_empty() { Err(error) } else { import(&file, options, &switches) }
-        })
+        if options.precision.is_none() && options.kept_wide.is_empty() {
+            return import_expanded(&file, options, None);
+        }
+        let (mixed, notices) = mixed::for_import(&file, &surveyed(&file, options)?, options)?;
+        Ok(Imported { notices, ..import_expanded(&mixed, options, None)? })
+    }
+
+    /// The model in the [precision](ImportOptions::precision) of `options`, as a standard ONNX file with narrow
+    /// weights and the same inputs and outputs. It gives the bits that an import with these options gives.
+    ///
+    /// # Errors
+    /// As [`File::import`], or if the types need a newer opset in which one of the file's operators has changed.
+    pub fn narrowed(&self, options: &ImportOptions) -> Result<Narrowed> {
+        let (file, options) = (expand::expanded(self)?, ImportOptions { loss: None, ..options.clone() });
+        mixed::for_saving(&file, &surveyed(&file, &options)?, &options)
     }
 }
 
+/// What an import in the file's own types shows of its tensors.
+fn surveyed(file: &File, options: &ImportOptions) -> Result<mixed::Survey> {
+    if options.half {
+        return Err(Error::invalid("precision", "it cannot be combined with computing everything in f16"));
+    }
+    let mut survey = mixed::Survey::default();
+    let Imported { notices, weights, .. } = import_expanded(file, options, Some(&mut survey))?;
+    survey.notices = notices;
+    survey.trained = weights.into_iter().map(|(name, _)| name).collect();
+    Ok(survey)
+}
+
+fn import_expanded(
+    file: &File,
+    options: &ImportOptions,
+    mut survey: Option<&mut mixed::Survey>,
+) -> Result<Imported> {
+    import(file, options, &[], survey.as_deref_mut()).or_else(|error| {
+        // Where a switch picks between branches of different shapes, its value is built in.
+        let ifs = file.graph().all_nodes().filter(|node| node.op_type == "If");
+        let conditions = ifs.flat_map(|node| node.input.first()).map(String::as_str);
+        let switches = Vec::from_iter(conditions.filter(|&name| options.inputs.contains_key(name)));
+        if switches.is_empty() { Err(error) } else { import(file, options, &switches, survey) }
+    })
+}
+
 /// The inputs in `switches` are built in, like those that decide a shape.
-fn import(file: &File, options: &ImportOptions, switches: &[&str]) -> Result<Imported> {
+fn import(
+    file: &File,
+    options: &ImportOptions,
+    switches: &[&str],
+    survey: Option<&mut mixed::Survey>,
+) -> Result<Imported> {
     let (graph, opset) = (file.graph(), support::check(&file.proto)?);
     let nodes = dataflow::sorted(graph)?;
     let result = Imported { notices: support::notices(graph, opset), ..Imported::default() };
@@ -229,6 +298,7 @@ fn import(file: &File, options: &ImportOptions, switches: &[&str]) -> Result<Imp
         half: options.half,
         precisions: Default::default(),
         inner: Default::default(),
+        survey,
     };
     importer.result.notices.extend(float64::notices(graph)?);
     importer.result.float64_outputs = graph
@@ -250,7 +320,7 @@ fn import(file: &File, options: &ImportOptions, switches: &[&str]) -> Result<Imp
     Ok(importer.result)
 }
 
-impl Importer {
+impl Importer<'_> {
     fn add_node(&mut self, proto: &NodeProto) -> Result<()> {
         let rule = table::rule(proto).expect("the support check knows every operator");
         let with_graphs = control::builder(&proto.op_type);
@@ -259,6 +329,7 @@ impl Importer {
         let file_types = proto.input.iter().map(|name| self.file_type(name)).collect();
         self.precisions.pass_on(proto);
         let (mut model, opset) = (std::mem::take(&mut self.result.model), self.opset);
+        let older = model.ops().next_back().map(Op::id);
         let (made, narrowed) = model.named(proto.label(), |model| {
             let mut node = Node { model, proto, inputs, opset, file_types, narrows };
             let made = match with_graphs {
@@ -267,6 +338,9 @@ impl Importer {
             };
             (made, node.narrows)
         });
+        if let Some(survey) = &mut self.survey {
+            survey.note_work(proto, model.ops().rev().take_while(|op| Some(op.id()) != older), &model);
+        }
         self.result.model = model;
         self.precisions.pass_on(proto);
         // The builder's own errors already name the node.
@@ -291,6 +365,9 @@ impl Importer {
     fn define(&mut self, name: &str, tensor: TensorId) -> Result<()> {
         if self.result.model.tensor(tensor)?.name().is_none() {
             self.result.model.set_name(tensor, &format!("{name}{}", self.inner.suffix))?;
+        }
+        if let Some(survey) = &mut self.survey {
+            survey.note_type(name, self.result.model.tensor(tensor)?);
         }
         self.result.tensors.insert(name.into(), tensor);
         Ok(())

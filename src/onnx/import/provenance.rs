@@ -11,6 +11,7 @@ use prost::bytes::Bytes;
 
 use crate::error::{Error, Result, check_limit};
 use crate::onnx::census;
+use crate::onnx::metadata::python_strings;
 use crate::onnx::proto::{Annotations, GraphProto, Property};
 
 /// The ends of the keys that are read.
@@ -170,38 +171,9 @@ fn decode<M: Message + Default>(bytes: &Bytes) -> Result<M> {
         .map_err(|cause| Error::invalid("the graph's metadata is damaged", cause.to_string()))
 }
 
-/// The strings of a list as Python prints it, such as `['a', "b's"]`.
-fn python_strings(text: &str) -> Option<Vec<String>> {
-    let (mut rest, mut strings) = (text.trim().strip_prefix('[')?.strip_suffix(']')?.trim(), Vec::new());
-    while !rest.is_empty() {
-        let (mut chars, mut string) = (rest.chars(), String::new());
-        let quote = chars.next().filter(|quote| matches!(quote, '\'' | '"'))?;
-        loop {
-            match chars.next()? {
-                '\\' => string.push(chars.next()?),
-                end if end == quote => break,
-                other => string.push(other),
-            }
-        }
-        strings.push(string);
-        rest = if chars.as_str().is_empty() { "" } else { chars.as_str().strip_prefix(',')?.trim_start() };
-    }
-    Some(strings)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn lists_are_read_as_python_prints_them() {
-        assert_eq!(python_strings("[]").unwrap(), [""; 0]);
-        let awkward = r#"['a.b', "it's", 'x, y]', 'q\'"\\']"#;
-        assert_eq!(python_strings(awkward).unwrap(), ["a.b", "it's", "x, y]", r#"q'"\"#]);
-        for damaged in ["", "a", "[a]", "['a]", "['a' 'b']", "['a\\]"] {
-            assert_eq!(python_strings(damaged), None, "{damaged}");
-        }
-    }
 
     fn folds(signature: &str, lists: &[(&str, &str)]) -> Provenance {
         let property = |key: &str, value: &str| {

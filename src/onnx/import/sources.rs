@@ -12,7 +12,7 @@ use crate::graph::check_array;
 use crate::numeric::DType;
 use crate::onnx::{Dim, File, Port};
 
-impl Importer {
+impl Importer<'_> {
     pub(super) fn bind_sources(
         &mut self,
         file: &File,

@@ -4,13 +4,14 @@ mod chart;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fmt::{self, Formatter, Write};
+use std::fmt::{self, Formatter};
 
 use chart::Chart;
 
 use super::Profile;
 use super::summary::{percent, phases};
 use crate::compile::{Cycles, LiveData, MemoryKind};
+use crate::files::page::{Text, save, write_head, write_key};
 use crate::target::TileId;
 
 /// Further ops are folded away.
@@ -19,9 +20,7 @@ const OPEN_ROWS: usize = 15;
 impl Profile {
     /// Saves [the page](Profile::to_html), whole or not at all.
     pub fn save_html(&self, path: impl AsRef<std::path::Path>, title: &str) -> crate::Result<()> {
-        crate::files::write_whole(path.as_ref(), |file| {
-            std::io::Write::write_all(file, self.to_html(title).as_bytes())
-        })
+        save(path.as_ref(), &self.to_html(title))
     }
 
     /// A web page with memory by tile against the limit, live memory over the steps, and cycles by op and phase.
@@ -31,28 +30,8 @@ impl Profile {
     }
 }
 
-/// Text that stays text, in an element or in an attribute.
-struct Text<'a>(&'a str);
-
-impl fmt::Display for Text<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|character| match character {
-            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", u32::from(character)),
-            _ => f.write_char(character),
-        })
-    }
-}
-
 fn kibibytes(bytes: u64) -> String {
     format!("{} KiB", (bytes as f64 / 102.4).round() / 10.0)
-}
-
-fn write_key<'a>(f: &mut Formatter<'_>, names: impl IntoIterator<Item = &'a str>) -> fmt::Result {
-    f.write_str("<p>")?;
-    for (colour, name) in names.into_iter().enumerate() {
-        write!(f, r#"<span class="key"><i class="c{colour}"></i>{}</span> "#, Text(name))?;
-    }
-    writeln!(f, "</p>")
 }
 
 struct Page<'a> {
@@ -62,10 +41,8 @@ struct Page<'a> {
 
 impl fmt::Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (target, title) = (self.profile.target, Text(self.title));
-        writeln!(f, r#"<!doctype html><html lang="en"><meta charset="utf-8">"#)?;
-        writeln!(f, r#"<meta name="viewport" content="width=device-width, initial-scale=1">"#)?;
-        writeln!(f, "<title>{title}</title><style>{}</style><h1>{title}</h1>", include_str!("style.css"))?;
+        let target = self.profile.target;
+        write_head(f, self.title)?;
         write!(f, r#"<p class="faint">{}: {} tiles of "#, target.name(), target.tiles())?;
         write!(f, "{} at {} GHz; ", kibibytes(target.tile_bytes() as u64), target.clock_hz() / 1e9)?;
         writeln!(f, "{}</p>", self.profile.counts.map(|(noun, count)| format!("{count} {noun}")).join(", "))?;
