@@ -17,6 +17,7 @@ TYPES = {
     "switch": "bool",
     "integer": "int",
     "real": "float",
+    "scale": 'float | Literal["auto"]',
     "duration": "str | float | timedelta",
     "path": "str | PathLike[str]",
     "range": "range",

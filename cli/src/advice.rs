@@ -52,6 +52,8 @@ pub fn advice(need: &MemoryNeed, tried: &Tried) -> String {
     } else if remedies.is_empty() && saving > 0 {
         remedies.extend(more_tiles(saving).or(mk2(saving)).map(|remedy| format!("--half with {remedy}")));
     }
+    let chips = need.chips_that_would_do.filter(|_| is_full);
+    remedies.extend(chips.map(|chips| format!("--chips {chips}")));
     if tried.no_outline && fullest.code / 2 >= excess {
         remedies.push("leaving out --no-outline".into());
     }

@@ -17,8 +17,8 @@ use crate::verify::REPORTS;
 use crate::{Outcome, Status};
 
 /// Options that would seem to bear on another runtime, and cannot.
-const DEVICE_ONLY: [&str; 8] =
-    ["half", "precision", "html", "partials", "stochastic_rounding", "overflow", "target", "tiles"];
+const DEVICE_ONLY: [&str; 9] =
+    ["chips", "half", "precision", "html", "partials", "stochastic_rounding", "overflow", "target", "tiles"];
 /// A whole model may be slow, and Ctrl-C is at hand.
 const PATIENCE: Duration = Duration::from_secs(3600);
 

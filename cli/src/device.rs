@@ -9,6 +9,7 @@ use tilewright::onnx::{ImportOptions, Precision};
 use tilewright::{DType, EngineOptions, Error, MemoryNeed, Overflow, Rounding, Target};
 
 use crate::advice::{Tried, advice};
+use crate::terminal::notify;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
@@ -16,9 +17,15 @@ pub struct DeviceArgs {
     /// The machine
     #[arg(long, value_enum, default_value = "mk2")]
     target: Machine,
-    /// Tiles per replica [default: all that the target has]
+    /// Tiles per chip [default: all that the target has]
     #[arg(long, value_name = "N")]
     tiles: Option<usize>,
+    /// Chips that share each replica's ops
+    #[arg(long, value_name = "N", default_value = "1")]
+    chips: NonZeroUsize,
+    /// Let the chips work on different batches at once
+    #[arg(long)]
+    pipeline: bool,
     /// Bytes per tile, at most 1 GiB; raise it if only the numerics matter [default: what the target has]
     #[arg(long, value_name = "BYTES")]
     tile_bytes: Option<usize>,
@@ -126,6 +133,8 @@ impl DeviceArgs {
         let options = Options::new(self.target()?)
             .engine(engine)
             .partials(partials)
+            .chips(self.chips.get())
+            .pipeline(self.pipeline)
             .pass(Pass::Outline, !self.no_outline);
         Ok(self
             .compile_limit
@@ -135,6 +144,16 @@ impl DeviceArgs {
 
     pub fn seed(&self) -> u64 {
         self.seed
+    }
+
+    /// Says so if `--pipeline` can do nothing for a step of so many batches, which `flag` would raise.
+    pub fn check_pipeline(&self, batches: usize, flag: &str) {
+        let lacking = [(self.chips.get(), "--chips"), (batches, flag)]
+            .into_iter()
+            .find(|&(count, _)| self.pipeline && count == 1);
+        notify(
+            lacking.map(|(_, flag)| format!("--pipeline has nothing to overlap without {flag}")).as_slice(),
+        );
     }
 
     pub fn precision(&self) -> Option<Precision> {

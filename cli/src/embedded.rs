@@ -61,6 +61,7 @@ fn describe(option: &clap::Arg) -> Value {
     let kind = match option.get_action() {
         ArgAction::SetTrue => "switch",
         _ if is_among(&integers) || is_among(&counts) => "integer",
+        _ if is_among(&[TypeId::of::<crate::train::LossScale>()]) => "scale",
         _ if is_among(&[TypeId::of::<f32>(), TypeId::of::<f64>(), tolerance]) => "real",
         _ if is_among(&[TypeId::of::<std::time::Duration>()]) => "duration",
         _ if is_among(&[TypeId::of::<std::path::PathBuf>()]) => "path",

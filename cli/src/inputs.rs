@@ -1,12 +1,13 @@
 //! A model's file and the arrays for its inputs.
 
 use std::mem::take;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use tilewright::Array;
 use tilewright::model::Plan;
-use tilewright::onnx::{File, Imported, Inputs};
+use tilewright::onnx::{File, ImportOptions, Imported, Inputs};
 
 use crate::device::DeviceArgs;
 use crate::host;
@@ -43,6 +44,30 @@ impl InputArgs {
     /// As [`Self::load`], and refuses an output that would replace a file of another kind that is read here.
     pub fn load_for(&self, model: &Path, output: Option<&Output>) -> anyhow::Result<Loaded> {
         self.read(model, output, true)
+    }
+
+    /// The files that may hold arrays. Of `NAME=FILE`, either side may hold an equals sign of its own.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let single = self
+            .input
+            .iter()
+            .flat_map(|pair| pair.match_indices('=').map(|(at, _)| Path::new(&pair[at + 1..])));
+        self.inputs.iter().map(PathBuf::as_path).chain(single)
+    }
+
+    /// As [`Self::load_for`], with only the part of the model that these outputs need, if any are named.
+    pub fn load_part(
+        &self,
+        model: &Path,
+        output: Option<&Output>,
+        names: &[String],
+    ) -> anyhow::Result<Loaded> {
+        let (mut file, hosted) = read_model(model, output, false)?;
+        if !names.is_empty() {
+            file = within(model, file.with_only_outputs(names.iter().map(String::as_str)))?;
+        }
+        within(model, file.check_supported())?;
+        Ok(Loaded { inputs: self.read_inputs(&file, &hosted, &self.inputs, output)?, file })
     }
 
     /// As [`Self::load`], for another runtime, which may have operators that we lack.
@@ -129,6 +154,16 @@ impl Loaded {
         let imported = self.file.import(&device.import_options().inputs(&self.inputs))?;
         notify(imported.notices());
         Ok(imported)
+    }
+
+    /// The options of `device`, with this many samples in a batch of each given input.
+    pub fn options_for_batches(&self, device: &DeviceArgs, batch: Option<NonZeroUsize>) -> ImportOptions {
+        self.inputs.iter().fold(device.import_options(), |options, (name, samples)| {
+            match batch.zip(samples.shape().get(1..)) {
+                Some((batch, rest)) => options.input_shape(name, &[&[batch.get()], rest].concat()),
+                None => options,
+            }
+        })
     }
 
     /// The model as it would run.

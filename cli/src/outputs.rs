@@ -13,6 +13,7 @@ pub enum Kind {
     Arrays,
     ExternalData,
     Page,
+    Checkpoint,
 }
 
 impl fmt::Display for Kind {
@@ -21,6 +22,7 @@ impl fmt::Display for Kind {
             Self::Model => "model",
             Self::Arrays => "arrays",
             Self::ExternalData => "external data",
+            Self::Checkpoint => "checkpoint",
             Self::Page => "web page",
         })
     }

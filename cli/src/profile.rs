@@ -70,6 +70,7 @@ fn to_json(profile: &Profile) -> Value {
             "memory_budget": target.memory_budget(),
             "clock_hz": target.clock_hz(),
         },
+        "chips": chips_json(profile),
         "fits": memory.fits(),
         "cycles": cycles(profile.cycles()),
         "memory": {
@@ -83,4 +84,15 @@ fn to_json(profile: &Profile) -> Value {
         },
         "steps": steps.collect::<Vec<_>>(),
     })
+}
+
+/// It is empty for one chip.
+pub fn chips_json(profile: &Profile) -> Value {
+    Value::from_iter(profile.chips().iter().map(|chip| {
+        json!({
+            "bytes_per_tile": chip.memory.bytes_per_tile(),
+            "busy_cycles": chip.busy.total(),
+            "idle_share": chip.idle_share,
+        })
+    }))
 }

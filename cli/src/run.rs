@@ -1,12 +1,13 @@
 //! `tilewright run`.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tilewright::arrays;
-use tilewright::onnx::Runner;
+use tilewright::model::Options;
+use tilewright::onnx::{Dim, Inputs, Port, Runner};
+use tilewright::{Error, arrays};
 
 use crate::device::DeviceArgs;
 use crate::inputs::{InputArgs, Loaded, within};
@@ -28,6 +29,15 @@ pub struct Args {
     /// Where to save the outputs, named as the model names them
     #[arg(long, value_name = "OUT.npz")]
     outputs: Option<PathBuf>,
+    /// Compute only this output, so that inputs which it does not need may be left out; may be repeated
+    #[arg(long, value_name = "NAME")]
+    only: Vec<String>,
+    /// Cut arrays that hold more samples than the model's batch into batches, and join the outputs
+    #[arg(long)]
+    in_batches: bool,
+    /// Likewise, with this many samples in a batch, if the model leaves its first dimension open
+    #[arg(long, value_name = "N")]
+    batch_size: Option<NonZeroUsize>,
     /// Run this many times, and keep the last outputs
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroU64,
@@ -35,19 +45,47 @@ pub struct Args {
     device: DeviceArgs,
 }
 
+fn compile(args: &Args, loaded: Loaded, options: &Options) -> anyhow::Result<(Runner, Inputs)> {
+    if args.in_batches || args.batch_size.is_some() {
+        let import = loaded.options_for_batches(&args.device, args.batch_size);
+        let runner = busy("compiling", || Runner::in_batches(&loaded.file, &loaded.inputs, &import, options));
+        let runner = runner.map_err(|error| args.device.explain(error))?;
+        notify(runner.notices());
+        return Ok((runner, loaded.inputs));
+    }
+    args.device.check_pipeline(1, "--in-batches");
+    // A fault of the model is reported before a missing input, unless that input is its cause.
+    let imported = loaded.import(&args.device).map_err(|error| with_batch_hint(&loaded, error))?;
+    // The file's bytes are let go here, before the tiles take their memory.
+    let Loaded { inputs, file } = loaded;
+    drop(file);
+    inputs.check_complete()?;
+    let runner = busy("compiling", || Runner::new(imported, options));
+    Ok((runner.map_err(|error| args.device.explain(error))?, inputs))
+}
+
+fn with_batch_hint(Loaded { file, inputs }: &Loaded, error: Error) -> anyhow::Error {
+    let is_longer = |port: &Port| {
+        let (declared, given) = (port.shape()?, inputs.get(port.name())?.shape());
+        Some(
+            declared.len() == given.len()
+                && matches!(declared.first()?, Dim::Fixed(batch) if *batch < given[0]),
+        )
+    };
+    match matches!(error, Error::Shape { .. })
+        && file.inputs().iter().any(|port| is_longer(port) == Some(true))
+    {
+        true => anyhow::anyhow!("{error}. --in-batches cuts a larger array into the model's batches"),
+        false => error.into(),
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let archive =
         args.outputs.as_deref().map(|path| Output::new("--outputs", path, Kind::Arrays)).transpose()?;
     let (options, started) = (args.device.options()?, Instant::now());
-    let loaded = args.inputs.load_for(&args.model, archive.as_ref())?;
-    // A fault of the model is reported before a missing input, unless that input is its cause.
-    let imported = within(&args.model, loaded.import(&args.device))?;
-    // The file's bytes are let go here, before the tiles take their memory.
-    let Loaded { inputs, file } = loaded;
-    drop(file);
-    within(&args.model, inputs.check_complete())?;
-    let runner = busy("compiling", || Runner::new(imported, &options));
-    let mut runner = within(&args.model, runner.map_err(|error| args.device.explain(error)))?;
+    let loaded = args.inputs.load_part(&args.model, archive.as_ref(), &args.only)?;
+    let (mut runner, inputs) = within(&args.model, compile(&args, loaded, &options))?;
     let compiling = started.elapsed();
 
     let (mut outputs, mut total, mut fastest) = (Vec::new(), Duration::ZERO, Duration::MAX);

@@ -78,6 +78,19 @@ impl Adam {
     }
 }
 
+/// What AdamW does ahead of a step of Adam without decay.
+pub fn shrink<D: Dimension>(weights: &mut ArrayRef<f64, D>, rate: f64, weight_decay: f64) {
+    if weight_decay != 0.0 {
+        weights.mapv_inplace(|w| w - rate * weight_decay * w);
+    }
+}
+
+/// The factor by which PyTorch's `clip_grad_norm_` scales gradients that have this norm together.
+pub fn clip_factor(norm: f64, most: f64) -> f64 {
+    let ratio = most / (norm + 1e-6);
+    if ratio > 1.0 { 1.0 } else { ratio }
+}
+
 /// Without decay an infinite weight, such as a mask, must not turn its gradient into NaN.
 fn decayed(gradient: f64, weight_decay: f64, weight: f64) -> f64 {
     if weight_decay == 0.0 { gradient } else { gradient + weight_decay * weight }

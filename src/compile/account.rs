@@ -73,6 +73,7 @@ pub(super) fn account(
     let step = order.get(peaks[fullest].time as usize).filter(|_| comes_and_goes);
     let code = tiles.iter().map(|tile| tile.sum(MemoryKind::is_code)).sum();
     let need = MemoryNeed {
+        chips_that_would_do: None,
         tiles: tiles.len(),
         tile_bytes,
         tiles_over: tiles.iter().filter(|tile| tile.sum(|_| true) > tile_bytes).count(),

@@ -47,6 +47,11 @@ impl Executable {
         &self.0.memory
     }
 
+    /// Notes how many chips its model would fit on. It must not have been cloned yet.
+    pub(crate) fn advise_chips(&mut self, chips: Option<usize>) {
+        Arc::get_mut(&mut self.0).into_iter().for_each(|image| image.memory.need.chips_that_would_do = chips);
+    }
+
     /// The number of compiled steps. A loop's or a function's count once.
     pub fn step_count(&self) -> usize {
         self.0.code.steps.len()

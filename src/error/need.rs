@@ -19,6 +19,9 @@ pub struct MemoryNeed {
     pub fullest: Footprint,
     /// The name of that step, unless the tile holds nothing but what lasts.
     pub step: Option<String>,
+    /// For a model that does not fit, the fewest further [chips](crate::model::Options::chips) that would leave each
+    /// of them room, counted with those that it has.
+    pub chips_that_would_do: Option<usize>,
 }
 
 /// Bytes, by what they are for.

@@ -40,6 +40,8 @@ pub(crate) struct StreamData {
     pub direction: Direction,
     pub dtype: DType,
     pub len: usize,
+    /// Whether its other end is another chip, and not the host.
+    pub is_link: bool,
 }
 
 impl StreamData {
@@ -62,6 +64,15 @@ impl Graph {
     /// A stream that takes `len` elements per transfer from each replica, at most 128 MiB.
     pub fn add_output_stream(&mut self, name: &str, dtype: DType, len: usize) -> Result<OutputStream> {
         self.add_stream(name, Direction::Output, dtype, len).map(OutputStream)
+    }
+
+    /// The receiving end of a link from another chip.
+    pub(crate) fn add_link_in(&mut self, name: &str, dtype: DType, len: usize) -> Result<InputStream> {
+        self.add_input_stream(name, dtype, len).inspect(|stream| self.streams[stream.0.id].is_link = true)
+    }
+
+    pub(crate) fn add_link_out(&mut self, name: &str, dtype: DType, len: usize) -> Result<OutputStream> {
+        self.add_output_stream(name, dtype, len).inspect(|stream| self.streams[stream.0.id].is_link = true)
     }
 
     /// Lets [`Engine::read`](crate::Engine::read) fetch the tensor between runs.
@@ -92,7 +103,7 @@ impl Graph {
             format!("the size in bytes of a transfer of stream '{name}'")
         })?;
         self.claim_name("stream", name)?;
-        let id = self.streams.push(StreamData { name: name.into(), direction, dtype, len });
+        let id = self.streams.push(StreamData { name: name.into(), direction, dtype, len, is_link: false });
         Ok(StreamHandle { graph: self.id, id })
     }
 

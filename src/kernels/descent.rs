@@ -20,6 +20,8 @@ pub(crate) struct Descent {
     pub weight_decay: f32,
     /// What the gradient is first multiplied by.
     pub gradient_scale: f32,
+    /// Whether the decay is added to the direction, and not to the gradient.
+    pub decoupled: bool,
 }
 
 /// Updates each tile's share of a weight, and of its moments, where the weight lies.
@@ -34,7 +36,12 @@ pub(crate) fn descend(
         gradient = graph.add_like("gradient", gradient.dtype(), &gradient)?;
         program.copy(tensors.gradient, &gradient)?;
     }
-    let codelet = Arc::new(Descend { descent, weight: weight.dtype(), gradient: gradient.dtype() });
+    let codelet = Arc::new(Descend {
+        descent,
+        weight: weight.dtype(),
+        gradient: gradient.dtype(),
+        steered: tensors.controls.is_some(),
+    });
     let operands = [Some(&gradient), tensors.first_moment, tensors.second_moment].into_iter().flatten();
     let received: usize = operands
         .filter(|operand| !graph.lie_alike(operand, weight))
@@ -51,6 +58,7 @@ pub(crate) fn descend(
             first_moment: tensors.first_moment.map(part),
             second_moment: tensors.second_moment.map(part),
             step: tensors.step.map(Binding::Whole),
+            controls: tensors.controls.map(Binding::Whole),
         };
         graph.bind_named(set, share.tile, &codelet, parts)?;
     }
@@ -106,6 +114,7 @@ pub(crate) struct Descend {
     descent: Descent,
     weight: DType,
     gradient: DType,
+    steered: bool,
 }
 
 impl Descend {
@@ -116,7 +125,16 @@ impl Descend {
         worker: &mut Worker,
         mut direction: impl FnMut(usize, f32) -> f32,
     ) -> Result<(), Fault> {
-        let (field, Descent { rate, weight_decay, gradient_scale, .. }) = (self.positions(), self.descent);
+        let (field, Descent { mut rate, weight_decay, mut gradient_scale, decoupled, .. }) =
+            (self.positions(), self.descent);
+        if let Some(&[rate_factor, gradient_factor, happens]) =
+            field.controls.map(|at| fields.input::<f32>(at)).transpose()?
+        {
+            if happens == 0.0 {
+                return Ok(());
+            }
+            (rate, gradient_scale) = (rate * rate_factor, gradient_scale * gradient_factor);
+        }
         let (mut weights, gradients) = (fields.floats_mut(field.weight)?, fields.floats(field.gradient)?);
         threshold!("model_optimiser", gradients.len() > CHUNK, gradients.len() > u16::MAX.into());
         let (values, buffer) = fields.staging().split_at_mut(CHUNK);
@@ -127,7 +145,8 @@ impl Descend {
             for ((index, w), &g) in range.clone().zip(values.iter_mut()).zip(gradients.load(range, buffer)) {
                 // Without decay, an infinite weight must not make its gradient NaN.
                 let decay = if weight_decay == 0.0 { 0.0 } else { weight_decay * *w };
-                *w -= rate * direction(index, g * gradient_scale + decay);
+                let (within, beside) = if decoupled { (0.0, decay) } else { (decay, -0.0) };
+                *w -= rate * (direction(index, g * gradient_scale + within) + beside);
             }
             weights.write(start, values, worker);
         }
@@ -144,13 +163,16 @@ signature! {
         second_moment: in_out(DType::F32) if self.descent.rule.moments() >= 2,
         /// A scalar: the number of this step, from 1.
         step: input(DType::U32) if matches!(self.descent.rule, Rule::Adam { .. }),
+        /// A factor on the rate, one on the gradient, and 0 if nothing is to change.
+        controls: input(DType::F32) if self.steered,
     }
 }
 
 impl Codelet for Descend {
     fn name(&self) -> String {
         let rule = ["sgd", "sgd with momentum", "adam"][self.descent.rule.moments()];
-        format!("{rule}<{}, {}>", self.weight, self.gradient)
+        let steered = if self.steered { "steered " } else { "" };
+        format!("{steered}{rule}<{}, {}>", self.weight, self.gradient)
     }
 
     fn fields(&self) -> Vec<Field> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::ir::Role;
 use super::{Backward, Model, Op, TensorId};
 use crate::error::{Error, Result};
 
@@ -10,6 +11,9 @@ use crate::error::{Error, Result};
 pub struct Gradients {
     gradients: HashMap<TensorId, TensorId>,
     pub(super) trained: Vec<TensorId>,
+    pub(super) norm: Option<TensorId>,
+    pub(super) loss_scale: Option<TensorId>,
+    pub(super) proceeds: Option<TensorId>,
 }
 
 impl Gradients {
@@ -22,6 +26,22 @@ impl Gradients {
     /// The weights that [`Model::train`] updates.
     pub fn trained(&self) -> &[TensorId] {
         &self.trained
+    }
+
+    /// Under [clipping](super::Training::clip_norm) or an [adaptive scale](super::Training::adaptive_loss_scale), the
+    /// norm of all of an update's gradients before they are clipped, as an f32 scalar.
+    pub fn norm(&self) -> Option<TensorId> {
+        self.norm
+    }
+
+    /// Under an adaptive scale, the scale of each update, as an f32 scalar.
+    pub fn loss_scale(&self) -> Option<TensorId> {
+        self.loss_scale
+    }
+
+    /// Under an adaptive scale, whether each update happens, as a bool scalar.
+    pub fn proceeds(&self) -> Option<TensorId> {
+        self.proceeds
     }
 }
 
@@ -59,22 +79,29 @@ impl Model {
                 let op = op.clone();
                 let name = op.name.as_ref().map(|name| format!("{name}/gradient").into());
                 let outer = std::mem::replace(&mut self.node, name);
-                let outcome = self.reverse(&op, flowing, wanted, &mut gradients);
+                let outcome = self.in_role(Role::Backward(op.id), |model| {
+                    model.reverse(&op, flowing, wanted, &mut gradients)
+                });
                 self.node = outer;
                 outcome.map_err(|error| error.within(&format!("the gradient of {}", op.describe())))?;
             }
         }
         self.name_gradients(&gradients, needed.len());
-        Ok(Gradients { gradients, trained: Vec::new() })
+        Ok(Gradients { gradients, trained: Vec::new(), norm: None, loss_scale: None, proceeds: None })
     }
 
     /// The constant that a backward pass starts from.
     pub(super) fn loss_gradient(&mut self, loss: TensorId, scale: f64) -> Result<TensorId> {
         self.check_float(loss)?;
         let ty = self.ty(loss)?;
-        let gradient = self.full(ty.dtype, &ty.shape, scale)?;
+        let gradient = self.in_role(self.role_at(loss), |model| model.full(ty.dtype, &ty.shape, scale))?;
         self.tensors[gradient.index()].name = self.info(loss).name().map(|name| format!("d_{name}"));
         Ok(gradient)
+    }
+
+    /// The role of the ops that start a backward pass from this tensor.
+    pub(super) fn role_at(&self, loss: TensorId) -> Role {
+        self.info(loss).producer().map_or(Role::Forward, Role::Backward)
     }
 
     fn reverse(

@@ -47,7 +47,8 @@ struct Item {
     role: Role,
     name: String,
     ty: TensorType,
-    host_name: String,
+    /// The chip that holds it, and its name there.
+    place: (usize, String),
 }
 
 fn is_gzipped(path: &Path) -> bool {
@@ -60,10 +61,10 @@ impl Session {
     /// appears whole or not at all.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let (mut entries, mut arrays) = (Vec::new(), Vec::new());
-        for Item { role, name, ty, host_name } in self.items() {
+        for Item { role, name, ty, place: (chip, host_name) } in self.items() {
             let replicas = 0..self.plan.options.replicas;
             let mut copies = replicas
-                .map(|replica| self.engine.read_replica(replica, &host_name))
+                .map(|replica| self.engines[chip].read_replica(replica, &host_name))
                 .collect::<Result<Vec<_>>>()?;
             if copies.iter().all(|copy| *copy == copies[0]) {
                 copies.truncate(1);
@@ -91,9 +92,9 @@ impl Session {
             io::ErrorKind::UnexpectedEof => failure(path, "it ends too early"),
             _ => failure(path, cause),
         })?;
-        for (host_name, copies) in contents {
+        for ((chip, host_name), copies) in contents {
             for (replica, values) in copies.iter().cycle().take(self.plan.options.replicas).enumerate() {
-                self.engine.write_replica(replica, &host_name, values)?;
+                self.engines[chip].write_replica(replica, &host_name, values)?;
             }
         }
         Ok(())
@@ -101,35 +102,42 @@ impl Session {
 
     fn items(&self) -> Vec<Item> {
         let target = self.plan.options.target;
-        let tensors = self.compiled.stored.iter().map(|&id| {
+        let chips = || self.compiled.chips.iter().enumerate();
+        let mut stored = Vec::from_iter(
+            chips().flat_map(|(number, chip)| chip.stored.iter().map(move |&id| (id, number))),
+        );
+        stored.sort_unstable();
+        let tensors = stored.into_iter().map(|(id, chip)| {
             let info = self.plan.model.info(id);
             let role = if info.origin == Origin::State { Role::State } else { Role::Weight };
             Item {
                 role,
                 name: info.name().unwrap_or_default().into(),
                 ty: info.ty.clone(),
-                host_name: host_name(id),
+                place: (chip, host_name(id)),
             }
         });
-        let generators = self.compiled.classes.iter().map(|&class| Item {
+        let states = chips()
+            .flat_map(|(chip, _)| self.compiled.classes.iter().map(move |&class| (chip, state_name(class))));
+        let generators = states.map(|(chip, name)| Item {
             role: Role::Generators,
-            name: state_name(class).into(),
+            name: if chip == 0 { name.into() } else { format!("{name} of chip {chip}") },
             ty: TensorType::new(DType::U32, &[target.tiles(), target.workers(), 4]),
-            host_name: state_name(class).into(),
+            place: (chip, name.into()),
         });
         tensors.chain(generators).collect()
     }
 
-    /// The copies for each host name. Entries are matched with the session's before any memory is set aside.
-    fn read(&self, path: &Path) -> io::Result<Vec<(String, Vec<Array>)>> {
+    /// The copies for each place. Entries are matched with the session's before any memory is set aside.
+    fn read(&self, path: &Path) -> io::Result<Vec<((usize, String), Vec<Array>)>> {
         let file = File::open(path)?;
         let bytes: Box<dyn Read> =
             if is_gzipped(path) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
         let (mut reader, mut crc) = (BufReader::new(bytes), Crc::new());
         let entries = read_header(&mut reader, &mut crc)?;
-        let host_names = self.match_entries(&entries).map_err(io::Error::other)?;
+        let places = self.match_entries(&entries).map_err(io::Error::other)?;
         let mut contents = Vec::new();
-        for (entry, host_name) in entries.iter().zip(host_names) {
+        for (entry, place) in entries.iter().zip(places) {
             let mut copies = Vec::new();
             for _ in 0..entry.copies {
                 let mut values = Array::zeros(entry.dtype, &entry.shape).map_err(io::Error::other)?;
@@ -141,7 +149,7 @@ impl Session {
                 })?;
                 copies.push(values);
             }
-            contents.push((host_name, copies));
+            contents.push((place, copies));
         }
         let mut stored = [0; 4];
         reader.read_exact(&mut stored)?;
@@ -151,12 +159,12 @@ impl Session {
         Ok(contents)
     }
 
-    /// The host name of each entry.
-    fn match_entries(&self, entries: &[Entry]) -> Result<Vec<String>, String> {
+    /// The place of each entry.
+    fn match_entries(&self, entries: &[Entry]) -> Result<Vec<(usize, String)>, String> {
         let (items, replicas) = (self.items(), self.plan.options.replicas);
         let mut open: HashMap<_, _> =
             items.iter().map(|item| ((item.role, item.name.as_str()), item)).collect();
-        let mut host_names = Vec::new();
+        let mut places = Vec::new();
         for entry in entries {
             let (name, ty) = (entry.name.escape_debug(), TensorType::new(entry.dtype, &entry.shape));
             let item = open
@@ -171,11 +179,11 @@ impl Session {
                     entry.copies
                 ));
             }
-            host_names.push(item.host_name.clone());
+            places.push(item.place.clone());
         }
         match items.iter().find(|item| open.contains_key(&(item.role, item.name.as_str()))) {
             Some(item) => Err(format!("it lacks '{}'", item.name.escape_debug())),
-            None => Ok(host_names),
+            None => Ok(places),
         }
     }
 }

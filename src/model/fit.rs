@@ -5,6 +5,7 @@
 //! written out, which spares the copies of their arguments and results.
 
 use super::lower::{self, Attempt, Compiled, Slack};
+use super::shard::chips_that_would_do;
 use super::{Plan, passes};
 use crate::error::{Error, Result};
 
@@ -21,6 +22,15 @@ pub(super) struct Fitted {
 
 /// The first attempt that fits, or else the one whose fullest tile holds least.
 pub(super) fn fit(plan: &Plan) -> Result<Fitted> {
+    let mut fitted = best_attempt(plan)?;
+    if !fits(&fitted.compiled) {
+        let enough = chips_that_would_do(&plan.model, &plan.options);
+        fitted.compiled.chips.iter_mut().for_each(|chip| chip.executable.advise_chips(enough));
+    }
+    Ok(fitted)
+}
+
+fn best_attempt(plan: &Plan) -> Result<Fitted> {
     let budgets = budgets(plan);
     let first = lower::compile(plan, Attempt { budget: budgets[0], slack: Slack::Generous })?;
     if fits(&first) || is_hopeless(plan) {
@@ -64,19 +74,30 @@ fn best_of(plan: &Plan, budgets: &[usize], mut best: Option<Compiled>) -> Result
 }
 
 fn fits(compiled: &Compiled) -> bool {
-    compiled.executable.memory().fits()
+    compiled.chips.iter().all(|chip| chip.executable.memory().fits())
 }
 
 fn worst(compiled: &Compiled) -> u64 {
-    compiled.executable.memory().need().fullest.total()
+    compiled.chips.iter().map(|chip| chip.executable.memory().need().fullest.total()).max().unwrap_or(0)
 }
 
 fn is_hopeless(plan: &Plan) -> bool {
-    let machine = plan.options.target.tiles() as u64 * plan.options.room() as u64;
+    let machine = (plan.options.chips * plan.options.target.tiles()) as u64 * plan.options.room() as u64;
     plan.lasting_bytes() + plan.largest_live_set() > machine
 }
 
 fn without_functions(plan: &Plan) -> Option<Plan> {
+    if plan.sharding.is_some() {
+        let flat = Vec::from_iter(plan.stages.iter().map(without_functions));
+        flat.iter().flatten().next()?;
+        let mut whole = plan.clone();
+        whole
+            .stages
+            .iter_mut()
+            .zip(flat)
+            .for_each(|(stage, flat)| flat.into_iter().for_each(|flat| *stage = flat));
+        return Some(whole);
+    }
     plan.outline().filter(|outline| !outline.matches().is_empty())?;
     let mut flat = plan.clone();
     flat.outline = None;

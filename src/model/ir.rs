@@ -22,6 +22,31 @@ pub(super) enum Phase {
     Update,
 }
 
+/// Which part of a training step an op belongs to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    #[default]
+    Forward,
+    /// It serves the gradient of this op.
+    Backward(OpId),
+    Update,
+}
+
+/// Where an op stands in the work.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Place {
+    pub role: Role,
+    pub chip: Option<usize>,
+    /// The ops of one segment are recomputed together.
+    pub segment: Option<u32>,
+}
+
+impl Place {
+    pub fn chip(self) -> usize {
+        self.chip.unwrap_or(0)
+    }
+}
+
 /// One use of an operator.
 #[derive(Clone, Debug)]
 pub struct Op {
@@ -31,6 +56,7 @@ pub struct Op {
     pub(super) inputs: Vec<TensorId>,
     pub(super) outputs: Vec<TensorId>,
     pub(super) phase: Phase,
+    pub(super) place: Place,
 }
 
 impl Op {
@@ -109,9 +135,10 @@ pub struct Model {
     pub(super) constraints: Vec<(OpId, OpId)>,
     /// The names of inputs and weights, by which checkpoints and users tell them apart.
     source_names: HashSet<String>,
-    /// The name and the phase of the ops that are added next.
+    /// The name, the phase and the place of the ops that are added next.
     pub(super) node: Option<Arc<str>>,
     pub(super) phase: Phase,
+    pub(super) place: Place,
     /// Micro-batches per batch, once the model is trained.
     pub(super) accumulation: Option<usize>,
     /// The state that random ops take their seeds from.
@@ -158,6 +185,7 @@ impl Model {
             source_names: HashSet::new(),
             node: None,
             phase: Phase::default(),
+            place: Place::default(),
             accumulation: None,
             seed: None,
             random_ops: 0,
@@ -210,6 +238,7 @@ impl Model {
             inputs: inputs.to_vec(),
             outputs: Vec::new(),
             phase: self.phase,
+            place: self.place,
         };
         let types = self.infer(&op)?;
         check_limit((self.tensors.len() + types.len()) as u128, MAX_TENSORS, tensor_count)?;
@@ -218,6 +247,11 @@ impl Model {
             return Err(Error::invalid(op.describe(), cause));
         }
         op.phase = inputs.iter().map(|&input| self.phase_of(input)).fold(op.phase, Phase::max);
+        // What follows from a gradient is no part of the forward pass.
+        let makers = inputs.iter().filter_map(|&input| self.info(input).producer());
+        let mut roles =
+            [op.place.role].into_iter().chain(makers.map(|maker| self.ops[maker.index()].place.role));
+        op.place.role = roles.find(|&role| role != Role::Forward).unwrap_or_default();
         let fixed = op.traits().pure && inputs.iter().all(|&input| self.info(input).fixed);
         for ty in types {
             op.outputs.push(self.add_tensor(ty, Origin::Op(id), fixed)?);
@@ -341,6 +375,23 @@ impl Model {
     pub(super) fn remove(&mut self, mut ops: Vec<OpId>) {
         ops.sort_unstable();
         self.listed.retain(|op| ops.binary_search(op).is_err());
+    }
+
+    /// Lists an op that has been taken out once more, after all others and with the same outputs.
+    pub(super) fn list_again(&mut self, op: Op) -> OpId {
+        let id = OpId { model: self.id, index: self.ops.len() as u32 };
+        op.outputs.iter().for_each(|output| self.tensors[output.index()].origin = Origin::Op(id));
+        self.ops.push(Op { id, ..op });
+        self.listed.push(id);
+        id
+    }
+
+    /// Runs `build`, and gives the ops that it adds this role.
+    pub(super) fn in_role<T>(&mut self, role: Role, build: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.place, Place { role, ..Place::default() });
+        let result = build(self);
+        self.place = outer;
+        result
     }
 
     /// The values of a constant, or of a tensor that has been evaluated.

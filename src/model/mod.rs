@@ -29,11 +29,14 @@
 
 mod autodiff;
 mod checkpoint;
+mod estimate;
 mod fit;
 mod ids;
 mod ir;
 mod limits;
+mod lockstep;
 mod lower;
+mod marks;
 mod need;
 mod operator;
 pub mod ops;
@@ -42,9 +45,12 @@ mod options;
 mod passes;
 mod pipeline;
 mod plan;
+mod recompute;
 mod replicas;
 mod schedule;
 mod session;
+mod shard;
+mod steering;
 mod structure;
 mod tensor;
 mod text;
@@ -76,3 +82,7 @@ struct Manual;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/control-flow.md")]
 struct ControlFlowManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/chips.md")]
+struct ChipsManual;

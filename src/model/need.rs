@@ -1,6 +1,27 @@
-//! The memory that a plan needs however it is cut and placed.
+//! The work and the memory that a plan needs however it is cut and placed.
 
-use super::{Origin, Plan};
+use super::{Model, Op, OpKind, Origin, Plan};
+
+impl Model {
+    /// Those of a forward op's products. A branch and a loop of unknown length count as none.
+    pub(crate) fn multiply_adds(&self, op: &Op) -> u64 {
+        let count = |lengths: &[usize]| lengths.iter().product::<usize>() as u64;
+        let (input, output) =
+            (|slot: usize| self.info(op.inputs[slot]).shape(), || self.info(op.outputs[0]).shape());
+        match &op.kind {
+            OpKind::MatMul(_) => count(output()) * count(&input(0)[input(0).len() - 1..]),
+            OpKind::Conv(_) => count(output()) * count(&input(1)[1..]),
+            OpKind::ConvDataGrad(_) => count(input(0)) * count(&input(1)[1..]),
+            OpKind::Lstm(_) => count(&input(0)[..2]) * (count(input(1)) + count(input(2))),
+            OpKind::Scan(scan) => {
+                let body = op.kind.bodies()[0].model();
+                let trip = body.ops().map(|op| body.multiply_adds(op)).fold(0, u64::saturating_add);
+                trip.saturating_mul(scan.trips as u64)
+            }
+            _ => 0,
+        }
+    }
+}
 
 impl Plan {
     /// The bytes of the weights, and of the constants and the state that are read.

@@ -36,7 +36,7 @@ impl Sgd {
     }
 }
 
-/// Adam as PyTorch defines it, with the weight decay added to the gradient.
+/// Adam as PyTorch defines it. The weight decay is added to the gradient, unless it is [decoupled](Adam::decoupled).
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 #[must_use]
@@ -51,12 +51,19 @@ pub struct Adam {
     pub epsilon: f64,
     /// The factor of the weight that is added to its gradient.
     pub weight_decay: f64,
+    /// Whether the decay shrinks the weight itself instead, as in AdamW.
+    pub decoupled: bool,
 }
 
 impl Adam {
     /// Adam with betas of 0.9 and 0.999, an epsilon of 1e-8 and no decay.
     pub fn new(rate: f64) -> Self {
-        Self { rate, beta1: 0.9, beta2: 0.999, epsilon: 1e-8, weight_decay: 0.0 }
+        Self { rate, beta1: 0.9, beta2: 0.999, epsilon: 1e-8, weight_decay: 0.0, decoupled: false }
+    }
+
+    /// Makes it AdamW: each step takes `rate * weight_decay` of the weight away, and the moments never see the decay.
+    pub fn decoupled(self) -> Self {
+        Self { decoupled: true, ..self }
     }
 
     /// Sets the betas.
@@ -108,7 +115,7 @@ impl Optimiser {
                     ("weight decay", weight_decay, any),
                 ]
             }
-            Self::Adam(Adam { rate, beta1, beta2, epsilon, weight_decay }) => vec![
+            Self::Adam(Adam { rate, beta1, beta2, epsilon, weight_decay, .. }) => vec![
                 ("learning rate", rate, any),
                 ("beta1", beta1, 1.0),
                 ("beta2", beta2, 1.0),

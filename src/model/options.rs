@@ -9,6 +9,9 @@ use crate::target::Target;
 /// The most micro-batches in one step of one replica.
 const MAX_MICRO_BATCHES: usize = 1 << 30;
 
+/// The most chips of one replica.
+pub(super) const MAX_CHIPS: usize = 64;
+
 /// The default of [`Options::compile_limit`].
 const COMPILE_BYTES: usize = 1 << 30;
 
@@ -52,6 +55,9 @@ pub struct Options {
     pub(super) target: Target,
     pub(super) replicas: usize,
     pub(super) batches: usize,
+    pub(super) chips: usize,
+    pub(super) pipeline: bool,
+    pub(super) recompute: bool,
     pub(super) partials: DType,
     pub(super) engine: EngineOptions,
     pub(super) outlining: outline::Options,
@@ -71,6 +77,9 @@ impl Options {
             target,
             replicas: 1,
             batches: 1,
+            chips: 1,
+            pipeline: false,
+            recompute: false,
             partials: DType::F32,
             engine: EngineOptions::default(),
             outlining: outline::Options::default(),
@@ -92,6 +101,24 @@ impl Options {
     /// The batches, and so the weight updates, in one [`Session::run`](super::Session::run).
     pub fn batches_per_step(self, batches: usize) -> Self {
         Self { batches, ..self }
+    }
+
+    /// Spreads each replica over 1 to 64 copies of the target, balanced by memory and cycles or as the model
+    /// [marks](super::Model::on_chip) them. Under nearest rounding and equal memory budgets, it changes no bit.
+    pub fn chips(self, chips: usize) -> Self {
+        Self { chips, ..self }
+    }
+
+    /// Lets the chips work on different micro-batches of one batch at once or, in a model that is not trained, on
+    /// different batches of one step. It changes the cycles and the memory, and under nearest rounding no bit.
+    pub fn pipeline(self, pipeline: bool) -> Self {
+        Self { pipeline, ..self }
+    }
+
+    /// Keeps only some activations for the backward pass, which works the others out again. Under nearest rounding it
+    /// changes no bit.
+    pub fn recompute(self, recompute: bool) -> Self {
+        Self { recompute, ..self }
     }
 
     /// The type of the partial sums in products of narrow floats. The default is f32. f16 bears on products of
@@ -160,6 +187,10 @@ impl Options {
         (self.engine.rounding, self.engine.overflow, self.partials)
     }
 
+    pub(crate) fn seed(&self) -> u64 {
+        self.engine.seed
+    }
+
     pub(crate) fn replica_count(&self) -> usize {
         self.replicas
     }
@@ -186,6 +217,12 @@ impl Options {
             return Err(Error::invalid(
                 "options",
                 "there must be at least one replica, and one batch per step",
+            ));
+        }
+        if !(1..=MAX_CHIPS).contains(&self.chips) {
+            return Err(Error::invalid(
+                "options",
+                format!("a replica takes 1 to {MAX_CHIPS} chips, not {}", self.chips),
             ));
         }
         if !self.partials.is_working_float() {

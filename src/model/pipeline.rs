@@ -2,9 +2,13 @@
 //!
 //! Folding goes the whole way itself, with a part of the model, so this stands above the passes and the session.
 
-use super::fit::fit;
+use std::sync::Arc;
+
+use super::fit::{Fitted, fit};
+use super::recompute::recompute;
 use super::schedule::schedule;
-use super::{Model, Options, Pass, Plan, Session, TensorId, passes, verify};
+use super::shard::{self, Sharding, spread};
+use super::{Model, Options, Pass, Plan, Session, TensorId, estimate, passes, verify};
 use crate::error::{Error, Result, check_limit};
 use crate::numeric::Array;
 use crate::outline::{self, Outline};
@@ -35,6 +39,11 @@ impl Plan {
                 verify::model(&model, &format!("{pass:?}"))?;
             }
         }
+        spread(&mut model, options)?;
+        recompute(&mut model, options)?;
+        if checks {
+            verify::model(&model, "recomputation")?;
+        }
         model.advance_seed()?;
         let readbacks = passes::add_readbacks(&mut model, options)?;
         let order = schedule(&model, options.tie_break)?;
@@ -42,7 +51,29 @@ impl Plan {
             verify::model(&model, "anchoring")?;
             verify::order(&model, &order)?;
         }
-        let mut plan = Self::scheduled(model, options, order, readbacks);
+        let plan = Self::scheduled(model, options, order, readbacks);
+        if options.chips == 1 { plan.refined(checks) } else { plan.sharded(checks) }
+    }
+
+    fn sharded(mut self, checks: bool) -> Result<Self> {
+        let sharding = Sharding::new(&self.model, &self.order, &self.readbacks, &self.options)?;
+        if checks {
+            shard::verify(&self.model, &sharding)?;
+        }
+        for stage in &sharding.stages {
+            let order = schedule(&stage.model, self.options.tie_break)?;
+            if checks {
+                verify::order(&stage.model, &order)?;
+            }
+            self.stages.push(self.of_stage(stage.model.clone(), order, stage.readbacks()).refined(checks)?);
+        }
+        self.sharding = Some(Arc::new(sharding));
+        Ok(self)
+    }
+
+    /// The passes that follow scheduling, for ops that run on one chip.
+    fn refined(self, checks: bool) -> Result<Self> {
+        let (options, mut plan) = (&self.options.clone(), self);
         if options.runs(Pass::Outline) {
             let found = outline::find(&plan, &options.outlining);
             plan.outline = Some(found.map_err(|cause| Error::invalid("outlining", cause.to_string()))?);
@@ -57,7 +88,7 @@ impl Plan {
                 verify::in_place(&plan)?;
             }
         }
-        let inner = options.clone().batches_per_step(1);
+        let inner = options.clone().batches_per_step(1).chips(1).recompute(false);
         for op in plan.model.ops().filter(|op| !op.kind.bodies().is_empty()) {
             let bodies = op.kind.bodies().iter().map(|body| Self::new(body.model(), &inner));
             let bodies = bodies.collect::<Result<_>>().map_err(|error| error.within(&op.describe()))?;
@@ -69,7 +100,8 @@ impl Plan {
     /// Compiles the plan, and gives the memory and the estimated cycles of one step without running it. It also
     /// does so for a model that does not fit.
     pub fn profile(&self) -> Result<Profile> {
-        Profile::estimate(&fit(self)?.compiled.executable, 0)
+        let Fitted { compiled, plan } = fit(self)?;
+        estimate::profile(plan.as_ref().unwrap_or(self), &compiled)
     }
 }
 
@@ -106,7 +138,7 @@ fn run_fixed(model: &mut Model, tensors: &[TensorId], mut options: Options) -> R
     options.memory_budget = None;
     let (part, copies) = passes::part_making(model, tensors)?;
     let mut session = Session::new(&part, &options.pass(Pass::Fold, false).pass(Pass::Outline, false))?;
-    model.spend_cycles(Profile::estimate_work(&session.compiled.executable, 0)?)?;
+    model.spend_cycles(Profile::estimate_work(&session.compiled.chips[0].executable, 0)?)?;
     let outputs = session.run(&[])?;
     copies.into_iter().map(|copy| outputs.get(copy).cloned()).collect()
 }

@@ -4,10 +4,11 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
 use std::hash::Hash;
+use std::sync::Arc;
 
 use super::passes::{InPlace, Readback};
 use super::replicas::{Class, differing_tensors};
-
+use super::shard::Sharding;
 use super::{Model, Op, OpId, Options, TensorId};
 use crate::error::Result;
 use crate::outline::{Outline, Schedule};
@@ -29,6 +30,9 @@ pub struct Plan {
     pub(super) in_place: InPlace,
     /// For each branch and loop, a plan for each of its bodies.
     pub(super) bodies: HashMap<OpId, Vec<Plan>>,
+    /// On several chips, how the ops are shared out, and a plan for each stage. Only those plans are outlined.
+    pub(super) sharding: Option<Arc<Sharding>>,
+    pub(super) stages: Vec<Plan>,
 }
 
 impl Plan {
@@ -40,6 +44,24 @@ impl Plan {
         readbacks: Vec<Readback>,
     ) -> Self {
         let differing = differing_tensors(&model, options);
+        Self::labelled(model, options, order, readbacks, differing)
+    }
+
+    /// Likewise for a stage of this plan. Its further tensors are copies, of tensors that this plan has.
+    pub(super) fn of_stage(&self, model: Model, order: Vec<OpId>, readbacks: Vec<Readback>) -> Self {
+        let copies = model.tensors[self.differing.len()..].iter().filter_map(|copy| copy.producer());
+        let copies = copies.map(|op| self.differing[model.ops[op.index()].inputs[0].index()]);
+        let differing = self.differing.iter().copied().chain(copies).collect();
+        Self::labelled(model, &self.options, order, readbacks, differing)
+    }
+
+    fn labelled(
+        model: Model,
+        options: &Options,
+        order: Vec<OpId>,
+        readbacks: Vec<Readback>,
+        differing: Vec<bool>,
+    ) -> Self {
         let plan = Self {
             model,
             options: options.clone(),
@@ -50,6 +72,8 @@ impl Plan {
             outline: None,
             in_place: InPlace::default(),
             bodies: HashMap::new(),
+            sharding: None,
+            stages: Vec::new(),
         };
         Self { kinds: plan.find_kinds(), ..plan }
     }
@@ -64,7 +88,7 @@ impl Plan {
         self.order.iter().map(|op| &self.model.ops[op.index()])
     }
 
-    /// The stretches that become functions, unless [`Pass::Outline`](super::Pass::Outline) is off.
+    /// The stretches that become functions, unless [`Pass::Outline`](super::Pass::Outline) is off or there are several chips.
     pub fn outline(&self) -> Option<&Outline> {
         self.outline.as_ref()
     }

@@ -1,21 +1,35 @@
-//! What PyTorch's exporter writes beside a node or a value.
+//! What exporters and users write beside a node or a value.
 
 use prost::Message;
 
 use super::proto::{NodeProto, Property};
+use crate::error::{Error, Result};
 
 const SCOPES: &str = "pkg.torch.onnx.name_scopes";
+const CHIP: &str = "tilewright.chip";
+const SEGMENT: &str = "tilewright.recompute";
 
 impl NodeProto {
-    /// The path of the module that the node was traced from. The scopes end with that path and the traced call.
-    pub fn module(&self) -> Option<String> {
+    fn property(&self, key: &str) -> Option<String> {
         let mut properties =
             self.metadata_props.iter().filter_map(|bytes| Property::decode(bytes.clone()).ok());
-        let scopes = properties.find(|property| property.key == SCOPES)?.value;
-        python_strings(&String::from_utf8_lossy(&scopes))?
-            .into_iter()
-            .nth_back(1)
-            .filter(|path| !path.is_empty())
+        Some(String::from_utf8_lossy(&properties.find(|property| property.key == key)?.value).into_owned())
+    }
+
+    /// The path of the module that the node was traced from. The scopes end with that path and the traced call.
+    pub fn module(&self) -> Option<String> {
+        python_strings(&self.property(SCOPES)?)?.into_iter().nth_back(1).filter(|path| !path.is_empty())
+    }
+
+    /// The chip that it is marked for, and the segment that it is to be recomputed in.
+    pub fn marks(&self) -> Result<[Option<u32>; 2]> {
+        let number = |key: &str| {
+            let parsed = self.property(key).map(|text| text.trim().parse()).transpose();
+            parsed.map_err(|_| {
+                Error::invalid(self.describe(), format!("its {key} must be a whole number from 0"))
+            })
+        };
+        Ok([number(CHIP)?, number(SEGMENT)?])
     }
 }
 

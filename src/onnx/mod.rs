@@ -14,6 +14,7 @@
 //! # Ok::<(), tilewright::Error>(())
 //! ```
 
+mod batches;
 mod census;
 mod conform;
 mod export;
@@ -39,4 +40,4 @@ pub use inputs::Inputs;
 pub use nodes::Node;
 pub use precision::Precision;
 pub use runner::Runner;
-pub use trainer::{Cause, Divergence, Trainer};
+pub use trainer::{Cause, Decay, Divergence, Regimen, Trainer};

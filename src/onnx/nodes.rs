@@ -1,6 +1,6 @@
 //! A file's nodes one by one, for tools that look inside another runtime's run of it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::File;
 use super::proto::{
@@ -30,6 +30,38 @@ impl File {
         let further = names.into_iter().filter(|&name| listed.insert(name.into()));
         graph.output.extend(further.map(|name| ValueInfo { name: name.into(), ..ValueInfo::default() }));
         self.with_graph(graph)
+    }
+
+    /// The part of the model that these tensors need, with them as its outputs. Inputs that it does not read are gone,
+    /// so a model that computes its own loss can give its predictions without labels.
+    ///
+    /// # Errors
+    /// If the main graph has no tensor of such a name.
+    pub fn with_only_outputs<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let (whole, mut output) = (self.graph(), Vec::new());
+        for name in names {
+            if whole.defined().all(|defined| defined != name) {
+                let cause = format!("the model has no such tensor; its outputs are {:?}", self.outputs());
+                return Err(Error::invalid(format!("output '{name}'"), cause));
+            }
+            let declared = whole.output.iter().find(|port| port.name == name).cloned();
+            output.push(declared.unwrap_or(ValueInfo { name: name.into(), ..ValueInfo::default() }));
+        }
+        let makers: HashMap<_, _> =
+            whole.node.iter().flat_map(|node| given(&node.output).map(move |name| (name, node))).collect();
+        let (mut needed, mut open) =
+            (HashSet::new(), Vec::from_iter(output.iter().map(|port| port.name.as_str())));
+        while let Some(name) = open.pop() {
+            open.extend(
+                makers.get(name).filter(|_| !needed.contains(name)).into_iter().flat_map(|node| node.reads()),
+            );
+            needed.insert(name);
+        }
+        let mut graph = GraphProto { output: output.clone(), ..whole.clone() };
+        graph.node.retain(|node| given(&node.output).any(|name| needed.contains(name)));
+        graph.input.retain(|input| needed.contains(input.name.as_str()));
+        graph.initializer.retain(|tensor| needed.contains(tensor.name()));
+        Ok(self.with_graph(graph))
     }
 
     /// The values of an input in the type that the file declares, which is wider than the device's for float64.

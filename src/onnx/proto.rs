@@ -317,6 +317,12 @@ impl NodeProto {
         self
     }
 
+    /// Whether it is a batch normalisation in training mode.
+    pub fn tracks_statistics(&self) -> bool {
+        self.op_type == "BatchNormalization"
+            && self.find_attribute("training_mode").is_some_and(|mode| mode.i() != 0)
+    }
+
     pub fn find_attribute(&self, name: &str) -> Option<&Attribute> {
         self.attribute.iter().find(|attribute| attribute.name == name)
     }

@@ -9,7 +9,7 @@ use super::replica::{Machine, Replica};
 use super::streams::Connection;
 use super::{EngineOptions, Profile, Sink, Source};
 use crate::compile::ids::StepId;
-use crate::compile::{Action, Executable};
+use crate::compile::{Action, Cycles, Executable};
 use crate::error::{Error, Result, check_limit};
 use crate::graph::{StreamId, check_array};
 use crate::numeric::{Array, Simd};
@@ -129,6 +129,7 @@ impl Engine {
         }
         self.cursors.iter_mut().for_each(|cursor| cursor.start(entry, self.machine.options.round_limit));
         self.waiting.fill(None);
+        self.replicas.iter_mut().for_each(|replica| replica.cycles = Cycles::default());
         loop {
             for replica in 0..self.replicas.len() {
                 if self.waiting[replica].is_none() {
@@ -147,6 +148,11 @@ impl Engine {
     pub fn profile(&self) -> Profile {
         let busiest = |step| self.replicas.iter().map(|replica| replica.runs[step]).max().unwrap_or(0);
         Profile::new(&self.machine.image, busiest)
+    }
+
+    /// What the last run took on its busiest replica.
+    pub(crate) fn last_cycles(&self) -> Cycles {
+        self.replicas.iter().map(|replica| replica.cycles).max_by_key(Cycles::total).unwrap_or_default()
     }
 
     /// Runs one replica to its next collective, or to the end.

@@ -14,5 +14,5 @@ mod traps;
 
 pub use engine::Engine;
 pub use options::EngineOptions;
-pub use profile::{Profile, StepProfile};
+pub use profile::{ChipProfile, Profile, StepProfile};
 pub use streams::{Sink, Source};

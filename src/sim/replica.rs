@@ -9,7 +9,7 @@ use cranelift_entity::PrimaryMap;
 use super::memory::{Memory, TaskMemory};
 use super::{EngineOptions, traps};
 use crate::compile::ids::{StepId, TaskId};
-use crate::compile::{CompiledStep, Image, Span};
+use crate::compile::{CompiledStep, Cycles, Image, Span};
 use crate::error::{Error, Result};
 use crate::graph::{Fields, Lent, PRODUCT_STAGING_FLOATS, Worker};
 use crate::numeric::{Generator, Simd};
@@ -50,6 +50,8 @@ pub(super) struct Replica {
     generators: Vec<[Register; WORKERS]>,
     /// How often each step has run.
     pub runs: PrimaryMap<StepId, u64>,
+    /// The cycles of the present run.
+    pub cycles: Cycles,
 }
 
 impl Replica {
@@ -60,8 +62,12 @@ impl Replica {
         for initial in &image.initials {
             memory.upload(initial.upload, initial.values.as_ref().map_or(&index, |values| values.bytes()));
         }
-        let mut replica =
-            Self { memory, generators: Vec::new(), runs: vec![0; image.code.steps.len()].into() };
+        let mut replica = Self {
+            memory,
+            generators: Vec::new(),
+            runs: vec![0; image.code.steps.len()].into(),
+            cycles: Cycles::default(),
+        };
         replica.seed(machine.options.seed, image.target.tiles());
         Ok(replica)
     }
@@ -77,6 +83,7 @@ impl Replica {
     /// Counts a step, and poisons the variables that become live in it.
     pub fn begin(&mut self, machine: &Machine, step: StepId) {
         self.runs[step] += 1;
+        self.cycles = self.cycles + machine.image.code.steps[step].cycles;
         if machine.options.poison {
             let image = &machine.image;
             for &id in &image.code.steps[step].born {

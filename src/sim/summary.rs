@@ -21,6 +21,7 @@ impl fmt::Display for Profile {
             writeln!(f, "  planned under a memory budget of {} bytes", target.memory_budget())?;
         }
         writeln!(f, "Graph\n  {}", self.counts.map(|(noun, count)| format!("{count} {noun}")).join(", "))?;
+        self.write_chips(f)?;
         self.write_memory_by_kind(f)?;
         self.write_memory_by_tile(f)?;
         self.write_cycles(f)
@@ -28,6 +29,23 @@ impl fmt::Display for Profile {
 }
 
 impl Profile {
+    fn write_chips(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.chips().is_empty() {
+            return Ok(());
+        }
+        writeln!(
+            f,
+            "{:<10}{:>14}{:>14}{:>14}{:>9}",
+            "Chips", "bytes", "fullest tile", "busy cycles", "idle"
+        )?;
+        for (number, chip) in self.chips().iter().enumerate() {
+            let (need, bytes) = (chip.memory.need(), chip.memory.bytes_per_tile().into_iter().sum::<u64>());
+            let (fullest, idle) = (percent(need.fullest.total(), need.tile_bytes), 100.0 * chip.idle_share);
+            writeln!(f, "  {number:<8}{bytes:>14}{fullest:>12.1} %{:>14}{idle:>7.1} %", chip.busy.total())?;
+        }
+        writeln!(f, "  The memory below is that of the chip with the fullest tile.")
+    }
+
     fn write_memory_by_kind(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let fullest = self.memory().fullest_tile();
         writeln!(f, "{:<24}{:>14}{:>14}", "Memory by kind, bytes", "all tiles", fullest.to_string())?;

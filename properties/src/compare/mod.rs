@@ -127,7 +127,7 @@ impl<'a> Comparison<'a> {
         let Self { model, options, formulas, progress, .. } = self;
         progress(0.0, "running the model");
         let (unobserved, budget) = device::run(model, options, inputs)?;
-        let options = &options.clone().memory_budget(budget).tile_bytes(device::AMPLE_TILE_BYTES);
+        let options = &options.clone().chips(1).memory_budget(budget).tile_bytes(device::AMPLE_TILE_BYTES);
         let single =
             |(input, values): &(TensorId, Array)| Ok((*input, device::one_batch(model, *input, values)?));
         let inputs = &inputs.iter().map(single).collect::<Result<Vec<_>>>()?;

@@ -30,7 +30,7 @@ fn options_on(target: Target, stochastic: bool) -> Options {
 }
 
 /// Refuses a case in which any of these counts is 0 or above its limit.
-fn within_limits(counts: &[(&str, usize, usize)]) -> Result<(), String> {
+pub(crate) fn within_limits(counts: &[(&str, usize, usize)]) -> Result<(), String> {
     match counts.iter().find(|&&(_, count, most)| !(1..=most).contains(&count)) {
         Some((name, _, most)) => Err(format!("`{name}` must be from 1 to {most}")),
         None => Ok(()),

@@ -33,6 +33,13 @@ pub(crate) struct Case {
     mean: bool,
     scales_loss: bool,
     stochastic: bool,
+    #[serde(default)]
+    decoupled: bool,
+    #[serde(default)]
+    clip_norm: Option<f64>,
+    /// Whether a run-time factor changes the rate from step to step.
+    #[serde(default)]
+    decays_rate: bool,
     data: Data,
 }
 
@@ -41,9 +48,14 @@ pub(crate) struct Optimisers;
 impl Case {
     fn optimiser(&self) -> Optimiser {
         match self.adam {
+            true if self.decoupled => Adam::new(self.rate).weight_decay(self.weight_decay).decoupled().into(),
             true => Adam::new(self.rate).weight_decay(self.weight_decay).into(),
             false => Sgd::new(self.rate).momentum(self.momentum).weight_decay(self.weight_decay).into(),
         }
+    }
+
+    fn rate_factor(&self, taken: usize) -> Option<f64> {
+        self.decays_rate.then(|| 0.75f64.powi(taken as i32 % 8))
     }
 
     fn rounding(&self) -> Rounding {
@@ -57,8 +69,14 @@ impl Case {
         gradient: &Array1<f64>,
         taken: usize,
     ) -> [Array1<f64>; 3] {
-        let Self { rate, momentum, weight_decay, .. } = *self;
+        let Self { rate, momentum, mut weight_decay, .. } = *self;
+        let rate = rate * self.rate_factor(taken).unwrap_or(1.0);
+        let norm = gradient.dot(gradient).sqrt();
+        let gradient = &(gradient * self.clip_norm.map_or(1.0, |most| oracle::clip_factor(norm, most)));
         if self.adam {
+            if self.decoupled {
+                oracle::shrink(&mut w, rate, std::mem::take(&mut weight_decay));
+            }
             oracle::Adam { rate, weight_decay, ..Default::default() }.step(
                 &mut w,
                 &mut first,
@@ -72,19 +90,33 @@ impl Case {
         [w, first, second]
     }
 
-    /// The same on bounded numbers. The loss scale is a power of two, so scaling a term is exact. The terms are summed
+    /// One element's gradient on bounded numbers. The loss scale is a power of two, so scaling a term is exact. The terms are summed
     /// in f32, divided twice at most, and narrowed unless they were accumulated.
-    fn bounds(&self, state: [f64; 3], terms: impl Iterator<Item = f64>, taken: usize) -> [Bounded; 3] {
+    fn gradient(&self, terms: impl Iterator<Item = f64>) -> Bounded {
         let mut g = Accumulator::F32.sum(terms.map(Bounded::exact))
             / if self.mean { self.replicas as f64 } else { 1.0 };
         if self.accumulation == 1 {
             g = g.stored(self.rounding());
         }
-        let g = g * if self.mean { 1.0 / self.accumulation as f64 } else { 1.0 };
+        g * if self.mean { 1.0 / self.accumulation as f64 } else { 1.0 }
+    }
+
+    /// The gradients after clipping. The device scales the norm where this scales its terms, and joins two factors.
+    fn clipped(&self, gradients: Array1<Bounded>) -> Array1<Bounded> {
+        let Some(most) = self.clip_norm else { return gradients };
+        let squares = Accumulator::F32.sum(gradients.iter().map(|&g| g * g));
+        let norm = squares.monotone(|x| if x < 0.0 { 0.0 } else { x.sqrt() }, 1.0);
+        let ratio = Bounded::rounded(most) / (norm + 1e-6);
+        let factor = ratio.monotone(|x| if x > 1.0 { 1.0 } else { x }, 1.0);
+        gradients.mapv(|g| g * factor)
+    }
+
+    fn bounds(&self, state: [f64; 3], g: Bounded, taken: usize) -> [Bounded; 3] {
+        let rate = update::rate(self.rate, self.rate_factor(taken));
         let [w, first, second] = match self.optimiser() {
-            Optimiser::Adam(adam) => update::adam(adam, state, g, (taken + 1) as f64),
+            Optimiser::Adam(adam) => update::adam(adam, rate, state, g, (taken + 1) as f64),
             Optimiser::Sgd(sgd) => {
-                let [w, velocity] = update::sgd(sgd, [state[0], state[1]], g);
+                let [w, velocity] = update::sgd(sgd, rate, [state[0], state[1]], g);
                 [w, velocity, Bounded::exact(state[2])]
             }
             other => panic!("{other:?} has no bound"),
@@ -105,8 +137,9 @@ impl Property for Optimisers {
         let settings =
             (select(&[0.5, 0.1, 0.001][..]), select(&[0.0, 0.5, 0.9][..]), select(&[0.0, 0.01, 0.25][..]));
         let data = Data::of(select(&[Kind::Exact, Kind::Unit, Kind::Moderate][..]));
-        (counts, strategy::working_float(), settings, any::<[bool; 4]>(), data).prop_map(
-            |(counts, float, settings, flags, data)| {
+        let steering = (any::<[bool; 2]>(), select(&[None, None, Some(0.1), Some(3.0), Some(1e4)][..]));
+        (counts, strategy::working_float(), settings, any::<[bool; 4]>(), data, steering).prop_map(
+            |(counts, float, settings, flags, data, ([decoupled, decays_rate], clip_norm))| {
                 let ((len, tiles, replicas, accumulation, steps), (rate, momentum, weight_decay)) =
                     (counts, settings);
                 let [adam, mean, scales_loss, stochastic] = flags;
@@ -125,6 +158,9 @@ impl Property for Optimisers {
                     mean,
                     scales_loss,
                     stochastic,
+                    decoupled,
+                    clip_norm,
+                    decays_rate,
                     data,
                 }
             },
@@ -134,6 +170,9 @@ impl Property for Optimisers {
     fn validate(&self, case: &Case) -> Result<(), String> {
         if ![case.rate, case.momentum, case.weight_decay].iter().all(|setting| (0.0..1.0).contains(setting)) {
             return Err("the rate, the momentum and the decay must be from 0 to 1".into());
+        }
+        if case.clip_norm.is_some_and(|norm| !(1e-3..=1e6).contains(&norm)) {
+            return Err("`clip_norm` must be from 0.001 to a million".into());
         }
         if !matches!(case.data.kind(), Kind::Exact | Kind::Unit | Kind::Moderate) {
             return Err("larger data would overflow when it is scaled".into());
@@ -151,7 +190,7 @@ impl Property for Optimisers {
     }
 
     fn default_cases(&self) -> u64 {
-        150
+        250
     }
 
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
@@ -164,6 +203,9 @@ impl Property for Optimisers {
         let training = Training::new(case.optimiser())
             .accumulation(case.accumulation)
             .loss_scale(if case.scales_loss { 16.0 } else { 1.0 });
+        let factor = model.weight("factor", &tilewright::Array::scalar(1.0f32))?;
+        let training = if case.decays_rate { training.rate_factor(factor) } else { training };
+        let training = case.clip_norm.into_iter().fold(training, Training::clip_norm);
         model.train(loss, &training.combine(if case.mean { Combine::Mean } else { Combine::Sum }))?;
         let options = if case.len > 1 << 14 { roomy_options } else { options };
         let mut session =
@@ -193,10 +235,16 @@ impl Property for Optimisers {
             let terms = case.data.floats(&format!("x{step}"), (count, case.len), case.float);
             let given: ArrayD<f64> =
                 terms.to_shape(&[1, case.accumulation, case.replicas, case.len][..])?.into_owned();
+            session.set_weight(
+                factor,
+                &tilewright::Array::scalar(case.rate_factor(step).unwrap_or(0.0) as f32),
+            )?;
             session.run(&[(x, values::from_floats(&given, case.float))])?;
             let gradient = terms.sum_axis(Axis(0)) / if case.mean { count as f64 } else { 1.0 };
+            let gradients =
+                case.clipped(terms.map_axis(Axis(0), |terms| case.gradient(terms.iter().copied())));
             let bounds = Array1::from_shape_fn(case.len, |i| {
-                case.bounds(before.each_ref().map(|state| state[i]), terms.column(i).iter().copied(), step)
+                case.bounds(before.each_ref().map(|state| state[i]), gradients[i], step)
             });
             let (after, expected) = (state(&mut session)?, case.expected(before, &gradient, step));
             for part in (0..3).filter(|&part| stored[part].is_some()) {

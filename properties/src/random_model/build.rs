@@ -48,9 +48,26 @@ pub(crate) struct Builder {
     choices: VecDeque<usize>,
 }
 
+/// Where some ops are to run, and whether they are to be recomputed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mark {
+    pub(super) chip: Option<usize>,
+    pub(super) recomputed: bool,
+}
+
 impl Recipe {
     /// The inputs' values have the `leading` axes of a step.
     pub(super) fn build(&self, has_gradients: bool, leading: &[usize]) -> Result<Built> {
+        self.build_marked(has_gradients, leading, &|_| Mark::default())
+    }
+
+    /// Likewise, with a mark on the ops of each step.
+    pub(super) fn build_marked(
+        &self,
+        has_gradients: bool,
+        leading: &[usize],
+        marks: &dyn Fn(usize) -> Mark,
+    ) -> Result<Built> {
         let mut builder = Builder::new(self.dtype, self.data);
         (builder.has_gradients, builder.wild, builder.leading) = (has_gradients, self.wild, leading.to_vec());
         let mut first = builder.source(Operand::Input, values::dtype(self.dtype), &self.shape)?;
@@ -61,12 +78,12 @@ impl Recipe {
         }
         builder.results.push(first);
         for (index, step) in self.steps.iter().enumerate() {
-            let result = match step.op {
+            let result = builder.marked(marks(index), |builder| match step.op {
                 Op::Wiring(Wiring::Repeat { steps, times, shared }) => {
                     builder.repeat(&self.steps, index.saturating_sub(steps)..index, times, shared)
                 }
                 _ => builder.step(step, step.others),
-            }?;
+            })?;
             builder.results.push(result);
         }
 
@@ -113,6 +130,23 @@ impl Builder {
     /// A builder whose further operands are all new weights.
     pub(super) fn for_layers(float: Float, data: Data, has_gradients: bool) -> Self {
         Self { has_gradients, others: Operand::Weight, ..Self::new(float, data) }
+    }
+
+    fn marked<T>(&mut self, mark: Mark, add: impl FnOnce(&mut Self) -> T) -> T {
+        let mut model = std::mem::take(&mut self.model);
+        let lent = |model: &mut Model| {
+            std::mem::swap(model, &mut self.model);
+            let added = add(self);
+            std::mem::swap(model, &mut self.model);
+            added
+        };
+        let placed = |model: &mut Model| match mark.chip {
+            Some(chip) => model.on_chip(chip, lent),
+            None => lent(model),
+        };
+        let added = if mark.recomputed { model.recomputed(placed) } else { placed(&mut model) };
+        self.model = model;
+        added
     }
 
     pub(super) fn with_choices<T>(&mut self, choices: &[usize], add: impl FnOnce(&mut Self) -> T) -> T {

@@ -45,7 +45,12 @@ impl Property for Mixed {
         let kinds =
             select(&[Kind::Unit, Kind::Unit, Kind::Positive, Kind::Moderate, Kind::Large, Kind::Special][..]);
         let tolerance = proptest::option::weighted(0.4, select(&[0.1, 1e-2, 1e-3, 1e-4][..]));
-        (Recipe::with_products(Just(false), kinds), select(Precision::ALL), tolerance, strategy::size(1, 16))
+        (
+            Recipe::with_more_of(&["mat_mul", "conv"], Just(false), kinds),
+            select(Precision::ALL),
+            tolerance,
+            strategy::size(1, 16),
+        )
             .prop_map(|(recipe, precision, tolerance, tiles)| Case {
                 recipe: Recipe { dtype: Float::F32, ..recipe },
                 precision: precision.to_string(),

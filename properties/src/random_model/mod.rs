@@ -13,6 +13,7 @@ mod layers;
 mod mixed;
 mod recipe;
 mod single;
+mod spread;
 mod trace;
 
 pub(crate) use build::Builder;
@@ -24,6 +25,7 @@ use proptest::sample::select;
 use recipe::Recipe;
 use serde::{Deserialize, Serialize};
 pub(crate) use single::SingleOp;
+pub(crate) use spread::Spread;
 use tilewright::model::{Adam, Anchor, Combine, Options, Pass, Session, Sgd, TensorId, TieBreak, Training};
 use tilewright::{DType, EngineOptions, Target};
 use trace::Trace;
@@ -53,6 +55,12 @@ struct Trained {
     decay: bool,
     scaled_loss: bool,
     mean: bool,
+    #[serde(default)]
+    decoupled: bool,
+    #[serde(default)]
+    clips: bool,
+    #[serde(default)]
+    adapts_scale: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -82,16 +90,43 @@ pub(crate) struct Case {
     oldest_first: bool,
 }
 
+impl Reading {
+    const ALL: &[Self] = &[Self::Final, Self::All, Self::LastBatch, Self::Sum];
+}
+
 impl Trained {
+    fn any() -> impl Strategy<Value = Self> {
+        let optimiser = select(&[Optimiser::Sgd, Optimiser::Momentum, Optimiser::Adam][..]);
+        let seldom = || proptest::bool::weighted(0.2);
+        (optimiser, any::<[bool; 4]>(), seldom(), seldom()).prop_map(
+            |(optimiser, [decay, scaled_loss, mean, decoupled], clips, adapts_scale)| Self {
+                optimiser,
+                decay,
+                scaled_loss,
+                mean,
+                decoupled,
+                clips,
+                adapts_scale,
+            },
+        )
+    }
+
     fn settings(self) -> Training {
         let decay = if self.decay { 0.1 } else { 0.0 };
         let training = match self.optimiser {
             Optimiser::Sgd => Training::new(Sgd::new(0.125).weight_decay(decay)),
             Optimiser::Momentum => Training::new(Sgd::new(0.1).momentum(0.9).weight_decay(decay)),
+            Optimiser::Adam if self.decoupled => {
+                Training::new(Adam::new(0.1).weight_decay(decay).decoupled())
+            }
             Optimiser::Adam => Training::new(Adam::new(0.1).weight_decay(decay)),
         };
-        let combine = if self.mean { Combine::Mean } else { Combine::Sum };
-        training.loss_scale(if self.scaled_loss { 3.0 } else { 1.0 }).combine(combine)
+        let training = training.combine(if self.mean { Combine::Mean } else { Combine::Sum });
+        let training = if self.clips { training.clip_norm(0.5) } else { training };
+        match (self.adapts_scale, self.scaled_loss) {
+            (true, large) => training.adaptive_loss_scale(if large { 65536.0 } else { 4.0 }, 1),
+            (false, scaled) => training.loss_scale(if scaled { 3.0 } else { 1.0 }),
+        }
     }
 }
 
@@ -112,22 +147,28 @@ impl Case {
             .replicas(self.replicas)
             .partials(values::dtype(self.partials)))
     }
+}
 
-    fn anchors(&self, built: &Built) -> Vec<(TensorId, Anchor)> {
-        let tensors = built.model.tensors();
-        let further = self.further.iter().map(|back| tensors[tensors.len() - 1 - back % tensors.len()].id());
-        let mut chosen: Vec<TensorId> = built.outputs.iter().copied().chain(further).collect();
-        chosen.sort();
-        chosen.dedup();
-        let readings = self.anchors.iter().copied().cycle().chain(std::iter::repeat(Reading::Final));
-        let anchor = |(tensor, reading): (TensorId, Reading)| match reading {
-            Reading::All => (tensor, Anchor::All),
-            Reading::LastBatch => (tensor, Anchor::EveryN(self.batches)),
-            Reading::Sum if tensors[tensor.index()].dtype() != DType::Bool => (tensor, Anchor::Sum),
-            Reading::Final | Reading::Sum => (tensor, Anchor::Final),
-        };
-        chosen.into_iter().zip(readings).map(anchor).collect()
-    }
+/// The outputs, and `further` tensors counted back from the last, each read in the next way.
+fn anchors(
+    built: &Built,
+    readings: &[Reading],
+    further: &[usize],
+    batches: usize,
+) -> Vec<(TensorId, Anchor)> {
+    let tensors = built.model.tensors();
+    let further = further.iter().map(|back| tensors[tensors.len() - 1 - back % tensors.len()].id());
+    let mut chosen: Vec<TensorId> = built.outputs.iter().copied().chain(further).collect();
+    chosen.sort();
+    chosen.dedup();
+    let readings = readings.iter().copied().cycle().chain(std::iter::repeat(Reading::Final));
+    let anchor = |(tensor, reading): (TensorId, Reading)| match reading {
+        Reading::All => (tensor, Anchor::All),
+        Reading::LastBatch => (tensor, Anchor::EveryN(batches)),
+        Reading::Sum if tensors[tensor.index()].dtype() != DType::Bool => (tensor, Anchor::Sum),
+        Reading::Final | Reading::Sum => (tensor, Anchor::Final),
+    };
+    chosen.into_iter().zip(readings).map(anchor).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -150,16 +191,12 @@ impl Property for Models {
         use Kind::*;
         let trains = *self == Self::Training;
         let kinds = select(&[Exact, Exact, Unit, Unit, Unit, Positive, Moderate, Large, Special][..]);
-        let optimiser = select(&[Optimiser::Sgd, Optimiser::Momentum, Optimiser::Adam][..]);
-        let anchors = proptest::collection::vec(
-            select(&[Reading::Final, Reading::All, Reading::LastBatch, Reading::Sum][..]),
-            0..3,
-        );
+        let anchors = proptest::collection::vec(select(Reading::ALL), 0..3);
         let tiles = prop_oneof![30 => strategy::size(1, 16), 1 => strategy::tiles()];
         let copies = || prop_oneof![3 => Just(1usize), 1 => Just(2)];
         (
             Recipe::any(proptest::bool::weighted(0.2), kinds),
-            (optimiser, any::<[bool; 3]>()),
+            Trained::any(),
             (anchors, proptest::collection::vec(0..100usize, 0..3)),
             (tiles, copies(), copies()),
             (
@@ -171,9 +208,8 @@ impl Property for Models {
         )
             .prop_map(
                 move |(recipe, training, (anchors, further), (tiles, batches, replicas), arithmetic)| {
-                    let (optimiser, [decay, scaled_loss, mean]) = training;
                     let (partials, stochastic_rounding, overflow, oldest_first) = arithmetic;
-                    let training = trains.then_some(Trained { optimiser, decay, scaled_loss, mean });
+                    let training = trains.then_some(training);
                     Case {
                         recipe,
                         training,
@@ -221,7 +257,8 @@ impl Property for Models {
         let trace = Trace::record(&built, &plain, [case.batches, case.replicas])?;
         trace.check_ops(Arithmetic::of(&options), check)?;
 
-        let (mut model, anchors) = (built.model.clone(), case.anchors(&built));
+        let (mut model, anchors) =
+            (built.model.clone(), anchors(&built, &case.anchors, &case.further, case.batches));
         anchors.iter().try_for_each(|&(tensor, anchor)| model.anchor(tensor, anchor))?;
         let tie_break = if case.oldest_first { TieBreak::Oldest } else { TieBreak::Newest };
         let mut session = Session::new(&model, &options.tie_break(tie_break).checks(true))?;

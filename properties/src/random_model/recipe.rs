@@ -95,16 +95,17 @@ impl Recipe {
             .prop_map(|(dtype, shape, steps, wild, data)| Self { dtype, shape, steps, wild, data })
     }
 
-    /// Likewise, with a few products put among the steps.
-    pub(super) fn with_products(
+    /// Likewise, with a few steps of these forms put among the others.
+    pub(super) fn with_more_of(
+        names: &[&str],
         wild: impl Strategy<Value = bool>,
         kinds: impl Strategy<Value = Kind>,
     ) -> impl Strategy<Value = Self> {
-        let forms = Form::all().iter().filter(|form| matches!(form.name, "mat_mul" | "conv"));
-        let product = Union::new(forms.map(|form| form.any_setting().prop_map(Op::Form)));
-        (Self::any(wild, kinds), vec((step(product), 0..10usize), 1..4)).prop_map(|(mut recipe, products)| {
-            for (product, place) in products {
-                recipe.steps.insert(place.min(recipe.steps.len()), product);
+        let forms = Form::all().iter().filter(|form| names.contains(&form.name));
+        let op = Union::new(forms.map(|form| form.any_setting().prop_map(Op::Form)));
+        (Self::any(wild, kinds), vec((step(op), 0..10usize), 1..4)).prop_map(|(mut recipe, more)| {
+            for (step, place) in more {
+                recipe.steps.insert(place.min(recipe.steps.len()), step);
             }
             recipe
         })

@@ -40,7 +40,7 @@ impl Planner<'_> {
         let name = self.check_stream(stream, to)?;
         self.graph.check_writable(&name, to)?;
         let planned = self.upload(to.regions()?, to.dtype().size())?;
-        let cycles = self.host_cycles(&planned);
+        let cycles = self.stream_cycles(stream, &planned);
         let action = Action::StreamIn { stream: stream.id, upload: planned.transfer };
         Ok(self.finish_step(name, action, cycles, Effects::default().writing(to)?))
     }
@@ -48,7 +48,7 @@ impl Planner<'_> {
     pub(super) fn stream_out(&mut self, from: &Tensor, OutputStream(stream): OutputStream) -> Result<StepId> {
         let name = self.check_stream(stream, from)?;
         let planned = self.download(from)?;
-        let cycles = self.host_cycles(&planned);
+        let cycles = self.stream_cycles(stream, &planned);
         let action = Action::StreamOut { stream: stream.id, download: planned.transfer };
         Ok(self.finish_step(name, action, cycles, Effects::default().reading(from)?))
     }
@@ -116,7 +116,7 @@ impl Planner<'_> {
                 format!("a transfer is {} of {}, but the tensor is {tensor:?}", stream.len, stream.dtype);
             return Err(Error::Stream { stream: stream.name.clone(), cause });
         }
-        Ok(format!("stream {}", stream.name))
+        Ok(if stream.is_link { stream.name.clone() } else { format!("stream {}", stream.name) })
     }
 
     /// Moves from a flat buffer (`there`) to regions of variables (`here`).
@@ -169,7 +169,12 @@ impl Planner<'_> {
         EXCHANGE_SETUP_CYCLES + busiest.div_ceil(EXCHANGE_BYTES_PER_CYCLE)
     }
 
-    fn host_cycles<I>(&mut self, planned: &Planned<I>) -> Cycles {
+    fn stream_cycles<I>(&mut self, stream: StreamHandle, planned: &Planned<I>) -> Cycles {
+        if self.graph.streams[stream.id].is_link {
+            let exchange =
+                self.charge(planned).max(self.graph.target().link_cycles(planned.transfer.bytes as u64));
+            return Cycles { exchange, ..Cycles::ONE_SYNC };
+        }
         let host = self.charge(planned).max(self.graph.target().host_cycles(planned.transfer.bytes as u64));
         Cycles { host, ..Cycles::ONE_SYNC }
     }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use super::generators::class_used;
 use super::{BasicBlock, Lowerer};
 use crate::error::Result;
-use crate::graph::{Function, Tensor};
+use crate::graph::{Function, Graph, Program, Tensor};
 use crate::model::replicas::Class;
 use crate::model::{Plan, TensorId};
 use crate::outline::{Match, Slot};
@@ -69,28 +69,11 @@ impl Lowerer<'_> {
             outward.push((inner.clone(), value.clone()));
             self.values[id.index()] = Some(value);
         }
-        self.copy_together(block, &inward)?;
+        copy_together(self.graph, &mut block.program, &inward)?;
         self.generators.switch(block, body.entry);
         block.program.call(body.function);
         block.live = body.exit.or(block.live);
-        self.copy_together(block, &outward)
-    }
-
-    /// Makes the copies of each element type in one step, since every step costs all tiles code and a sync.
-    fn copy_together(&self, block: &mut BasicBlock, copies: &[(Tensor, Tensor)]) -> Result<()> {
-        let mut sides: Vec<_> = copies.iter().map(|(from, to)| self.graph.flatten_alike(from, to)).collect();
-        sides.sort_by_key(|[from, _]| from.dtype());
-        for alike in sides.chunk_by(|a, b| a[0].dtype() == b[0].dtype()) {
-            let joined = |side: usize| {
-                Tensor::concat(&alike.iter().map(|pair| pair[side].clone()).collect::<Vec<_>>(), 0)
-            };
-            match (joined(0), joined(1)) {
-                (Ok(from), Ok(to)) => block.program.copy(&from, &to)?,
-                // Together they are too large for one view.
-                _ => alike.iter().try_for_each(|[from, to]| block.program.copy(from, to))?,
-            }
-        }
-        Ok(())
+        copy_together(self.graph, &mut block.program, &outward)
     }
 
     fn build(
@@ -132,4 +115,20 @@ impl Lowerer<'_> {
             exit: block.live,
         })
     }
+}
+
+/// Makes the copies of each element type in one step, since every step costs all tiles code and a sync.
+pub(super) fn copy_together(graph: &Graph, program: &mut Program, copies: &[(Tensor, Tensor)]) -> Result<()> {
+    let mut sides: Vec<_> = copies.iter().map(|(from, to)| graph.flatten_alike(from, to)).collect();
+    sides.sort_by_key(|[from, _]| from.dtype());
+    for alike in sides.chunk_by(|a, b| a[0].dtype() == b[0].dtype()) {
+        let joined =
+            |side: usize| Tensor::concat(&alike.iter().map(|pair| pair[side].clone()).collect::<Vec<_>>(), 0);
+        match (joined(0), joined(1)) {
+            (Ok(from), Ok(to)) => program.copy(&from, &to)?,
+            // Together they are too large for one view.
+            _ => alike.iter().try_for_each(|[from, to]| program.copy(from, to))?,
+        }
+    }
+    Ok(())
 }

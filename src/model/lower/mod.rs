@@ -1,12 +1,14 @@
-//! From the structured form of a plan to an executable, whose one program is a step.
+//! From the structured form of a plan to an executable for each chip.
 
 mod anchors;
 mod balance;
 mod bodies;
+mod chips;
 mod functions;
 mod generators;
 mod sources;
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use anchors::Anchors;
@@ -14,6 +16,7 @@ pub(super) use anchors::anchor_stream;
 use balance::Balance;
 pub(super) use balance::Slack;
 use bodies::Bodies;
+pub(super) use chips::{Link, Programs};
 use generators::Generators;
 pub(super) use generators::state_name;
 pub(super) use sources::host_name;
@@ -27,15 +30,39 @@ use crate::compile::{CompileOptions, Executable, compile_with};
 use crate::error::{Error, Result};
 use crate::graph::{Budget, Graph, Program, Tensor};
 
-/// An executable, and what the host can reach in it.
+/// A plan on its chips.
 pub(super) struct Compiled {
+    pub chips: Vec<Chip>,
+    /// The generator states that each keeps.
+    pub classes: &'static [Class],
+    /// It is empty for one chip, whose one program is a step.
+    pub programs: Programs,
+}
+
+/// An executable, and what the host can reach in it.
+pub(super) struct Chip {
     pub executable: Executable,
     /// The inputs that have a stream. Nothing reads the others.
     pub streamed: Vec<TensorId>,
-    /// The weights and the state that last from step to step.
+    /// The weights and the state that last from step to step, in ascending order.
     pub stored: Vec<TensorId>,
-    /// The generator states that are kept.
-    pub classes: &'static [Class],
+}
+
+impl Chip {
+    fn new(
+        plan: &Plan,
+        graph: &Graph,
+        programs: &[Program],
+        streamed: Vec<TensorId>,
+        mut stored: Vec<TensorId>,
+    ) -> Result<Self> {
+        let options = CompileOptions::default()
+            .allow_out_of_memory(true)
+            .tile_bytes(plan.options.room())
+            .check_plans(plan.options.checks);
+        stored.sort_unstable();
+        Ok(Self { executable: compile_with(graph, programs, options)?, streamed, stored })
+    }
 }
 
 /// One way to put a plan on the tiles.
@@ -47,28 +74,26 @@ pub(super) struct Attempt {
 
 /// The result need not fit the tiles.
 pub(super) fn compile(plan: &Plan, attempt: Attempt) -> Result<Compiled> {
+    if let Some(sharding) = &plan.sharding {
+        return chips::compile(plan, sharding, attempt);
+    }
+    let (mut graph, structure) = (new_graph(plan, attempt)?, structure::of_step(plan)?);
+    let (anchors, generators) = (Anchors::new(plan, &mut graph)?, Generators::new(plan, &mut graph)?);
+    let (mut lowerer, mut step) =
+        (Lowerer::new(&structure, &mut graph, anchors, generators, attempt.slack), BasicBlock::default());
+    lowerer.region(&mut step, &structure.main)?;
+    let Lowerer { streamed, stored, generators, .. } = lowerer;
+    let chip = Chip::new(plan, &graph, &[step.program], streamed, stored)?;
+    Ok(Compiled { chips: vec![chip], classes: generators.classes, programs: Programs::default() })
+}
+
+fn new_graph(plan: &Plan, attempt: Attempt) -> Result<Graph> {
     let target = plan.options.target.with_memory_budget(attempt.budget);
     let mut graph = Graph::replicated(target, plan.options.replicas)?;
     // A model's user cannot cut a tensor into transfers, so here one step stands for as many as it takes.
     graph.transfer_limit = usize::MAX;
     graph.budget = Budget::new(plan.first_budget());
-    let structure = structure::of_step(plan)?;
-    let (anchors, generators) = (Anchors::new(plan, &mut graph)?, Generators::new(plan, &mut graph)?);
-    let (mut lowerer, mut step) =
-        (Lowerer::new(&structure, &mut graph, anchors, generators, attempt.slack), BasicBlock::default());
-    lowerer.region(&mut step, &structure.main)?;
-    let options = CompileOptions::default()
-        .allow_out_of_memory(true)
-        .tile_bytes(plan.options.room())
-        .check_plans(plan.options.checks);
-    let Lowerer { streamed, mut stored, generators, .. } = lowerer;
-    stored.sort_unstable();
-    Ok(Compiled {
-        executable: compile_with(&graph, &[step.program], options)?,
-        streamed,
-        stored,
-        classes: generators.classes,
-    })
+    Ok(graph)
 }
 
 struct Lowerer<'a> {
@@ -85,6 +110,8 @@ struct Lowerer<'a> {
     balance: Balance,
     slack: Slack,
     followers: sources::Followers,
+    /// The inputs that come from another stage, and not from the host.
+    arriving: HashSet<TensorId>,
     streamed: Vec<TensorId>,
     stored: Vec<TensorId>,
 }
@@ -117,6 +144,7 @@ impl<'a> Lowerer<'a> {
             balance: Balance::new(plan, graph, slack),
             slack,
             followers: sources::followers(plan),
+            arriving: HashSet::new(),
             streamed: Vec::new(),
             stored: Vec::new(),
             graph,
@@ -152,7 +180,14 @@ impl<'a> Lowerer<'a> {
         // The body comes first, since it decides where the state lies.
         let mut round = BasicBlock::default();
         self.region(&mut round, body)?;
-        block.program.append(self.clear(lifetime)?);
+        let values = self
+            .plan
+            .model
+            .tensors
+            .iter()
+            .zip(&self.values)
+            .filter_map(|(info, value)| Some((info, value.as_ref()?)));
+        block.program.append(sources::clear(self.graph, values, lifetime)?);
         match lifetime {
             Lifetime::Batch => self.anchors.count_batch(self.graph, &mut block.program)?,
             Lifetime::Step | Lifetime::Session => self.anchors.begin_step(self.graph, &mut block.program)?,

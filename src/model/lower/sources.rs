@@ -32,6 +32,19 @@ pub(super) fn followers(plan: &Plan) -> Followers {
     followers
 }
 
+/// A program that zeroes the state of this lifetime among `values`.
+pub(super) fn clear<'a>(
+    graph: &mut Graph,
+    values: impl Iterator<Item = (&'a TensorInfo, &'a Tensor)>,
+    lifetime: Lifetime,
+) -> Result<Program> {
+    let mut program = Program::new();
+    values
+        .filter(|(info, _)| info.lifetime == lifetime)
+        .try_for_each(|(_, value)| kernels::fill(graph, &mut program, value, 0.0))?;
+    Ok(program)
+}
+
 impl Lowerer<'_> {
     /// A tensor on the device. A source that is not there yet is created, like `like` if that is given, and an
     /// input is then streamed in.
@@ -49,17 +62,6 @@ impl Lowerer<'_> {
             return Ok(value.clone());
         }
         self.add_source(block, info, like).map_err(|error| error.within(&format!("'{}'", info.label())))
-    }
-
-    /// A program that zeroes the state of this lifetime.
-    pub(super) fn clear(&mut self, lifetime: Lifetime) -> Result<Program> {
-        let mut program = Program::new();
-        for (info, value) in self.plan.model.tensors.iter().zip(&self.values) {
-            if let Some(value) = value.as_ref().filter(|_| info.lifetime == lifetime) {
-                kernels::fill(self.graph, &mut program, value, 0.0)?;
-            }
-        }
-        Ok(program)
     }
 
     fn add_source(
@@ -80,7 +82,8 @@ impl Lowerer<'_> {
         };
         self.connect(block, info, &value)?;
         let mut together = vec![value.clone()];
-        for follower in self.followers.remove(&info.id).unwrap_or_default() {
+        let followers = if info.is_stored() { self.followers.remove(&info.id) } else { None };
+        for follower in followers.unwrap_or_default() {
             let follower = self.plan.model.info(follower);
             let state = self.graph.add_like(&follower.label(), follower.dtype(), &value)?;
             self.connect(block, follower, &state)?;
@@ -100,6 +103,7 @@ impl Lowerer<'_> {
         let dtype = info.dtype();
         self.values[info.id.index()] = Some(value.clone());
         match &info.origin {
+            Origin::Input if self.arriving.contains(&info.id) => {}
             Origin::Input | Origin::BroadcastInput => {
                 let add = if info.origin == Origin::Input {
                     Graph::add_input_stream

@@ -76,10 +76,13 @@ pub struct SgdUpdate {
     pub sgd: Sgd,
     /// What the gradient is first multiplied by, to undo loss scaling and to take a mean.
     pub gradient_scale: f32,
+    /// Whether a last input, f32 `[3]`, holds a factor on the rate, one on the gradient, and 0 if nothing is to change.
+    pub steered: bool,
 }
 
 impl Operator for SgdUpdate {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+        let inputs = without_controls(inputs, self.steered)?;
         let count = 2 + usize::from(self.sgd.has_velocity());
         require(inputs.len() == count, || format!("it takes {count} inputs"))?;
         updated(inputs)
@@ -88,7 +91,13 @@ impl Operator for SgdUpdate {
     fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let Sgd { rate, momentum, weight_decay } = self.sgd;
         let rule = if self.sgd.has_velocity() { Rule::Momentum(momentum as f32) } else { Rule::Plain };
-        descend(device, inputs, rule, rate, weight_decay, self.gradient_scale)
+        let (rate, weight_decay, gradient_scale) = (rate as f32, weight_decay as f32, self.gradient_scale);
+        descend(
+            device,
+            inputs,
+            self.steered,
+            Descent { rule, rate, weight_decay, gradient_scale, decoupled: false },
+        )
     }
 
     fn traits(&self) -> Traits {
@@ -109,19 +118,22 @@ pub struct AdamUpdate {
     pub adam: Adam,
     /// What the gradient is first multiplied by, to undo loss scaling and to take a mean.
     pub gradient_scale: f32,
+    /// Whether a last input, f32 `[3]`, holds a factor on the rate, one on the gradient, and 0 if nothing is to change.
+    pub steered: bool,
 }
 
 impl Operator for AdamUpdate {
     fn infer(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
-        let [tensors @ .., count] = arity::<5>(inputs)?;
+        let [tensors @ .., count] = arity::<5>(without_controls(inputs, self.steered)?)?;
         require_type(*count == TensorType::new(DType::U32, &[]), "the step must be a u32 scalar")?;
         updated(&tensors)
     }
 
     fn lower(&self, device: &mut Lowering, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let Adam { rate, beta1, beta2, epsilon, weight_decay } = self.adam;
+        let Adam { rate, beta1, beta2, epsilon, weight_decay, decoupled } = self.adam;
         let rule = Rule::Adam { decays: [beta1, beta2].map(Decay::new), epsilon: epsilon as f32 };
-        descend(device, inputs, rule, rate, weight_decay, self.gradient_scale)
+        let (rate, weight_decay, gradient_scale) = (rate as f32, weight_decay as f32, self.gradient_scale);
+        descend(device, inputs, self.steered, Descent { rule, rate, weight_decay, gradient_scale, decoupled })
     }
 
     fn traits(&self) -> Traits {
@@ -143,15 +155,18 @@ fn updated(inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
     Ok(vec![inputs[0].clone()])
 }
 
-/// The inputs are the weight, its gradient and as much of the optimiser's state as the rule has.
-fn descend(
-    device: &mut Lowering,
-    inputs: &[Tensor],
-    rule: Rule,
-    rate: f64,
-    weight_decay: f64,
-    gradient_scale: f32,
-) -> Result<Vec<Tensor>> {
+fn without_controls<'a, 'b>(inputs: &'a [&'b TensorType], steered: bool) -> Result<&'a [&'b TensorType]> {
+    let (own, controls) = inputs.split_at(inputs.len().saturating_sub(steered.into()));
+    require_type(
+        controls.iter().all(|&it| *it == TensorType::new(DType::F32, &[3])),
+        "the controls must be f32 [3]",
+    )?;
+    Ok(own)
+}
+
+/// The inputs are the weight, its gradient, as much of the optimiser's state as the rule has, and any controls.
+fn descend(device: &mut Lowering, inputs: &[Tensor], steered: bool, descent: Descent) -> Result<Vec<Tensor>> {
+    let (inputs, controls) = inputs.split_at(inputs.len() - usize::from(steered));
     let (weight, gradient) = (&inputs[0], &inputs[1]);
     let tensors = DescentFields {
         weight,
@@ -159,8 +174,8 @@ fn descend(
         first_moment: inputs.get(2),
         second_moment: inputs.get(3),
         step: inputs.get(4),
+        controls: controls.first(),
     };
-    let descent = Descent { rule, rate: rate as f32, weight_decay: weight_decay as f32, gradient_scale };
     kernels::descend(device.graph, device.program, descent, tensors)?;
     Ok(vec![weight.clone()])
 }
@@ -169,5 +184,12 @@ impl Model {
     /// The sum of `x` over all replicas, with the same bits on each. It has no gradient.
     pub fn sum_over_replicas(&mut self, x: TensorId) -> Result<TensorId> {
         self.apply(AllReduce { mean: false }, &[x])
+    }
+
+    /// Moves a weight to the mean of `value` over the replicas, after each micro-batch.
+    pub(crate) fn track(&mut self, weight: TensorId, value: TensorId) -> Result<()> {
+        let change = self.sub(value, weight)?;
+        let change = self.apply(AllReduce { mean: true }, &[change])?;
+        self.apply(Accumulate, &[weight, change]).map(drop)
     }
 }

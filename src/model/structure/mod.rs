@@ -25,6 +25,11 @@ pub(super) fn of_step(plan: &Plan) -> Result<Structure<'_>> {
     build(plan, &[("transfers", passes::add_transfers), ("batch loops", passes::add_batch_loops)])
 }
 
+/// One stage of a sharded step. Its transfers and loops are those of the [timetable](super::shard).
+pub(super) fn of_stage(plan: &Plan) -> Result<Structure<'_>> {
+    build(plan, &[])
+}
+
 /// Makes calls and opens the bodies of branches and loops, and then runs the `further` passes.
 fn build<'a>(plan: &'a Plan, further: &[(&str, Pass)]) -> Result<Structure<'a>> {
     let open_bodies: Pass = |structure| passes::open_bodies(structure, |body| build(body, &[]));

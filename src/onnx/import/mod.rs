@@ -52,6 +52,7 @@ mod taps;
 mod tests;
 mod trainable;
 mod transposed;
+mod wishes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -132,6 +133,10 @@ impl ImportOptions {
         Self { half: false, precision: None, kept_wide: Vec::new(), ..self }
     }
 
+    pub(super) fn untrained(self) -> Self {
+        Self { loss: None, frozen: BTreeSet::new(), also_trained: BTreeSet::new(), ..self }
+    }
+
     /// Whether [`in_file_types`](Self::in_file_types) would change nothing.
     pub fn is_in_file_types(&self) -> bool {
         !self.half && self.precision.is_none() && self.kept_wide.is_empty()
@@ -143,14 +148,16 @@ impl ImportOptions {
         Self { loss: Some(loss.into()), ..self }
     }
 
-    /// Keeps an initializer constant under [`ImportOptions::train`].
+    /// Keeps initializers constant under [`ImportOptions::train`]: the one of this name, or else those that were folded
+    /// from a parameter of this name, or else those that it matches as a pattern, in which `*` stands for any text.
     pub fn freeze(mut self, name: &str) -> Self {
         self.frozen.insert(name.into());
         self
     }
 
-    /// Trains an initializer that [`ImportOptions::train`] would keep [by default](Kept::is_by_default). The import
-    /// fails if it cannot be trained, or is frozen too.
+    /// Trains an initializer that [`ImportOptions::train`] would keep [by default](Kept::is_by_default). It takes names
+    /// and patterns as [`freeze`](Self::freeze) does, and overrules a pattern there. The import fails if one that is
+    /// named cannot be trained, or is frozen by name too.
     pub fn train_initializer(mut self, name: &str) -> Self {
         self.also_trained.insert(name.into());
         self
@@ -168,6 +175,8 @@ pub struct Imported {
     /// The outputs that the file declares as float64.
     pub(super) float64_outputs: HashSet<String>,
     weights: Vec<(String, TensorId)>,
+    /// The running statistics that training moves on.
+    pub(super) statistics: Vec<(String, TensorId)>,
     kept: Vec<(String, Kept)>,
     tensors: HashMap<String, TensorId>,
     notices: Vec<String>,
@@ -251,7 +260,7 @@ impl File {
     /// # Errors
     /// As [`File::import`], or if the types need a newer opset in which one of the file's operators has changed.
     pub fn narrowed(&self, options: &ImportOptions) -> Result<Narrowed> {
-        let (file, options) = (expand::expanded(self)?, ImportOptions { loss: None, ..options.clone() });
+        let (file, options) = (expand::expanded(self)?, options.clone().untrained());
         mixed::for_saving(&file, &surveyed(&file, &options)?, &options)
     }
 }
@@ -323,6 +332,7 @@ fn import(
 impl Importer<'_> {
     fn add_node(&mut self, proto: &NodeProto) -> Result<()> {
         let rule = table::rule(proto).expect("the support check knows every operator");
+        let [chip, segment] = proto.marks()?;
         let with_graphs = control::builder(&proto.op_type);
         let narrows = with_graphs.is_none() && self.narrows(proto, &rule);
         let inputs = self.operands(proto, &rule, narrows)?;
@@ -330,14 +340,16 @@ impl Importer<'_> {
         self.precisions.pass_on(proto);
         let (mut model, opset) = (std::mem::take(&mut self.result.model), self.opset);
         let older = model.ops().next_back().map(Op::id);
-        let (made, narrowed) = model.named(proto.label(), |model| {
+        let build = |model: &mut Model| {
             let mut node = Node { model, proto, inputs, opset, file_types, narrows };
             let made = match with_graphs {
                 Some(build) => build(&mut node, self),
                 None => (rule.build)(&mut node),
             };
-            (made, node.narrows)
-        });
+            (made.and_then(|made| self.track_statistics(&mut node, &made).map(|()| made)), node.narrows)
+        };
+        let (made, narrowed) =
+            model.marked(chip.map(|chip| chip as usize), segment, |model| model.named(proto.label(), build));
         if let Some(survey) = &mut self.survey {
             survey.note_work(proto, model.ops().rev().take_while(|op| Some(op.id()) != older), &model);
         }
@@ -357,6 +369,17 @@ impl Importer<'_> {
             self.define(name, tensor)?;
             if with_graphs.is_none() {
                 self.note_precision(name, tensor, narrowed)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has each micro-batch move a batch normalisation's running statistics on, if they are being trained.
+    fn track_statistics(&self, node: &mut Node, made: &[TensorId]) -> Result<()> {
+        for (name, &running) in node.proto.input.iter().skip(3).zip(made.iter().skip(1)) {
+            if let Some(&(_, weight)) = self.result.statistics.iter().find(|(tracked, _)| tracked == name) {
+                let running = node.converted(running, node.model.dtype(weight)?)?;
+                node.model.track(weight, running)?;
             }
         }
         Ok(())

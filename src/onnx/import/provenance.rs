@@ -151,6 +151,11 @@ impl Provenance {
         self.sources.get(name).into_iter().flatten().map(String::as_str)
     }
 
+    /// Those of them that may be parameters.
+    pub(super) fn folded_parameters(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.sources(name).filter(|source| self.may_be_parameter(source))
+    }
+
     /// The known parameters that an initializer is, or was folded from.
     pub(super) fn parameters_in<'a>(&'a self, name: &'a str) -> BTreeSet<&'a str> {
         self.sources(name).chain([name]).filter(|name| self.kind(name) == Some(Kind::Parameter)).collect()

@@ -38,7 +38,7 @@ impl Importer<'_> {
         let built_in = ancestors(nodes, settings.chain(switches.iter().copied()), |node, slot| {
             slot_of(node, slot) != Slot::Type
         });
-        let Choice { trained, kept, notices } = choose(file, nodes, &built_in, options)?;
+        let Choice { trained, tracked, kept, notices } = choose(file, nodes, &built_in, options)?;
         self.result.kept = kept;
         self.result.notices.extend(notices);
 
@@ -77,6 +77,10 @@ impl Importer<'_> {
                 }
                 let tensor = self.result.model.weight(name, &values)?;
                 self.result.weights.push((name.into(), tensor));
+                tensor
+            } else if tracked.contains(name) {
+                let tensor = self.result.model.weight(name, &values)?;
+                self.result.statistics.push((name.into(), tensor));
                 tensor
             } else {
                 self.result.model.constant(&values)?

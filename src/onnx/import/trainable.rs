@@ -1,17 +1,17 @@
 //! Which initializers are trained, and why the others stay as they are.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 
 use super::ImportOptions;
 use super::dataflow::ancestors;
 use super::provenance::{Kind, Provenance};
-
 use super::table::{Slot, slot_of};
+use super::wishes::{Chosen, wishes};
 use crate::error::{Error, Result};
 use crate::onnx::File;
 use crate::onnx::inputs::listed;
-use crate::onnx::proto::{NodeProto, TensorProto};
+use crate::onnx::proto::{GraphProto, NodeProto, TensorProto};
 
 /// Why training leaves a floating initializer as it is. `Display` gives a clause, such as "it is a buffer".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -77,6 +77,7 @@ fn untrainable(name: &str, cause: impl Into<String>) -> Error {
 #[derive(Default)]
 pub(super) struct Choice<'a> {
     pub(super) trained: HashSet<&'a str>,
+    pub(super) tracked: HashSet<&'a str>,
     pub(super) kept: Vec<(String, Kept)>,
     pub(super) notices: Vec<String>,
 }
@@ -88,7 +89,11 @@ pub(super) fn choose<'a>(
     settings: &HashSet<&str>,
     options: &ImportOptions,
 ) -> Result<Choice<'a>> {
-    check_names(file, nodes, options)?;
+    if options.loss.is_none() && options.frozen.is_empty() && options.also_trained.is_empty() {
+        return Ok(Choice::default());
+    }
+    let provenance = Provenance::read(file.graph())?;
+    let wishes = wishes(file.graph(), &provenance, options)?;
     let Some(loss) = &options.loss else { return Ok(Choice::default()) };
     if loss.is_empty() || nodes.iter().all(|node| !node.output.contains(loss)) {
         let cause = format!("no node makes it; the model's outputs are {:?}", file.outputs());
@@ -97,18 +102,22 @@ pub(super) fn choose<'a>(
     let reached =
         |slots: &[Slot]| ancestors(nodes, [loss.as_str()], |node, slot| slots.contains(&slot_of(node, slot)));
     let (data, read) = (reached(&[Slot::Data]), reached(&[Slot::Data, Slot::Statistic]));
-    let (provenance, mut choice) = (Provenance::read(file.graph())?, Choice::default());
+    let (running, mut choice) = (running_statistics(file.graph()), Choice::default());
     for stored in &file.graph().initializer {
         let (name, (dtype, ..)) = (stored.name(), stored.layout()?);
+        let wish = wishes.get(name);
         let obstacle = match () {
-            _ if options.frozen.contains(name) => Some(Kept::Frozen),
+            _ if wish.is_some_and(|wish| !wish.trains) => Some(Kept::Frozen),
             _ if settings.contains(name) => Some(Kept::Setting),
             _ if dtype.is_storage_only() => Some(Kept::Storage),
             _ if data.contains(name) => None,
             _ if read.contains(name) => Some(Kept::Statistic),
             _ => Some(Kept::Unused),
         };
-        let kept = match (options.also_trained.contains(name), obstacle) {
+        // A pattern passes over what cannot be trained.
+        let can_train = dtype.is_float() && obstacle.is_none();
+        let is_wanted = wish.is_some_and(|wish| wish.trains && (can_train || wish.chosen == Chosen::ByName));
+        let kept = match (is_wanted, obstacle) {
             (true, _) if !dtype.is_float() => {
                 return Err(untrainable(name, format!("it is {dtype}, and only floats have gradients")));
             }
@@ -118,47 +127,31 @@ pub(super) fn choose<'a>(
             (false, _) => obstacle.or_else(|| by_default(stored, &provenance)),
         };
         match kept {
+            Some(Kept::Statistic) if running.contains(name) && dtype.is_working_float() => {
+                choice.tracked.extend([name])
+            }
             Some(reason) => choice.kept.push((name.into(), reason)),
             None => choice.trained.extend([name]),
         }
     }
     choice.notices = departures(file, &provenance, &choice.trained);
-    let is_training =
-        |node: &&&NodeProto| node.attribute.iter().any(|a| a.name == "training_mode" && a.i() != 0);
-    choice.notices.extend(nodes.iter().find(is_training).map(|node| {
+    let is_stale = |name: &String| {
+        !choice.tracked.contains(&**name) && wishes.get(&**name).is_none_or(|wish| wish.trains)
+    };
+    let stale = nodes.iter().find(|node| node.tracks_statistics() && node.input.iter().skip(3).any(is_stale));
+    choice.notices.extend(stale.map(|node| {
         format!("{} uses each batch's statistics, but its running ones are not updated", node.describe())
     }));
     Ok(choice)
 }
 
-fn check_names(file: &File, nodes: &[&NodeProto], options: &ImportOptions) -> Result<()> {
-    let initializers: HashSet<_> = file.graph().initializer.iter().map(TensorProto::name).collect();
-    let is_unknown = |name: &&String| !initializers.contains(name.as_str());
-    if let Some(name) = options.also_trained.iter().find(is_unknown) {
-        if let Some(node) = nodes.iter().find(|node| node.output.contains(name)) {
-            return Err(untrainable(
-                name,
-                format!("it is no initializer, but an output of {}", node.describe()),
-            ));
-        }
-        let provenance = Provenance::read(file.graph())?;
-        let mut folds = file.graph().initializer.iter().map(TensorProto::name);
-        return Err(match folds.find(|fold| provenance.sources(fold).any(|source| source == name)) {
-            Some(fold) => {
-                untrainable(name, format!("the exporter has folded it into the initializer '{fold}'"))
-            }
-            None => Error::Unknown { kind: "initializer", name: name.clone() },
-        });
-    }
-    if let Some(name) = options.frozen.iter().find(is_unknown) {
-        return Err(Error::Unknown { kind: "initializer", name: name.clone() });
-    }
-    match options.frozen.intersection(&options.also_trained).next() {
-        Some(name) => {
-            Err(Error::invalid(format!("initializer '{name}'"), "it is named both to freeze and to train"))
-        }
-        None => Ok(()),
-    }
+/// The running statistics that one batch normalisation of the main graph, in training mode, has to itself.
+fn running_statistics(graph: &GraphProto) -> HashSet<&str> {
+    let running =
+        graph.node.iter().filter(|node| node.tracks_statistics()).flat_map(|node| node.input.iter().skip(3));
+    let mut readers: HashMap<_, _> = running.map(|name| (name.as_str(), 0)).collect();
+    graph.reads().for_each(|name| _ = readers.entry(name).and_modify(|count| *count += 1));
+    readers.into_iter().filter(|&(_, count)| count == 1).map(|(name, _)| name).collect()
 }
 
 fn by_default(stored: &TensorProto, provenance: &Provenance) -> Option<Kept> {

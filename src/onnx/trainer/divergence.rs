@@ -71,16 +71,16 @@ impl Trainer {
     /// Where the infinity or the NaN starts, if the last update's batch gives such a loss on the initial weights. Its
     /// gradients may be finite all the same.
     pub fn explain_loss(&self) -> Result<Option<String>> {
-        let batches = self.batches(self.last_update())?;
-        let trail =
-            Replay::new(&self.step, &self.options, &batches, &[]).trace(self.loss, NonFinite::default())?;
+        let trail = Replay::new(&self.step, &self.options, &self.last_batches, &[])
+            .trace(self.loss, NonFinite::default())?;
         Ok(trail.map(|trail| self.explain(&trail)))
     }
 
     fn diagnose(&self, name: &str, weight: TensorId) -> Result<Divergence> {
-        let (batches, expected) = (self.batches(self.last_update())?, initially(&self.step, weight)?);
+        let expected = initially(&self.step, weight)?;
         let trace = |step, weights| {
-            Replay::new(step, &self.options, &batches, weights).trace(updated(step, weight)?, expected)
+            Replay::new(step, &self.options, &self.last_batches, weights)
+                .trace(updated(step, weight)?, expected)
         };
         let diverged = Divergence {
             weight: name.into(),

@@ -67,7 +67,7 @@ pub(super) struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    /// The model's own anchors must be [`Anchor::Final`]. A weight that is not given has its initial values.
+    /// The model's own anchors must be [`Anchor::All`]. A weight that is not given has its initial values.
     pub(super) fn new(
         model: &'a Model,
         options: &'a Options,
@@ -135,7 +135,7 @@ impl<'a> Replay<'a> {
         let mut wanted: Vec<_> = [last].into_iter().chain(earlier.map(TensorInfo::id)).collect();
         let mut session = loop {
             let mut observed = self.model.clone();
-            wanted.iter().try_for_each(|&tensor| observed.anchor(tensor, Anchor::Final))?;
+            wanted.iter().try_for_each(|&tensor| observed.anchor(tensor, Anchor::All))?;
             match Session::new(&observed, self.options) {
                 Err(Error::OutOfMemory { .. } | Error::CompileLimit { .. }) if wanted.len() > 1 => {
                     wanted.truncate(wanted.len() / 2)

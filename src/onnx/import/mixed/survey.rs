@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::model::{Model, Op, OpKind, TensorId, TensorInfo};
+use crate::model::{Model, Op, TensorInfo};
 use crate::numeric::DType;
 use crate::onnx::proto::NodeProto;
 
@@ -23,7 +23,8 @@ impl Survey {
     }
 
     pub fn note_work<'a>(&mut self, node: &NodeProto, ops: impl Iterator<Item = &'a Op>, model: &Model) {
-        self.multiply_adds.insert(key(node).into(), multiply_adds(ops, model));
+        self.multiply_adds
+            .insert(key(node).into(), ops.map(|op| model.multiply_adds(op)).fold(0, u64::saturating_add));
     }
 
     pub(super) fn dtype(&self, name: &str) -> Option<DType> {
@@ -42,24 +43,4 @@ impl Survey {
 /// Unlike its name, this tells a node from all others.
 pub(super) fn key(node: &NodeProto) -> &str {
     node.output.iter().map(String::as_str).find(|name| !name.is_empty()).unwrap_or("")
-}
-
-fn multiply_adds<'a>(ops: impl Iterator<Item = &'a Op>, model: &Model) -> u64 {
-    let shape = |tensor: TensorId| model.tensors()[tensor.index()].shape();
-    let count = |lengths: &[usize]| lengths.iter().product::<usize>() as u64;
-    let of_op = |op: &Op| {
-        let (input, output) = (|slot: usize| shape(op.inputs()[slot]), || shape(op.outputs()[0]));
-        match op.kind() {
-            OpKind::MatMul(_) => count(output()) * count(&input(0)[input(0).len() - 1..]),
-            OpKind::Conv(_) => count(output()) * count(&input(1)[1..]),
-            OpKind::ConvDataGrad(_) => count(input(0)) * count(&input(1)[1..]),
-            OpKind::Lstm(_) => count(&input(0)[..2]) * (count(input(1)) + count(input(2))),
-            OpKind::Scan(scan) => {
-                let body = op.kind().bodies()[0].model();
-                multiply_adds(Vec::from_iter(body.ops()).into_iter(), body).saturating_mul(scan.trips as u64)
-            }
-            _ => 0,
-        }
-    };
-    ops.map(of_op).fold(0, u64::saturating_add)
 }

@@ -1,0 +1,97 @@
+//! Takes several chips through a step, and keeps their time.
+//!
+//! A tick lasts as long as its busiest chip's stages, and then as long as the busiest link. A chip's links carry one
+//! transfer at a time in each direction.
+
+use super::Plan;
+use super::lower::{Link, Programs};
+use super::passes::Timing;
+use super::shard::{Job, Sharding, Tick};
+use crate::compile::Cycles;
+use crate::error::Result;
+
+/// Chips that run, or that are only timed.
+pub(super) trait Chips {
+    fn run(&mut self, chip: usize, program: usize) -> Result<Cycles>;
+
+    /// Has what one chip has just sent on a link wait at another.
+    fn carry(&mut self, stream: &str, from: usize, to: usize) -> Result<()>;
+}
+
+/// Gives the cycles from the step's start to its end.
+pub(super) fn step(
+    plan: &Plan,
+    sharding: &Sharding,
+    programs: &Programs,
+    chips: &mut impl Chips,
+) -> Result<Cycles> {
+    let mut clock = Clock { plan, sharding, programs, chips, elapsed: Cycles::default() };
+    let clearing =
+        |lifetime: usize| programs.clearing.iter().map(move |programs| programs[lifetime]).enumerate();
+    clock.together(clearing(0))?;
+    for round in 0..sharding.counts[0] {
+        clock.together(clearing(1))?;
+        sharding.timetable().try_for_each(|tick| clock.tick(round, &tick))?;
+    }
+    let last = (0..plan.readbacks.len()).filter(|&at| plan.readbacks[at].timing == Timing::EndOfStep);
+    clock.together(last.map(|at| (sharding.stages[sharding.senders[at]].slot.chip, programs.anchors[at])))?;
+    Ok(clock.elapsed)
+}
+
+struct Clock<'a, C> {
+    plan: &'a Plan,
+    sharding: &'a Sharding,
+    programs: &'a Programs,
+    chips: &'a mut C,
+    elapsed: Cycles,
+}
+
+impl<C: Chips> Clock<'_, C> {
+    /// Runs programs on their chips, and gives the cycles of the chip that takes longest.
+    fn longest(&mut self, programs: impl IntoIterator<Item = (usize, usize)>) -> Result<Cycles> {
+        let mut spent = vec![Cycles::default(); self.plan.options.chips];
+        for (chip, program) in programs {
+            spent[chip] = spent[chip] + self.chips.run(chip, program)?;
+        }
+        Ok(spent.into_iter().max_by_key(Cycles::total).unwrap_or_default())
+    }
+
+    fn together(&mut self, programs: impl IntoIterator<Item = (usize, usize)>) -> Result<()> {
+        let longest = self.longest(programs)?;
+        self.elapsed = self.elapsed + longest;
+        Ok(())
+    }
+
+    fn tick(&mut self, round: usize, jobs: &Tick) -> Result<()> {
+        let Self { plan, sharding, programs, .. } = *self;
+        let chip_of = |job: &Job| sharding.stages[job.stage].slot.chip;
+        let turn = |variants: &[usize], job: &Job| variants[job.micro_batch % variants.len()];
+        let mut work = Vec::new();
+        for job in jobs {
+            work.push((chip_of(job), turn(&programs.stages[job.stage], job)));
+            let batch = if plan.model.accumulation.is_some() { round } else { job.micro_batch };
+            let is_due = |&at: &usize| match plan.readbacks[at].timing {
+                _ if sharding.senders[at] != job.stage => false,
+                Timing::AtOnce => true,
+                Timing::Every(period) => (batch + 1).is_multiple_of(period),
+                Timing::EndOfStep => false,
+            };
+            work.extend(
+                (0..plan.readbacks.len()).filter(is_due).map(|at| (chip_of(job), programs.anchors[at])),
+            );
+        }
+        self.together(work)?;
+
+        // All is sent before anything arrives, since a result may be a view of what its stage was given.
+        let links: Vec<(&Job, &Link)> = jobs
+            .iter()
+            .flat_map(|job| programs.links[job.stage].iter().map(move |link| (job, link)))
+            .collect();
+        let sending = self.longest(links.iter().map(|&(job, link)| (chip_of(job), link.send)))?;
+        links.iter().try_for_each(|&(job, link)| self.chips.carry(&link.stream, chip_of(job), link.chip))?;
+        let receiving =
+            self.longest(links.iter().map(|&(job, link)| (link.chip, turn(&link.receive, job))))?;
+        self.elapsed = self.elapsed + std::cmp::max_by_key(sending, receiving, Cycles::total);
+        Ok(())
+    }
+}
