@@ -75,7 +75,7 @@ pub use graph::{
 };
 pub use half::{bf16, f16};
 pub use numeric::{Array, DType, Element, Generator, Overflow, Rounding, fp8};
-pub use sim::{ChipProfile, Engine, EngineOptions, Profile, Sink, Source, StepProfile};
+pub use sim::{ChipProfile, Engine, EngineOptions, NodeProfile, Profile, Sink, Source, StepProfile};
 pub use target::{Target, TileId};
 
 #[cfg(doctest)]

@@ -139,6 +139,11 @@ impl Target {
         }
     }
 
+    /// How many times faster a message arrives when several tiles take it. From Mk2 on, two tiles can share a bus.
+    pub(crate) fn sharing_gain(&self) -> u64 {
+        if self.chip == Chip::Mk1 { 1 } else { 2 }
+    }
+
     /// Cycles to move bytes to or from the host.
     pub(crate) fn host_cycles(&self, bytes: u64) -> u64 {
         self.cycles_at(bytes, if self.chip == Chip::Mk1 { 7.8e9 } else { 8.0e9 })

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use tilewright::Array;
-use tilewright::model::Plan;
+use tilewright::model::{Anchor, Plan};
 use tilewright::onnx::{File, ImportOptions, Imported, Inputs};
 
 use crate::device::DeviceArgs;
@@ -46,8 +46,27 @@ impl InputArgs {
         self.read(model, output, true)
     }
 
+    /// As [`Self::load_for`], for a command that has several outputs, and reads the arrays in `further` too.
+    pub fn load_for_all(
+        &self,
+        model: &Path,
+        outputs: &[&Output],
+        further: Option<&Path>,
+    ) -> anyhow::Result<Loaded> {
+        let loaded = self.load(model)?;
+        let external = loaded.file.external_files().chain(loaded.inputs.external_files());
+        let mut read =
+            Vec::from_iter(external.map(|path| (path, Kind::ExternalData)).chain([(model, Kind::Model)]));
+        read.extend(self.paths().chain(further).map(|path| (path, Kind::Arrays)));
+        for (at, output) in outputs.iter().enumerate() {
+            read.iter().try_for_each(|&(path, kind)| output.spare(path, kind))?;
+            outputs[..at].iter().try_for_each(|earlier| earlier.avoid(output))?;
+        }
+        Ok(loaded)
+    }
+
     /// The files that may hold arrays. Of `NAME=FILE`, either side may hold an equals sign of its own.
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+    fn paths(&self) -> impl Iterator<Item = &Path> {
         let single = self
             .input
             .iter()
@@ -166,8 +185,12 @@ impl Loaded {
         })
     }
 
-    /// The model as it would run.
-    pub fn plan(&self, device: &DeviceArgs) -> anyhow::Result<Plan> {
-        Ok(Plan::new(&self.import(device)?.with_outputs_anchored()?, &device.options()?)?)
+    /// The model as it would run on so many batches at a time.
+    pub fn plan(&self, device: &DeviceArgs, batches: usize) -> anyhow::Result<Plan> {
+        let imported = self.import(device)?;
+        let mut model = imported.model().clone();
+        let anchor = if batches == 1 { Anchor::Final } else { Anchor::All };
+        imported.outputs().iter().try_for_each(|&(_, output)| model.anchor(output, anchor))?;
+        Ok(Plan::new(&model, &device.options()?.batches_per_step(batches))?)
     }
 }

@@ -18,6 +18,7 @@ mod launch;
 mod narrow;
 mod outline;
 mod outputs;
+mod pictures;
 mod profile;
 mod replay;
 mod run;

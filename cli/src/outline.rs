@@ -66,7 +66,7 @@ impl Args {
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let name = args.file.to_string_lossy().to_lowercase();
     let outcome = if name.trim_end_matches(".gz").ends_with(".onnx") {
-        let plan = within(&args.file, args.inputs.load(&args.file)?.plan(&args.device))?;
+        let plan = within(&args.file, args.inputs.load(&args.file)?.plan(&args.device, 1))?;
         report(&plan, &args.options())
     } else {
         ScheduleFile::read(&args.file).and_then(|schedule| report(&schedule, &args.options()))

@@ -13,6 +13,7 @@ pub enum Kind {
     Arrays,
     ExternalData,
     Page,
+    Trace,
     Checkpoint,
 }
 
@@ -23,6 +24,7 @@ impl fmt::Display for Kind {
             Self::Arrays => "arrays",
             Self::ExternalData => "external data",
             Self::Checkpoint => "checkpoint",
+            Self::Trace => "trace",
             Self::Page => "web page",
         })
     }
@@ -53,6 +55,12 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
+    /// Refuses to share a file with another output.
+    pub fn avoid(&self, other: &Self) -> anyhow::Result<()> {
+        ensure!(!is_same_place(self.path, other.path), "{} and {} name the same file", self.flag, other.flag);
+        Ok(())
+    }
+
     /// Lets `write` save the file through the library.
     pub fn save(&self, write: impl FnOnce(&Path) -> tilewright::Result<()>) -> anyhow::Result<()> {
         clean_up_on_signal()?;
@@ -63,6 +71,12 @@ impl<'a> Output<'a> {
 /// A terminal or a pipe loses nothing by being both read and written, and to open one may block.
 pub fn is_same_file(a: &Path, b: &Path) -> bool {
     a.is_file() && b.is_file() && same_file::is_same_file(a, b).unwrap_or(false)
+}
+
+/// Likewise for two outputs, which need not exist yet.
+fn is_same_place(a: &Path, b: &Path) -> bool {
+    let is_new = |path: &Path| !path.exists();
+    is_same_file(a, b) || is_new(a) && std::path::absolute(a).ok() == std::path::absolute(b).ok()
 }
 
 /// Refuses a folder that could not be made or written in, without making it.

@@ -1,13 +1,14 @@
 //! `tilewright profile`.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 use tilewright::{Cycles, MemoryKind, Profile};
 
 use crate::device::DeviceArgs;
-use crate::inputs::{InputArgs, title, within};
-use crate::outputs::{Kind, Output};
+use crate::inputs::{InputArgs, within};
+use crate::pictures::{PictureArgs, modules};
 use crate::terminal::busy;
 use crate::{Outcome, Status};
 
@@ -17,9 +18,11 @@ pub struct Args {
     /// The model
     #[arg(value_name = "MODEL.onnx")]
     model: PathBuf,
-    /// Also save the profile as a self-contained web page
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    /// Profile a step of this many batches, which a pipeline needs
+    #[arg(long, value_name = "N", default_value = "1")]
+    batches: NonZeroUsize,
+    #[command(flatten)]
+    pictures: PictureArgs,
     #[command(flatten)]
     inputs: InputArgs,
     #[command(flatten)]
@@ -27,26 +30,25 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    let page = args.html.as_deref().map(|path| Output::new("--html", path, Kind::Page)).transpose()?;
-    let plan = within(&args.model, args.inputs.load_for(&args.model, page.as_ref())?.plan(&args.device))?;
-    let profile = within(
-        &args.model,
-        busy("compiling", || plan.profile()).map_err(|error| args.device.explain(error)),
-    )?;
-    if let Some(page) = page {
-        page.save(|path| profile.save_html(path, &title(&args.model)))?;
+    let pictures = args.pictures.outputs()?;
+    let loaded = args.inputs.load_for_all(&args.model, &Vec::from_iter(pictures.all()), None)?;
+    args.device.check_pipeline(args.batches.get(), "--batches");
+    let (plan, modules) =
+        (within(&args.model, loaded.plan(&args.device, args.batches.get()))?, modules(&loaded.file));
+    drop(loaded);
+    let profile = busy("compiling", || plan.profile()).map_err(|error| args.device.explain(error));
+    let mut profile = within(&args.model, profile)?.with_modules(modules);
+    let mut verdict = "The model fits.".into();
+    if !profile.memory().fits() {
+        let (tile, need) = (profile.memory().fullest_tile(), profile.memory().need());
+        let (needed, available, advice) =
+            (need.fullest.total(), need.tile_bytes, args.device.advice(need) + ".");
+        verdict = format!(
+            "The model does not fit: {tile} needs {needed} bytes and has {available}. {need}. {advice}"
+        );
+        profile = profile.with_advice(&advice);
     }
-    let verdict = match profile.memory().fits() {
-        true => "The model fits.".into(),
-        false => {
-            let (tile, need) = (profile.memory().fullest_tile(), profile.memory().need());
-            let (needed, available, advice) =
-                (need.fullest.total(), need.tile_bytes, args.device.advice(need));
-            format!(
-                "The model does not fit: {tile} needs {needed} bytes and has {available}. {need}. {advice}."
-            )
-        }
-    };
+    pictures.save(&profile, &args.model)?;
     Ok(Outcome { status: Status::Success, text: format!("{profile}{verdict}\n"), json: to_json(&profile) })
 }
 
@@ -62,6 +64,10 @@ fn to_json(profile: &Profile) -> Value {
         .steps()
         .iter()
         .map(|step| json!({ "name": step.name, "runs": step.runs, "cycles": cycles(step.cycles) }));
+    let nodes = profile
+        .nodes()
+        .into_iter()
+        .map(|node| json!({ "name": node.name, "module": node.module, "cycles": cycles(node.cycles) }));
     json!({
         "target": {
             "name": target.name(),
@@ -82,6 +88,7 @@ fn to_json(profile: &Profile) -> Value {
             "needed": { "lasting": needed.lasting, "temporaries": needed.temporaries, "code": needed.code },
             "largest": largest.collect::<Vec<_>>(),
         },
+        "nodes": nodes.collect::<Vec<_>>(),
         "steps": steps.collect::<Vec<_>>(),
     })
 }

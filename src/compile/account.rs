@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use cranelift_entity::PrimaryMap;
+use cranelift_entity::{EntityRef, PrimaryMap};
 
 use super::allocate::Peak;
-use super::ids::{OwnerId, StepId};
-use super::liveness::Lifetime;
-use super::memory::{LiveData, MemoryKind, MemoryUse, TileBytes};
+use super::ids::OwnerId;
+use super::liveness::{Lifetime, Order};
+use super::memory::{Item, LiveData, MemoryKind, MemoryUse, TileBytes};
 use super::placement::{MemoryBlock, Owner};
 use super::planner::PlannedCode;
 use crate::error::{Footprint, MemoryNeed};
@@ -16,11 +16,14 @@ use crate::graph::Graph;
 use crate::numeric::DType;
 use crate::target::TileId;
 
+/// How many of the things on a tile are named.
+const LARGEST: usize = 5;
+
 pub(super) fn account(
     graph: &Graph,
     plan: &PlannedCode,
     lifetimes: &PrimaryMap<OwnerId, Lifetime>,
-    order: &[StepId],
+    order: &Order,
     peaks: &[Peak],
     tile_bytes: u64,
 ) -> MemoryUse {
@@ -33,7 +36,12 @@ pub(super) fn account(
         })
     };
     let mut tiles = plan.code_bytes.clone();
+    let mut largest_by_tile = vec![Vec::<(usize, u64)>::new(); tiles.len()];
     for (owner, block) in at_peak() {
+        let largest = &mut largest_by_tile[block.tile.index()];
+        let place = largest.partition_point(|&(_, bytes)| bytes >= block.bytes);
+        largest.insert(place, (owner.index(), block.bytes));
+        largest.truncate(LARGEST);
         let kind = match plan.placement.owner(owner) {
             Owner::Step(_) => MemoryKind::ExchangeBuffers,
             Owner::Variable(id) if graph.variable(id).is_constant() => MemoryKind::Constants,
@@ -64,7 +72,7 @@ pub(super) fn account(
         .chain([("code".into(), tiles[fullest].sum(MemoryKind::is_code))])
         .collect();
     largest.sort_by_key(|&(_, bytes)| Reverse(bytes));
-    largest.truncate(5);
+    largest.truncate(LARGEST);
 
     let is_f32 = |owner| matches!(plan.placement.owner(owner), Owner::Variable(id) if graph.variable(id).dtype == DType::F32);
     let on_fullest = || at_peak().filter(|(_, block)| block.tile.index() == fullest);
@@ -79,10 +87,16 @@ pub(super) fn account(
         tiles_over: tiles.iter().filter(|tile| tile.sum(|_| true) > tile_bytes).count(),
         machine: Footprint { code, ..variables_at_most(graph, lifetimes, order.len()) },
         fullest: Footprint { in_f32, ..footprint(&tiles[fullest]) },
-        step: step.map(|&step| plan.code.steps[step].name.clone()),
+        step: step.map(|&(step, _)| plan.code.steps[step].name.clone()),
     };
     let fullest = TileId::new(fullest);
-    MemoryUse { tiles, need, fullest, largest, timeline: timeline(plan, lifetimes, order, fullest) }
+    let items = lifetimes.iter().map(|(owner, lifetime)| Item {
+        owner: plan.placement.owner(owner),
+        bytes: plan.placement.owners[owner].of(&plan.placement.blocks).iter().map(|block| block.bytes).sum(),
+        live: (!lifetime.permanent).then(|| lifetime.ranges.clone()),
+    });
+    let (timeline, largest_by_tile) = (timeline(plan, lifetimes, order, fullest), largest_by_tile.into());
+    MemoryUse { tiles, need, fullest, largest, timeline, items: items.collect(), largest_by_tile }
 }
 
 fn footprint(tile: &TileBytes) -> Footprint {
@@ -120,7 +134,7 @@ fn variables_at_most(graph: &Graph, lifetimes: &PrimaryMap<OwnerId, Lifetime>, s
 fn timeline(
     plan: &PlannedCode,
     lifetimes: &PrimaryMap<OwnerId, Lifetime>,
-    order: &[StepId],
+    order: &Order,
     fullest: TileId,
 ) -> Arc<[LiveData]> {
     let mut changes = vec![[0i64; 2]; order.len() + 1];
@@ -143,9 +157,9 @@ fn timeline(
             change(end + 1, -1);
         }
     }
-    let live = order.iter().zip(changes).scan([0; 2], |live, (&step, change)| {
+    let live = order.iter().zip(changes).scan([0; 2], |live, (&(step, shift), change)| {
         *live = [live[0] + change[0], live[1] + change[1]];
-        Some(LiveData { step, all_tiles: live[0] as u64, fullest_tile: live[1] as u64 })
+        Some(LiveData { step, shift, all_tiles: live[0] as u64, fullest_tile: live[1] as u64 })
     });
     live.collect()
 }

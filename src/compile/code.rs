@@ -121,6 +121,8 @@ pub(crate) enum Action {
 #[derive(Clone, Debug)]
 pub(crate) struct CompiledStep {
     pub name: String,
+    /// The op that it works for, among the [owners](super::Owners).
+    pub owner: Option<u32>,
     pub action: Action,
     pub cycles: Cycles,
     /// The variables whose old values end here.
@@ -131,10 +133,22 @@ pub(crate) struct CompiledStep {
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
     Step(StepId),
-    Repeat { count: u64, body: Span<ControlId> },
-    While { condition: Span<ControlId>, test: StepId, body: Span<ControlId> },
-    If { test: StepId, then: Span<ControlId>, otherwise: Span<ControlId> },
-    Call(Span<ControlId>),
+    Repeat {
+        count: u64,
+        body: Span<ControlId>,
+    },
+    While {
+        condition: Span<ControlId>,
+        test: StepId,
+        body: Span<ControlId>,
+    },
+    If {
+        test: StepId,
+        then: Span<ControlId>,
+        otherwise: Span<ControlId>,
+    },
+    /// With the shift of its steps' [owners](super::Owners).
+    Call(Span<ControlId>, i32),
     Abort(String),
 }
 

@@ -4,7 +4,8 @@ use std::ops::{Add, Mul};
 
 use super::placement::Slot;
 use crate::target::{
-    EXCHANGE_BYTES_PER_CYCLE, EXCHANGE_SETUP_CYCLES, SYNC_CYCLES, TileId, VERTEX_LAUNCH_CYCLES, WORKERS,
+    EXCHANGE_BYTES_PER_CYCLE, EXCHANGE_SETUP_CYCLES, SYNC_CYCLES, Target, TileId, VERTEX_LAUNCH_CYCLES,
+    WORKERS,
 };
 
 /// Estimated cycles, by phase.
@@ -58,15 +59,14 @@ impl Mul<u64> for Cycles {
 /// The messages of one exchange, and the copies within tiles that go with it.
 #[derive(Default)]
 pub(super) struct Traffic {
-    sent: Vec<(TileId, Slot, u64)>,
-    received: Vec<(TileId, u64)>,
+    /// The sender, what it sends and how many bytes that is, and the receiver.
+    messages: Vec<((TileId, Slot, u64), TileId)>,
     copy_cycles: Vec<(TileId, u64)>,
 }
 
 impl Traffic {
     pub fn add_message(&mut self, from: TileId, source: Slot, to: TileId, bytes: u64) {
-        self.sent.push((from, source, bytes));
-        accumulate(&mut self.received, to, bytes);
+        self.messages.push(((from, source, bytes), to));
     }
 
     pub fn add_copy(&mut self, tile: TileId, cycles: u64) {
@@ -74,19 +74,21 @@ impl Traffic {
     }
 
     /// Calls `on_send` for each distinct message: one send serves every tile that wants the same bytes.
-    pub fn finish(mut self, mut on_send: impl FnMut(TileId)) -> Cycles {
+    pub fn finish(mut self, target: Target, mut on_send: impl FnMut(TileId)) -> Cycles {
         let compute = busiest(self.copy_cycles);
-        if self.sent.is_empty() {
+        if self.messages.is_empty() {
             return Cycles { compute, ..Cycles::default() };
         }
-        self.sent.sort_unstable();
-        self.sent.dedup();
-        let mut sent = Vec::new();
-        for (tile, _, bytes) in self.sent {
+        self.messages.sort_unstable_by_key(|&(message, _)| message);
+        let (mut sent, mut received) = (Vec::new(), Vec::with_capacity(self.messages.len()));
+        for copies in self.messages.chunk_by(|a, b| a.0 == b.0) {
+            let (tile, _, bytes) = copies[0].0;
             on_send(tile);
             accumulate(&mut sent, tile, bytes);
+            let bytes = if copies.len() > 1 { bytes.div_ceil(target.sharing_gain()) } else { bytes };
+            received.extend(copies.iter().map(|&(_, to)| (to, bytes)));
         }
-        let bytes = busiest(sent).max(busiest(self.received));
+        let bytes = busiest(sent).max(busiest(received));
         let exchange = EXCHANGE_SETUP_CYCLES + bytes.div_ceil(EXCHANGE_BYTES_PER_CYCLE);
         Cycles { compute, exchange, ..Cycles::ONE_SYNC }
     }
@@ -99,9 +101,10 @@ fn accumulate(totals: &mut Vec<(TileId, u64)>, tile: TileId, amount: u64) {
     }
 }
 
-pub(super) fn busiest(mut amounts: Vec<(TileId, u64)>) -> u64 {
-    amounts.sort_unstable();
-    amounts.chunk_by(|a, b| a.0 == b.0).map(|tile| tile.iter().map(|entry| entry.1).sum()).max().unwrap_or(0)
+pub(super) fn busiest(amounts: Vec<(TileId, u64)>) -> u64 {
+    let mut totals = vec![0; amounts.iter().map(|(tile, _)| tile.index() + 1).max().unwrap_or(0)];
+    amounts.into_iter().for_each(|(tile, amount)| totals[tile.index()] += amount);
+    totals.into_iter().max().unwrap_or(0)
 }
 
 /// The time that one tile's vertices take.

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use cranelift_entity::PrimaryMap;
 
 use super::ids::{BlockId, ControlId, DownloadId, UploadId};
-use super::placement::Slot;
+use super::placement::{Owner, Slot};
 use super::planner::PlannedCode;
-use super::{Action, Address, Code, HostTensor, Initial, MemoryUse, Op, Span};
+use super::{Action, Address, Code, HostTensor, Initial, MemoryUse, Op, Owners, Span};
 use crate::graph::{Graph, StreamData, StreamId, VariableId};
 
 use crate::target::{Target, TileId};
@@ -29,6 +29,7 @@ pub(crate) struct Image {
     pub replicas: usize,
     pub code: Code,
     pub memory: MemoryUse,
+    pub owners: Owners,
     pub variables: PrimaryMap<VariableId, PlacedVariable>,
     /// Where each block starts, and its bytes.
     pub blocks: PrimaryMap<BlockId, (Address, u32)>,
@@ -39,6 +40,15 @@ pub(crate) struct Image {
     pub program_streams: Vec<BTreeSet<StreamId>>,
     pub host_reads: HashMap<String, HostTensor<DownloadId>>,
     pub host_writes: HashMap<String, HostTensor<UploadId>>,
+}
+
+impl Image {
+    pub fn name_of(&self, owner: Owner) -> String {
+        match owner {
+            Owner::Variable(id) => self.variables[id].name.clone(),
+            Owner::Step(id) => format!("buffers of {}", self.code.steps[id].name),
+        }
+    }
 }
 
 impl Executable {
@@ -82,6 +92,7 @@ pub(super) fn link(graph: &Graph, plan: PlannedCode, memory: MemoryUse) -> Image
         target: graph.target(),
         replicas: graph.replicas(),
         memory,
+        owners: Owners(graph.owners.clone()),
         variables: variables
             .map(|(variable, blocks)| PlacedVariable { name: variable.name.clone(), blocks })
             .collect(),
@@ -110,7 +121,7 @@ fn streams_used(code: &Code, entry: Span<ControlId>) -> BTreeSet<StreamId> {
                 Op::Repeat { body, .. } => pending.push(body),
                 Op::While { condition, body, .. } => pending.extend([condition, body]),
                 Op::If { then, otherwise, .. } => pending.extend([then, otherwise]),
-                Op::Call(body) => pending.extend(seen.insert(body).then_some(body)),
+                Op::Call(body, _) => pending.extend(seen.insert(body).then_some(body)),
                 Op::Abort(_) => {}
             }
         }

@@ -47,6 +47,9 @@ impl Lifetime {
     }
 }
 
+/// The step that has each number, with the shift of the calls that it is in.
+pub(super) type Order = Vec<(StepId, i32)>;
+
 struct Loop {
     start: u32,
     /// Variables that it reads from outside, with the steps that wrote them.
@@ -61,16 +64,13 @@ struct Analysis<'a> {
     /// Earlier entries of `overwritten`, to undo what a branch did.
     undo: Vec<(VariableId, Option<u32>)>,
     loops: Vec<Loop>,
-    /// The step that has each number so far.
-    order: Vec<StepId>,
+    order: Order,
+    shift: i32,
     ops_seen: usize,
 }
 
 /// Gives each owner's lifetime, and the step that has each number.
-pub(super) fn analyse(
-    graph: &Graph,
-    plan: &PlannedCode,
-) -> Result<(PrimaryMap<OwnerId, Lifetime>, Vec<StepId>)> {
+pub(super) fn analyse(graph: &Graph, plan: &PlannedCode) -> Result<(PrimaryMap<OwnerId, Lifetime>, Order)> {
     let mut analysis = Analysis {
         plan,
         lifetimes: vec![Lifetime::default(); plan.placement.owners.len()].into(),
@@ -78,6 +78,7 @@ pub(super) fn analyse(
         undo: Vec::new(),
         loops: Vec::new(),
         order: Vec::new(),
+        shift: 0,
         ops_seen: 0,
     };
     for &entry in &plan.code.entries {
@@ -111,7 +112,12 @@ impl Analysis<'_> {
             match *op {
                 Op::Step(step) => self.step(step),
                 Op::Repeat { count: 0, body } => drop(self.optional(body)?),
-                Op::Call(body) | Op::Repeat { count: 1, body } => self.sequence(body)?,
+                Op::Repeat { count: 1, body } => self.sequence(body)?,
+                Op::Call(body, shift) => {
+                    self.shift = self.shift.wrapping_add(shift);
+                    self.sequence(body)?;
+                    self.shift = self.shift.wrapping_sub(shift);
+                }
                 Op::Repeat { body, .. } => self.looped(|this| this.sequence(body))?,
                 Op::While { condition, test, body } => self.looped(|this| {
                     this.sequence(condition)?;
@@ -172,7 +178,7 @@ impl Analysis<'_> {
             }
         }
         plan.code.steps[step].born.iter().for_each(|&id| self.overwrite(id, now));
-        self.order.push(step);
+        self.order.push((step, self.shift));
     }
 
     fn overwrite(&mut self, variable: VariableId, time: u32) {

@@ -4,7 +4,10 @@ use std::fmt;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::ids::StepId;
+use super::placement::Owner;
 use crate::error::{Error, MemoryNeed, Result};
 use crate::target::TileId;
 
@@ -103,8 +106,19 @@ impl IndexMut<MemoryKind> for TileBytes {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LiveData {
     pub step: StepId,
+    pub shift: i32,
     pub all_tiles: u64,
     pub fullest_tile: u64,
+}
+
+/// A variable, or the buffers of a step.
+#[derive(Clone, Debug)]
+pub(crate) struct Item {
+    pub owner: Owner,
+    /// On all tiles.
+    pub bytes: u64,
+    /// The first and last places in the timeline of each stretch in which it is live, unless it always is.
+    pub live: Option<SmallVec<[(u32, u32); 1]>>,
 }
 
 /// The memory that an executable needs on the tiles of each replica.
@@ -116,6 +130,9 @@ pub struct MemoryUse {
     pub(super) largest: Vec<(String, u64)>,
     /// The steps of all programs in order, with each loop once and calls written out.
     pub(crate) timeline: Arc<[LiveData]>,
+    pub(crate) items: Arc<[Item]>,
+    /// For each tile when it is fullest, the numbers of its largest items, with their bytes there.
+    pub(crate) largest_by_tile: Arc<[Vec<(usize, u64)>]>,
 }
 
 impl MemoryUse {

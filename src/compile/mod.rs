@@ -9,6 +9,7 @@ mod executable;
 pub(crate) mod ids;
 mod liveness;
 mod memory;
+mod owners;
 mod placement;
 mod planner;
 mod races;
@@ -23,8 +24,9 @@ pub use cost::Cycles;
 pub use executable::Executable;
 pub(crate) use executable::Image;
 pub(crate) use ids::Span;
-pub(crate) use memory::LiveData;
+pub(crate) use memory::{Item, LiveData};
 pub use memory::{MemoryKind, MemoryUse};
+pub(crate) use owners::Owners;
 
 use crate::error::Result;
 use crate::graph::{Graph, Program};

@@ -41,8 +41,8 @@ struct Interval {
     skipped: u32,
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Owner {
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Owner {
     Variable(VariableId),
     Step(StepId),
 }

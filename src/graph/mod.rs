@@ -34,8 +34,8 @@ pub use host::{InputStream, OutputStream};
 pub(crate) use ledger::Tiles;
 pub use mapping::Linear;
 pub(crate) use overlap::{Clash, Use, find_clash};
-pub(crate) use program::ProgramStep;
 pub use program::{Function, Program};
+pub(crate) use program::{Label, ProgramStep};
 pub(crate) use region::Region;
 pub(crate) use share::Share;
 pub use tensor::Tensor;
@@ -111,6 +111,8 @@ pub struct Graph {
     pub(crate) transfer_limit: usize,
     /// Without a limit, unless the graph is that of a model.
     pub(crate) budget: Budget,
+    /// For a model, the name of each op's node.
+    pub(crate) owners: Vec<String>,
     scope: String,
     ledger: Ledger,
     pub(crate) variables: Vec<Variable>,
@@ -132,6 +134,7 @@ impl Graph {
             replicas: 1,
             transfer_limit: host::MAX_TRANSFER_BYTES,
             budget: Budget::new(usize::MAX),
+            owners: Vec::new(),
             scope: String::new(),
             ledger: Ledger::new(target.tiles()),
             variables: Vec::new(),

@@ -17,16 +17,52 @@ pub struct Function {
 #[derive(Clone, Debug)]
 pub(crate) enum ProgramStep {
     Execute(ComputeSet),
-    Copy { from: Tensor, to: Tensor },
-    StreamIn { stream: InputStream, to: Tensor },
-    StreamOut { from: Tensor, stream: OutputStream },
-    AllToAll { from: Tensor, to: Tensor, stride: usize },
+    Copy {
+        from: Tensor,
+        to: Tensor,
+    },
+    StreamIn {
+        stream: InputStream,
+        to: Tensor,
+    },
+    StreamOut {
+        from: Tensor,
+        stream: OutputStream,
+    },
+    AllToAll {
+        from: Tensor,
+        to: Tensor,
+        stride: usize,
+    },
     Discard(Tensor),
-    Repeat { count: u64, body: Program },
-    While { condition: Program, predicate: Tensor, body: Program },
-    If { predicate: Tensor, then: Program, otherwise: Program },
+    Repeat {
+        count: u64,
+        body: Program,
+    },
+    While {
+        condition: Program,
+        predicate: Tensor,
+        body: Program,
+    },
+    If {
+        predicate: Tensor,
+        then: Program,
+        otherwise: Program,
+    },
     Call(Function),
     Abort(String),
+    /// It does nothing, and says whom the steps after it work for.
+    Label(Label),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Label {
+    /// An op, by its place among the graph's owners.
+    pub owner: Option<u32>,
+    /// For a call, how much later its ops are than those that the function was made for.
+    pub shift: i32,
+    /// The name of a copy, in place of its destination's.
+    pub copies: Option<&'static str>,
 }
 
 /// A sequence of steps. Loops, branches and calls nest up to 128 deep.
@@ -127,6 +163,11 @@ impl Program {
         let mut stop = Program::new();
         stop.abort(message);
         self.if_else(predicate, stop, Program::new())
+    }
+
+    /// Says, for the profile, whom the next steps work for.
+    pub(crate) fn work_for(&mut self, label: Label) {
+        self.steps.push(ProgramStep::Label(label));
     }
 
     /// Whether a loop is among the steps after the first `older`.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Plan;
-use super::lockstep::{self, Chips};
+use super::lockstep::{self, Chips, Timeline};
 use super::lower::Compiled;
 use crate::compile::Cycles;
 use crate::error::Result;
@@ -12,11 +12,12 @@ use crate::sim::Profile;
 pub(super) fn profile(plan: &Plan, compiled: &Compiled) -> Result<Profile> {
     let Some(sharding) = &plan.sharding else { return Profile::estimate(&compiled.chips[0].executable, 0) };
     let mut counter = Counter { compiled, runs: vec![HashMap::new(); compiled.chips.len()] };
-    let elapsed = lockstep::step(plan, sharding, &compiled.programs, &mut counter)?;
+    let mut timeline = Timeline::default();
+    lockstep::step(plan, sharding, &compiled.programs, &mut counter, &mut timeline)?;
     let each = compiled.chips.iter().zip(counter.runs).map(|(chip, runs)| {
         Profile::of_runs(&chip.executable, runs.into_iter().map(|(program, (times, _))| (program, times)))
     });
-    Ok(Profile::of_chips(each.collect::<Result<_>>()?, elapsed))
+    Ok(Profile::of_chips(each.collect::<Result<_>>()?, timeline.elapsed, timeline.runs))
 }
 
 struct Counter<'a> {
@@ -29,7 +30,7 @@ impl Chips for Counter<'_> {
     fn run(&mut self, chip: usize, program: usize) -> Result<Cycles> {
         let (times, cycles) = match self.runs[chip].get(&program) {
             Some(&known) => known,
-            None => (0, Profile::cycles_of(&self.compiled.chips[chip].executable, program)?),
+            None => (0, Profile::estimate(&self.compiled.chips[chip].executable, program)?.cycles()),
         };
         self.runs[chip].insert(program, (times + 1, cycles));
         Ok(cycles)

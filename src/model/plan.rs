@@ -1,7 +1,7 @@
 //! A model after the passes, with its ops in order.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -23,6 +23,8 @@ pub struct Plan {
     pub(super) options: Options,
     pub(super) order: Vec<OpId>,
     pub(super) readbacks: Vec<Readback>,
+    /// Whether no two anchors have one name.
+    pub(super) has_distinct_anchors: bool,
     differing: Vec<bool>,
     /// For each position, the first one whose op can share its code.
     kinds: Vec<usize>,
@@ -62,7 +64,11 @@ impl Plan {
         readbacks: Vec<Readback>,
         differing: Vec<bool>,
     ) -> Self {
+        let names =
+            Vec::from_iter(readbacks.iter().filter_map(|readback| model.info(readback.anchor).name()));
+        let has_distinct_anchors = HashSet::<_>::from_iter(&names).len() == names.len();
         let plan = Self {
+            has_distinct_anchors,
             model,
             options: options.clone(),
             order,

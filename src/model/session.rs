@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use super::fit::{Fitted, fit};
-use super::lockstep::{self, Chips};
+use super::lockstep::{self, Chips, Timeline};
 use super::lower::{Compiled, anchor_stream, host_name, state_name};
 use super::passes::Readback;
 use super::replicas::Class;
@@ -23,8 +23,8 @@ pub struct Session {
     pub(super) compiled: Compiled,
     /// One for each chip.
     pub(super) engines: Vec<Engine>,
-    /// On several chips, the cycles of all steps so far.
-    elapsed: Cycles,
+    /// It is only kept for several chips.
+    timeline: Timeline,
 }
 
 impl Chips for Vec<Engine> {
@@ -71,7 +71,7 @@ impl Session {
                 engines[stage.slot.chip].connect_output(&link.stream, Sink::circular(1))
             })?;
         }
-        let mut session = Self { plan, compiled, engines, elapsed: Cycles::default() };
+        let mut session = Self { plan, compiled, engines, timeline: Timeline::default() };
         session.set_seed(engine_options.seed)?;
         Ok(session)
     }
@@ -103,10 +103,13 @@ impl Session {
             self.engines[chip].connect_output(&anchor_stream(&self.plan, *anchor), sink)?;
         }
         match &self.plan.sharding {
-            Some(sharding) => {
-                self.elapsed = self.elapsed
-                    + lockstep::step(&self.plan, sharding, &self.compiled.programs, &mut self.engines)?
-            }
+            Some(sharding) => lockstep::step(
+                &self.plan,
+                sharding,
+                &self.compiled.programs,
+                &mut self.engines,
+                &mut self.timeline,
+            )?,
             None => self.engines[0].run(0)?,
         }
         let outputs = self.plan.readbacks.iter().enumerate();
@@ -191,7 +194,11 @@ impl Session {
     pub fn profile(&self) -> Profile {
         match &self.engines[..] {
             [only] => only.profile(),
-            all => Profile::of_chips(all.iter().map(Engine::profile).collect(), self.elapsed),
+            all => Profile::of_chips(
+                all.iter().map(Engine::profile).collect(),
+                self.timeline.elapsed,
+                self.timeline.runs.clone(),
+            ),
         }
     }
 

@@ -90,7 +90,7 @@ impl Cursor {
                     let holds = matches!(run(test)?, Outcome::Predicate(true));
                     self.pending.push(Pending::Sequence(if holds { then } else { otherwise }));
                 }
-                Op::Call(body) => self.pending.push(Pending::Sequence(body)),
+                Op::Call(body, _) => self.pending.push(Pending::Sequence(body)),
                 Op::Abort(ref message) => return Err(Error::Aborted { message: message.clone() }),
             }
         }

@@ -6,6 +6,7 @@ use cranelift_entity::{EntityRef, PrimaryMap};
 
 use super::control::{Cursor, Outcome};
 use super::replica::{Machine, Replica};
+use super::runs::{Run, Runs};
 use super::streams::Connection;
 use super::{EngineOptions, Profile, Sink, Source};
 use crate::compile::ids::StepId;
@@ -28,6 +29,10 @@ pub struct Engine {
     connections: PrimaryMap<StreamId, Option<Connection>>,
     /// What is on the links between chips during a collective.
     links: Vec<u8>,
+    /// How often each program has run, the first of those runs, and the cycles of them all.
+    program_runs: Vec<u64>,
+    runs: Runs,
+    elapsed: u64,
 }
 
 impl Engine {
@@ -55,6 +60,9 @@ impl Engine {
             waiting: vec![None; image.replicas],
             connections: image.streams.iter().map(|_| None).collect(),
             links: Vec::new(),
+            program_runs: vec![0; image.code.entries.len()],
+            runs: Runs::default(),
+            elapsed: 0,
             machine,
         })
     }
@@ -130,6 +138,22 @@ impl Engine {
         self.cursors.iter_mut().for_each(|cursor| cursor.start(entry, self.machine.options.round_limit));
         self.waiting.fill(None);
         self.replicas.iter_mut().for_each(|replica| replica.cycles = Cycles::default());
+        self.program_runs[program] += 1;
+        self.run_replicas()?;
+        let (start, cycles) = (self.elapsed, self.last_cycles().total());
+        self.runs.note(|| Run {
+            chip: 0,
+            program,
+            start,
+            cycles,
+            label: format!("program {program}"),
+            stage: None,
+        });
+        self.elapsed = start.saturating_add(cycles);
+        Ok(())
+    }
+
+    fn run_replicas(&mut self) -> Result<()> {
         loop {
             for replica in 0..self.replicas.len() {
                 if self.waiting[replica].is_none() {
@@ -147,7 +171,12 @@ impl Engine {
     /// Memory, and the cycles of all runs so far. Where replicas differ, the busiest counts for each step.
     pub fn profile(&self) -> Profile {
         let busiest = |step| self.replicas.iter().map(|replica| replica.runs[step]).max().unwrap_or(0);
-        Profile::new(&self.machine.image, busiest)
+        Profile::measured(
+            &Executable(self.machine.image.clone()),
+            &self.program_runs,
+            self.runs.clone(),
+            busiest,
+        )
     }
 
     /// What the last run took on its busiest replica.

@@ -8,11 +8,14 @@ mod options;
 mod page;
 mod profile;
 mod replica;
+mod runs;
 mod streams;
 mod summary;
+mod trace;
 mod traps;
 
 pub use engine::Engine;
 pub use options::EngineOptions;
-pub use profile::{ChipProfile, Profile, StepProfile};
+pub use profile::{ChipProfile, NodeProfile, Profile, StepProfile};
+pub(crate) use runs::{Run, Runs};
 pub use streams::{Sink, Source};

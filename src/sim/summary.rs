@@ -1,26 +1,34 @@
 //! The profile as text.
 
-use std::cmp::Reverse;
 use std::fmt::{self, Formatter};
 
 use super::Profile;
-use crate::compile::{Cycles, MemoryKind};
+use crate::compile::{Cycles, Image, MemoryKind};
 use crate::files::one_line;
 
 const HISTOGRAM_ROWS: u64 = 8;
 const HISTOGRAM_WIDTH: usize = 40;
-const LISTED_STEPS: usize = 20;
+const LISTED_NODES: usize = 20;
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let target = self.target;
         writeln!(f, "Target")?;
         write!(f, "  {}: {} tiles of {} bytes", target.name(), target.tiles(), target.tile_bytes())?;
-        writeln!(f, " at {} GHz; replicas: {}", target.clock_hz() / 1e9, self.replicas)?;
+        writeln!(f, " at {} GHz; replicas: {}", target.clock_hz() / 1e9, self.executables[0].0.replicas)?;
         if target.memory_budget() < target.tile_bytes() {
             writeln!(f, "  planned under a memory budget of {} bytes", target.memory_budget())?;
         }
-        writeln!(f, "Graph\n  {}", self.counts.map(|(noun, count)| format!("{count} {noun}")).join(", "))?;
+        let counts = self.executables.iter().map(|executable| {
+            let Image { variables, code, .. } = &*executable.0;
+            [variables.len(), code.steps.len(), code.vertices.len(), code.fields.len()]
+        });
+        let [variables, steps, vertices, edges] =
+            counts.fold([0; 4], |sums, own| std::array::from_fn(|at| sums[at] + own[at]));
+        writeln!(
+            f,
+            "Graph\n  {variables} variables, {steps} compiled steps, {vertices} vertices, {edges} edges"
+        )?;
         self.write_chips(f)?;
         self.write_memory_by_kind(f)?;
         self.write_memory_by_tile(f)?;
@@ -93,21 +101,19 @@ impl Profile {
             "total",
             total as f64 / self.target.clock_hz() * 1e6
         )?;
-        writeln!(f, "{:<26}{:>9}{:>10}", "Cycles by step", "share", "runs")?;
-        let mut steps: Vec<_> = self.steps().iter().collect();
-        steps.sort_by_key(|step| Reverse(step.cycles.total()));
-        for step in steps.iter().take(LISTED_STEPS) {
-            let part = step.cycles.total();
+        writeln!(f, "{:<26}{:>9}", "Cycles by node", "share")?;
+        let (nodes, busy) = (self.nodes(), self.busy().total());
+        for (name, cycles) in nodes.iter().take(LISTED_NODES).map(|node| (node.place(), node.cycles)) {
             writeln!(
                 f,
-                "{part:>26}{:>7.1} %{:>10}  {}",
-                percent(part, total),
-                step.runs,
-                one_line(&step.name)
+                "{:>26}{:>7.1} %  {}",
+                cycles.total(),
+                percent(cycles.total(), busy),
+                one_line(&name)
             )?;
         }
-        if steps.len() > LISTED_STEPS {
-            writeln!(f, "  and {} more", steps.len() - LISTED_STEPS)?;
+        if nodes.len() > LISTED_NODES {
+            writeln!(f, "  and {} more", nodes.len() - LISTED_NODES)?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use tilewright::onnx::{Decay, ImportOptions, Regimen};
 
 use crate::device::DeviceArgs;
 use crate::inputs::{InputArgs, Loaded};
+use crate::pictures::PictureArgs;
 
 /// Those of PyTorch's GradScaler.
 const FIRST_SCALE: f64 = 65536.0;
@@ -91,6 +92,8 @@ pub struct Args {
     /// Initializers to train although they look like constants, such as those of rank 0; may be repeated
     #[arg(long, value_name = "NAME", num_args = 1..)]
     train: Vec<String>,
+    #[command(flatten)]
+    pub pictures: PictureArgs,
     #[command(flatten)]
     pub device: DeviceArgs,
 }

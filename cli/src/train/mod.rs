@@ -10,33 +10,21 @@ use serde_json::json;
 use tilewright::onnx::{Cause, Divergence, Inputs, Trainer};
 
 use crate::inputs::{Loaded, within};
-use crate::outputs::{Kind, Output, is_same_file};
+use crate::outputs::{Kind, Output};
+use crate::pictures::{Pictures, modules};
 use crate::profile::chips_json;
 use crate::terminal::{busy, notify, one_line, say};
 use crate::{Outcome, Status};
 
-/// Reads the files, and refuses an output that would replace one of them or the other output.
-fn load(args: &Args, output: &Output) -> anyhow::Result<(Loaded, Option<Inputs>)> {
-    let loaded = args.inputs.load_for(&args.model, Some(output))?;
-    let mut read =
-        Vec::from_iter(args.inputs.paths().chain(args.validate.as_deref()).map(|path| (path, Kind::Arrays)));
-    read.extend(
-        loaded
-            .file
-            .external_files()
-            .chain(loaded.inputs.external_files())
-            .map(|path| (path, Kind::ExternalData)),
-    );
-    read.iter().try_for_each(|&(path, kind)| output.spare(path, kind))?;
-    if let Some(path) = &args.checkpoint {
-        let checkpoint = Output::new("--checkpoint", path, Kind::Checkpoint)?;
-        read.iter()
-            .chain([&(&*args.model, Kind::Model)])
-            .try_for_each(|&(path, kind)| checkpoint.spare(path, kind))?;
-        let is_shared =
-            std::path::absolute(path)? == std::path::absolute(&args.save)? || is_same_file(path, &args.save);
-        ensure!(!is_shared, "--checkpoint and --save name the same file");
-    }
+/// Reads the files, and refuses an output that would replace one of them or another output.
+fn load(args: &Args, output: &Output, pictures: &Pictures) -> anyhow::Result<(Loaded, Option<Inputs>)> {
+    let checkpoint = args
+        .checkpoint
+        .as_deref()
+        .map(|path| Output::new("--checkpoint", path, Kind::Checkpoint))
+        .transpose()?;
+    let outputs = Vec::from_iter([output].into_iter().chain(&checkpoint).chain(pictures.all()));
+    let loaded = args.inputs.load_for_all(&args.model, &outputs, args.validate.as_deref())?;
     let validation = args.validate.as_ref().map(|path| {
         let mut data = Inputs::new(&loaded.file);
         data.read(path).and_then(|()| data.check_complete()).context("--validate")?;
@@ -77,11 +65,12 @@ fn start(args: &Args, loaded: &Loaded, validation: Option<&Inputs>) -> anyhow::R
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let output = Output::new("--save", &args.save, Kind::Model)?;
     ensure!(!args.loss.is_empty(), "--loss needs a name");
-    let (loaded, validation) = load(&args, &output)?;
+    let pictures = args.pictures.outputs()?;
+    let (loaded, validation) = load(&args, &output, &pictures)?;
     let mut trainer = start(&args, &loaded, validation.as_ref())?;
     let course = within(&args.model, course::run(&mut trainer, &args, validation.as_ref()))?;
 
-    let profile = trainer.session().profile();
+    let profile = trainer.session().profile().with_modules(modules(&loaded.file));
     let cycles = profile.cycles().total().checked_div(course.updates);
     let mut text = roll(&trainer, &course);
     text.extend(cycles.map(|cycles| format!("an update takes an estimated {cycles} cycles\n")));
@@ -107,6 +96,9 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
             Status::Success
         }
     };
+    if status == Status::Success {
+        pictures.save(&profile, &args.model)?;
+    }
     let kept =
         trainer.kept().iter().map(|(name, why)| json!({"name": name, "reason": why, "why": why.to_string()}));
     let json = json!({

@@ -60,11 +60,12 @@ impl Walk<'_, '_> {
     fn sequence(&mut self, program: &Program, ops: Span<ControlId>, depth: usize) -> Result<()> {
         let (graph, code) = (self.checker.graph, &self.checker.image.code);
         let differs = || bad_plan("control", "the compiled control flow is not the program's".into());
-        if program.steps.len() != ops.len() {
+        let steps = || program.steps.iter().filter(|step| !matches!(step, ProgramStep::Label(_)));
+        if steps().count() != ops.len() {
             return Err(differs());
         }
         let rounds = if depth < REPEATED_DEPTH { 2 } else { 1 };
-        for pair in program.steps.iter().zip(ops.of(&code.ops)) {
+        for pair in steps().zip(ops.of(&code.ops)) {
             match pair {
                 (source, &Op::Step(step)) => self.step(source, step)?,
                 (ProgramStep::Repeat { count, body }, &Op::Repeat { count: times, body: ops })
@@ -93,7 +94,7 @@ impl Walk<'_, '_> {
                     let (branch, ops) = if self.decide() { (then, yes) } else { (otherwise, no) };
                     self.sequence(branch, ops, depth)?;
                 }
-                (ProgramStep::Call(function), &Op::Call(ops)) => {
+                (ProgramStep::Call(function), &Op::Call(ops, _)) => {
                     self.sequence(&graph.functions[function.index], ops, depth)?
                 }
                 (ProgramStep::Abort(_), Op::Abort(_)) => {}

@@ -50,7 +50,9 @@ impl Planner<'_> {
             self.add_task(buffers, gather, Span::default(), scatter);
         }
         let (action, cycles) = self.end_tasks(step, staged);
-        Ok(self.finish_step(format!("copy to {}", self.graph.name_of(to)), action, cycles, effects))
+        let name =
+            self.label.copies.map_or_else(|| format!("copy to {}", self.graph.name_of(to)), String::from);
+        Ok(self.finish_step(name, action, cycles, effects))
     }
 
     fn pieces(&self, from: &Tensor, to: &Tensor) -> Result<Vec<Piece>> {

@@ -14,7 +14,7 @@ use super::memory::{MemoryKind, TileBytes};
 use super::placement::{Placement, Slot};
 use super::{Action, Code, CompiledStep, Cycles, HostTensor, Initial, Op, Span};
 use crate::error::Result;
-use crate::graph::{Graph, Program, ProgramStep, Tensor, VariableId};
+use crate::graph::{Graph, Label, Program, ProgramStep, Tensor, VariableId};
 use crate::target::TileId;
 
 /// Every tile follows the control program, so every tile stores this much for each op.
@@ -63,6 +63,7 @@ pub(super) struct PlannedCode {
 struct Planner<'a> {
     graph: &'a Graph,
     plan: PlannedCode,
+    label: Label,
     /// Compute sets and functions are compiled once, wherever they are used.
     compiled_sets: HashMap<usize, StepId>,
     compiled_functions: HashMap<usize, Span<ControlId>>,
@@ -83,6 +84,7 @@ pub(super) fn plan(graph: &Graph, placement: Placement, programs: &[Program]) ->
     let mut planner = Planner {
         graph,
         plan,
+        label: Label::default(),
         compiled_sets: HashMap::new(),
         compiled_functions: HashMap::new(),
         codelet_tiles: HashMap::new(),
@@ -100,12 +102,21 @@ pub(super) fn plan(graph: &Graph, placement: Placement, programs: &[Program]) ->
 
 impl Planner<'_> {
     fn sequence(&mut self, program: &Program) -> Result<Span<ControlId>> {
-        let ops = program.steps.iter().map(|step| self.op(step)).collect::<Result<Vec<_>>>()?;
+        let (outer, mut ops) = (self.label, Vec::new());
+        self.label.shift = 0;
+        for step in &program.steps {
+            ops.extend(self.op(step)?);
+        }
+        self.label = outer;
         Ok(Span::append(&mut self.plan.code.ops, ops))
     }
 
-    fn op(&mut self, step: &ProgramStep) -> Result<Op> {
-        Ok(match step {
+    fn op(&mut self, step: &ProgramStep) -> Result<Option<Op>> {
+        Ok(Some(match step {
+            ProgramStep::Label(label) => {
+                self.label = *label;
+                return Ok(None);
+            }
             ProgramStep::Execute(set) => {
                 self.graph.check_owner(set.graph, "compute set")?;
                 let step = match self.compiled_sets.get(&set.index) {
@@ -142,10 +153,10 @@ impl Planner<'_> {
                     None => self.sequence(&self.graph.functions[function.index])?,
                 };
                 self.compiled_functions.insert(function.index, body);
-                Op::Call(body)
+                Op::Call(body, self.label.shift)
             }
             ProgramStep::Abort(message) => Op::Abort(message.clone()),
-        })
+        }))
     }
 
     /// Records a step, which owns the blocks added since the last one.
@@ -158,7 +169,7 @@ impl Planner<'_> {
         let last = owners.last().map(|(_, owned)| *owned).unwrap_or_default();
         owners.push(Span::since(last.end, blocks));
         self.plan.effects.push(effects);
-        self.plan.code.steps.push(CompiledStep { name, action, cycles, born })
+        self.plan.code.steps.push(CompiledStep { name, owner: self.label.owner, action, cycles, born })
     }
 
     /// Fails unless the budget has room for the code so far and for these lists of regions, which a step holds while

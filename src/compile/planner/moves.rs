@@ -42,8 +42,9 @@ impl Planner<'_> {
     }
 
     pub(super) fn end_tasks(&mut self, step: StepBuilder, staged: bool) -> (Action, Cycles) {
+        let target = self.graph.target();
         let mut on_send = |tile| self.add_code(tile, MemoryKind::ExchangeDescriptors, SEND_BYTES);
-        let cycles = step.inward.finish(&mut on_send) + step.outward.finish(&mut on_send);
+        let cycles = step.inward.finish(target, &mut on_send) + step.outward.finish(target, &mut on_send);
         let tasks = Span::since(step.first_task, &self.plan.code.tasks);
         (Action::Tasks { tasks, staged, work: step.work }, cycles)
     }

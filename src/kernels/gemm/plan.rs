@@ -21,7 +21,7 @@ pub(super) const N: usize = 3;
 const GRAINS: [usize; 4] = [1, 1, MATRIX_UNIT_DEPTH, PANEL];
 /// A cycle is worth this many bytes of exchange over the whole machine. Of plans that are about as fast, that
 /// favours the one that moves least, which is also the quickest to simulate.
-const BYTES_PER_CYCLE_SAVED: u64 = 1024;
+const BYTES_PER_CYCLE_SAVED: u64 = 2048;
 /// The fewest results that a tile finishes in a plan of many tiles, where smaller parts multiply the messages and the
 /// next kernel's vertices.
 const LEAST_PART: usize = 256;
@@ -239,8 +239,9 @@ impl Problem {
         let [g, m, k, n] = plan.0.map(|cut| cut.block);
         let product = Product { m, k, n, partials: self.partials, resumes: false, scaling: Scaling::NONE };
         let (inputs, sums) = self.block_bytes(plan);
-        let multiply =
-            STEP_CYCLES + exchange_cycles(inputs) + g as u64 * product.cycles(self.input, self.target);
+        let multiply = STEP_CYCLES
+            + exchange_cycles(inputs) / self.target.sharing_gain()
+            + g as u64 * product.cycles(self.input, self.target);
         let add_up = add_up_cycles(self.target, self.partials, plan.summands());
         let tiles = plan.tiles() as u64;
         let moved = |bytes: u64| tiles * bytes / BYTES_PER_CYCLE_SAVED;

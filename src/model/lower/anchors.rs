@@ -10,12 +10,13 @@ use crate::model::{Plan, TensorId};
 use crate::numeric::DType;
 use crate::threshold::threshold;
 
-/// The name of the stream of an anchor. Names may repeat, so it holds the handle too.
+/// The name of the stream of an anchor. It holds the handle too, if the tensor's name would not tell it from another.
 pub(in crate::model) fn anchor_stream(plan: &Plan, anchor: TensorId) -> String {
-    plan.model
-        .info(anchor)
-        .name()
-        .map_or_else(|| format!("anchor {anchor:?}"), |name| format!("anchor {anchor:?}, {name}"))
+    match plan.model.info(anchor).name() {
+        Some(name) if plan.has_distinct_anchors => format!("output '{name}'"),
+        Some(name) => format!("output {anchor:?}, '{name}'"),
+        None => format!("output {anchor:?}"),
+    }
 }
 
 #[derive(Default)]

@@ -8,7 +8,7 @@ use super::balance::Balance;
 use super::generators::Generators;
 use super::{Attempt, BasicBlock, Chip, Compiled, Lowerer, new_graph, sources};
 use crate::error::Result;
-use crate::graph::{Function, Graph, Program, Tensor};
+use crate::graph::{Function, Graph, Label, Program, Tensor};
 use crate::model::shard::Sharding;
 use crate::model::tensor::Lifetime;
 use crate::model::{Origin, Plan, TensorId, structure};
@@ -98,6 +98,7 @@ impl Chips<'_> {
         let generators = std::mem::take(&mut builder.generators);
         let mut lowerer =
             Lowerer::new(&structure, &mut builder.graph, Anchors::default(), generators, self.attempt.slack);
+        lowerer.own_steps();
         lowerer.balance.leave_older_variables(lowerer.graph);
         lowerer.followers = std::mem::take(&mut self.followers);
         builder.held.iter().for_each(|(id, value)| lowerer.values[id.index()] = Some(value.clone()));
@@ -211,8 +212,13 @@ impl Chips<'_> {
             }
         }
         let mut program = Program::new();
+        let stashing =
+            Label { copies: Some("copying to and from the pipeline's stashes"), ..Label::default() };
+        program.work_for(stashing);
         super::functions::copy_together(graph, &mut program, &taken)?;
+        program.work_for(Label::default());
         program.call(lowered.function);
+        program.work_for(stashing);
         super::functions::copy_together(graph, &mut program, &left)?;
         Ok(program)
     }

@@ -11,13 +11,15 @@ use std::rc::Rc;
 use super::generators::class_used;
 use super::{BasicBlock, Lowerer};
 use crate::error::Result;
-use crate::graph::{Function, Graph, Program, Tensor};
+use crate::graph::{Function, Graph, Label, Program, Tensor};
 use crate::model::replicas::Class;
 use crate::model::{Plan, TensorId};
 use crate::outline::{Match, Slot};
 
 pub(super) struct Callee {
     function: Function,
+    /// The position of the occurrence that it was lowered from.
+    start: usize,
     /// For each argument of the match. One that every call shares needs none.
     parameters: Vec<Option<Parameter>>,
     results: Vec<Tensor>,
@@ -69,11 +71,18 @@ impl Lowerer<'_> {
             outward.push((inner.clone(), value.clone()));
             self.values[id.index()] = Some(value);
         }
+        let copies = |name| Label { copies: Some(name), ..Label::default() };
+        self.label(block, None, copies("copying the arguments of outlined functions"));
         copy_together(self.graph, &mut block.program, &inward)?;
+        self.label(block, None, Label::default());
         self.generators.switch(block, body.entry);
+        self.label(block, None, Label { shift: start as i32 - body.start as i32, ..Label::default() });
         block.program.call(body.function);
         block.live = body.exit.or(block.live);
-        copy_together(self.graph, &mut block.program, &outward)
+        self.label(block, None, copies("copying the results of outlined functions"));
+        copy_together(self.graph, &mut block.program, &outward)?;
+        self.label(block, None, Label::default());
+        Ok(())
     }
 
     fn build(
@@ -94,7 +103,7 @@ impl Lowerer<'_> {
             if matched.starts().iter().all(|&other| argument(plan, other, slot) == id) {
                 parameters.push(None);
             } else {
-                let name = format!("argument like {}", plan.model.info(id).label());
+                let name = format!("argument of {}", super::scope_of(plan.op_at(start + slot.offset)));
                 let variable = self.graph.add_like(&name, value.dtype(), value)?;
                 self.values[id.index()] = Some(variable.clone());
                 parameters.push(Some(Parameter { variable, updated: modified.contains(&id) }));
@@ -109,6 +118,7 @@ impl Lowerer<'_> {
         ids.into_iter().zip(arguments).for_each(|(id, value)| self.values[id.index()] = Some(value));
         Ok(Callee {
             function: self.graph.add_function(block.program)?,
+            start,
             parameters,
             results,
             entry,

@@ -28,7 +28,7 @@ use super::tensor::Lifetime;
 use super::{Lowering, Op, Plan, TensorId, TensorType};
 use crate::compile::{CompileOptions, Executable, compile_with};
 use crate::error::{Error, Result};
-use crate::graph::{Budget, Graph, Program, Tensor};
+use crate::graph::{Budget, Graph, Label, Program, Tensor};
 
 /// A plan on its chips.
 pub(super) struct Compiled {
@@ -81,6 +81,7 @@ pub(super) fn compile(plan: &Plan, attempt: Attempt) -> Result<Compiled> {
     let (anchors, generators) = (Anchors::new(plan, &mut graph)?, Generators::new(plan, &mut graph)?);
     let (mut lowerer, mut step) =
         (Lowerer::new(&structure, &mut graph, anchors, generators, attempt.slack), BasicBlock::default());
+    lowerer.own_steps();
     lowerer.region(&mut step, &structure.main)?;
     let Lowerer { streamed, stored, generators, .. } = lowerer;
     let chip = Chip::new(plan, &graph, &[step.program], streamed, stored)?;
@@ -112,6 +113,8 @@ struct Lowerer<'a> {
     followers: sources::Followers,
     /// The inputs that come from another stage, and not from the host.
     arriving: HashSet<TensorId>,
+    /// Where its ops start among the graph's owners. Those of a body have none, and work for the op that has the body.
+    first_owner: Option<usize>,
     streamed: Vec<TensorId>,
     stored: Vec<TensorId>,
 }
@@ -145,16 +148,31 @@ impl<'a> Lowerer<'a> {
             slack,
             followers: sources::followers(plan),
             arriving: HashSet::new(),
+            first_owner: None,
             streamed: Vec::new(),
             stored: Vec::new(),
             graph,
         }
     }
 
+    /// Has the profile bill each step to its op.
+    fn own_steps(&mut self) {
+        self.first_owner = Some(self.graph.owners.len());
+        self.graph.owners.extend(self.plan.ops().map(scope_of));
+    }
+
+    fn label(&self, block: &mut BasicBlock, position: Option<usize>, label: Label) {
+        if let Some(first) = self.first_owner {
+            block
+                .program
+                .work_for(Label { owner: position.map(|position| (first + position) as u32), ..label });
+        }
+    }
+
     fn region(&mut self, block: &mut BasicBlock, region: &[Statement]) -> Result<()> {
         for statement in region {
             match statement {
-                Statement::Op { position, bodies } => self.op(block, self.plan.op_at(*position), bodies)?,
+                Statement::Op { position, bodies } => self.op(block, *position, bodies)?,
                 Statement::Call { function, positions } => self.call(block, *function, positions.start)?,
                 Statement::Receive(source) => drop(self.value(block, *source, None)?),
                 Statement::Send(tensor) => {
@@ -195,12 +213,14 @@ impl<'a> Lowerer<'a> {
         block.program.repeat(count, self.generators.finish(round))
     }
 
-    fn op(&mut self, block: &mut BasicBlock, op: &Op, structures: &[Structure]) -> Result<()> {
+    fn op(&mut self, block: &mut BasicBlock, position: usize, structures: &[Structure]) -> Result<()> {
+        let op = self.plan.op_at(position);
         self.graph.budget.grant(self.plan.budget_of(op));
         let inputs =
             op.inputs.iter().map(|&input| self.value(block, input, None)).collect::<Result<Vec<_>>>()?;
         self.generators.switch(block, generators::class_used(self.plan, op));
-        let scope = op.name().map_or_else(|| format!("{:?}", op.id), String::from);
+        self.label(block, Some(position), Label::default());
+        let scope = scope_of(op);
         let (types, half_partials) = (self.plan.model.types(&op.outputs), self.plan.options.partials);
         let (older, steps) = (self.graph.variables.len(), block.program.steps.len());
         let bodies = Bodies { bodies: op.kind.bodies(), structures, slack: self.slack };
@@ -226,6 +246,7 @@ impl<'a> Lowerer<'a> {
             )
         });
         let outputs = outputs.map_err(|error| error.within(&op.describe()))?;
+        self.label(block, None, Label::default());
         // A loop would exchange a moved result in every round.
         if !block.program.loops_after(steps) {
             self.balance.settle(self.graph, &outputs, older)?;
@@ -233,6 +254,10 @@ impl<'a> Lowerer<'a> {
         op.outputs.iter().zip(outputs).for_each(|(id, value)| self.values[id.index()] = Some(value));
         Ok(())
     }
+}
+
+fn scope_of(op: &Op) -> String {
+    op.name().map_or_else(|| format!("{:?}", op.id), String::from)
 }
 
 /// Lowers an op, and holds it to its shape rule and its traits.

@@ -70,7 +70,7 @@ impl Lowerer<'_> {
         info: &TensorInfo,
         like: Option<&Tensor>,
     ) -> Result<Tensor> {
-        let (name, dtype) = (info.label(), info.dtype());
+        let (name, dtype) = (self.name_of(info), info.dtype());
         let older = self.graph.variables.len();
         let like = like.cloned().or_else(|| self.values[info.like?.index()].clone());
         let value = match like {
@@ -96,6 +96,15 @@ impl Lowerer<'_> {
             self.balance.settle_lasting(self.graph, &together)?;
         }
         Ok(value)
+    }
+
+    /// A constant without a name goes by the node that first reads it.
+    fn name_of(&self, info: &TensorInfo) -> String {
+        let reader = self.readers.of(info.id).first().and_then(|op| self.plan.model.ops[op.index()].name());
+        match reader.filter(|_| info.name.is_none() && matches!(info.origin, Origin::Constant(_))) {
+            Some(node) => format!("constant of {}", node.escape_debug()),
+            None => info.label(),
+        }
     }
 
     /// Makes a new variable the source's value, and has it filled.

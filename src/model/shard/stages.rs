@@ -113,12 +113,20 @@ impl<'a> Placer<'a> {
         for &stored in &stored {
             // The seed starts from the first chip, which every micro-batch visits first.
             let first = if Some(stored) == model.seed { 0 } else { chip };
-            self.homes.insert(stored, self.home(stored).unwrap_or(first));
+            let home = self.home(stored).unwrap_or(first);
+            let weight = model.info(stored).like.filter(|&like| model.info(like).is_stored());
+            self.homes.extend([stored].into_iter().chain(weight).map(|stored| (stored, home)));
         }
         let lenders = stored.iter().map(|stored| self.homes[stored]).filter(|&home| home != chip);
         let lenders = lenders.map(|home| self.next_slot(phase, 0, home));
         let readers = op.modified().filter_map(|stored| self.last_reads.get(&stored).copied());
-        let after = makers.into_iter().chain(lenders).chain(readers).filter(|slot| slot.phase == phase);
+        let changers = stored.iter().filter_map(|stored| self.changes.get(stored).copied());
+        let after = makers
+            .into_iter()
+            .chain(lenders)
+            .chain(readers)
+            .chain(changers)
+            .filter(|slot| slot.phase == phase);
         let turn =
             if phase == Phase::MicroBatch && op.place.role != Role::Forward { self.chips - 1 } else { 0 };
         let slot = self.next_slot(
@@ -168,18 +176,28 @@ impl Sharding {
         let (made, homes, last_reads, changes, free, slots) = Default::default();
         let mut placer =
             Placer { model, chips: options.chips, made, homes, last_reads, changes, free, slots };
-        // The forward ops go first, since they settle where the weights are. Those that change one wait for its readers.
-        let ops = || order.iter().map(|op| &model.ops[op.index()]);
-        let is_early = |op: &&Op| op.place.role == Role::Forward && op.modified().next().is_none();
-        let mut late = BTreeSet::new();
+        // The forward ops go first, since they settle where the weights are. One that changes a weight waits for its
+        // readers, and what only fetches a weight or a state for the host joins the stage that changes it.
+        let (mut late, mut fetching) = (BTreeSet::new(), Vec::new());
         for op in model.ops() {
             let waits = op
                 .inputs
                 .iter()
-                .any(|&input| model.info(input).producer().is_some_and(|maker| late.contains(&maker)));
-            if is_early(&op) && !waits { placer.place(op) } else { _ = late.insert(op.id) }
+                .filter_map(|&input| model.info(input).producer())
+                .any(|maker| late.contains(&maker));
+            if waits
+                || op.place.role != Role::Forward
+                || op.place.chip.is_some() && op.modified().next().is_some()
+            {
+                late.insert(op.id);
+            } else if op.place.chip.is_none() {
+                fetching.push(op);
+            } else {
+                placer.place(op);
+            }
         }
-        ops().filter(|op| late.contains(&op.id)).for_each(|op| placer.place(op));
+        let scheduled = order.iter().filter(|op| late.contains(op)).map(|op| &model.ops[op.index()]);
+        scheduled.chain(fetching).for_each(|op| placer.place(op));
 
         let mut contents = BTreeMap::<Slot, Contents>::new();
         for op in model.ops() {
