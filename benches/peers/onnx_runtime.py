@@ -1,7 +1,8 @@
-"""ONNX Runtime as a peer, on folders in ONNX's test layout.
+"""ONNX Runtime as a peer, on folders that hold a model and its inputs.
 
-onnx_runtime.py write DIR   writes the cases DIR/matmul and DIR/lstm
-onnx_runtime.py time CASE   prints the seconds that one run takes on one thread, at its quickest
+onnx_runtime.py write DIR        writes the cases DIR/matmul and DIR/lstm
+onnx_runtime.py time CASE        prints the seconds of the quickest run on one thread, and on two
+onnx_runtime.py tolerance CASE   prints the relative error by which two right runtimes may differ
 """
 
 import sys
@@ -14,13 +15,13 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-ROUNDS = 10
+ROUNDS = 5
 Arrays = dict[str, NDArray[np.float32]]
 
 
-def session(case: Path) -> onnxruntime.InferenceSession:
+def session(case: Path, threads: int = 1) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     return onnxruntime.InferenceSession(case / "model.onnx", options, providers=["CPUExecutionProvider"])
 
 
@@ -53,10 +54,21 @@ def write(folder: Path) -> None:
     write_case(folder / "lstm", lstm, {"x": noise(100, 16, 256)}, weights)
 
 
-def quickest(case: Path) -> float:
-    runner = session(case)
+def read_inputs(case: Path) -> Arrays:
+    if (case / "in.npz").exists():
+        return dict(np.load(case / "in.npz"))
     files = sorted((case / "test_data_set_0").glob("input_*.pb"))
-    inputs = {tensor.name: numpy_helper.to_array(tensor) for tensor in map(onnx.load_tensor, files)}
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in map(onnx.load_tensor, files)}
+
+
+def tolerance(case: Path) -> float:
+    """A model that quantises its activations turns a last bit of difference into a whole level."""
+    nodes = onnx.load(case / "model.onnx", load_external_data=False).graph.node
+    return 0.1 if any(node.op_type.endswith("QuantizeLinear") for node in nodes) else 1e-3
+
+
+def quickest(case: Path, threads: int) -> float:
+    runner, inputs = session(case, threads), read_inputs(case)
     best = float("inf")
     for _ in range(ROUNDS):
         start = time.perf_counter()
@@ -70,6 +82,8 @@ if __name__ == "__main__":
         case ["write", folder]:
             write(Path(folder))
         case ["time", folder]:
-            print(quickest(Path(folder)))
+            print(quickest(Path(folder), 1), quickest(Path(folder), 2))
+        case ["tolerance", folder]:
+            print(tolerance(Path(folder)))
         case _:
             sys.exit(__doc__)

@@ -31,10 +31,10 @@ pub fn advice(need: &MemoryNeed, tried: &Tried) -> String {
     let relieves = |target, saved| is_full && share_on(target, saved) <= LIKELY_SHARE;
     let saving = if tried.half { 0 } else { machine.in_f32 / 2 };
     let more_tiles = |saved| {
-        let counts =
+        let mut counts =
             (need.tiles + 1..=tried.whole.tiles()).filter_map(|tiles| tried.whole.with_tiles(tiles).ok());
         let enough = counts.clone().find(|&target| share_on(target, saved) <= SAFE_SHARE);
-        let tiles = enough.or(counts.last()).filter(|&target| relieves(target, saved))?.tiles();
+        let tiles = enough.or(counts.next_back()).filter(|&target| relieves(target, saved))?.tiles();
         Some(format!("more --tiles ({tiles} should do)"))
     };
     let mk2 = |saved| {

@@ -83,12 +83,15 @@ pub(crate) fn in_f64(
     })
 }
 
+/// Takes an op of a body, and its outputs.
+type Visit<'a, E> = dyn FnMut(&Step, &[Value]) -> Result<(), E> + 'a;
+
 /// The outputs that a branch or a loop must have on the device, unless rounding is stochastic. `visit` sees each op of
 /// each body that runs, with the outputs that it gave.
 pub(crate) fn on_device<E: From<Unevaluated> + From<tilewright::Error>>(
     step: &Step,
     options: &Options,
-    visit: &mut dyn FnMut(&Step, &[Value]) -> Result<(), E>,
+    visit: &mut Visit<E>,
 ) -> Result<Vec<Value>, E> {
     let mut sessions = HashMap::new();
     follow(step, &mut |index, arguments| {

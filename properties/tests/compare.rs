@@ -269,8 +269,16 @@ fn a_model_that_was_planned_again_is_observed_under_the_same_budget() -> Result<
         x = model.matmul(x, weights)?;
     }
     model.anchor(x, Anchor::Final)?;
-    let options = Options::new(Target::mk2().with_tiles(8)?.with_tile_bytes(128 << 10)?);
-    assert!(tilewright::model::Session::new(&model, &options)?.memory_budget() < 128 << 10);
+    let on_tiles_of = |kibibytes: usize| {
+        Options::new(Target::mk2().with_tiles(8).unwrap().with_tile_bytes(kibibytes << 10).unwrap())
+    };
+    let is_planned_again = |&kibibytes: &usize| {
+        tilewright::model::Session::new(&model, &on_tiles_of(kibibytes))
+            .is_ok_and(|it| it.memory_budget() < kibibytes << 10)
+    };
+    let options = on_tiles_of(
+        (100..160).rev().step_by(2).find(is_planned_again).expect("some size takes a second plan"),
+    );
     let account = Comparison::new(&model, &options).run(&seeded_inputs(&model, 0)?)?;
     assert!(account.passed(), "{account}");
     Ok(())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
-from tilewright import floats, indices, integers
+from tilewright import Accuracy, floats, indices, integers
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 ALL, NARROW = (F32, F16, BF16), (F16, BF16)
@@ -21,6 +21,7 @@ class Family:
     wrong: dict
     gradients: bool = False
     sizes: dict = field(default_factory=dict)
+    shortcuts: dict = field(default_factory=dict)
 
 
 def variant(kernel, name, **settings):
@@ -444,5 +445,7 @@ FAMILIES = [
         {variant(windowed_attention_in_f32, "with_no_gradient_through_the_sum", fixed_sum=True): ALL},
         gradients=True,
         sizes=ATTENTION_SIZES,
+        # Past one block of 32 queries, PyTorch's kernel rounds the keys' gradient once for each block.
+        shortcuts={(windowed_attention_of_pytorch, F16): Accuracy(intermediates=F16)},
     ),
 ]

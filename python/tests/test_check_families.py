@@ -39,7 +39,8 @@ def pairs(kernels_of):
 
 def check(family, kernel, dtype, seed):
     options = {"dtype": dtype, "gradients": family.gradients, "sizes": family.sizes, "seed": seed}
-    return tilewright.check(kernel, family.reference, family.inputs, **options)
+    accuracy = getattr(family, "shortcuts", {}).get((kernel, dtype))
+    return tilewright.check(kernel, family.reference, family.inputs, accuracy=accuracy, **options)
 
 
 @pairs(lambda family: dict.fromkeys(family.right, families.ALL))

@@ -183,7 +183,10 @@ def checked(kernel, name, dtype, **options):
 def test_pytorch_keeps_the_bound_of_its_own_op(name, dtype):
     # PyTorch adds up a layer norm's parameter gradients in their own type, as test_check_pytorch.py shows.
     gradients = name != "layer norm" or dtype == torch.float32
-    checked(OPS[name][0], name, dtype, gradients=gradients, cases=10)
+    # On a processor without f16 arithmetic, it adds a convolution's patches into an f16 tensor one by one.
+    sums_are_narrow = dtype == torch.float16 and name in ("conv1d", "conv2d", "conv3d", "transposed")
+    accuracy = tilewright.Accuracy(sums=dtype) if sums_are_narrow else None
+    checked(OPS[name][0], name, dtype, gradients=gradients, cases=10, accuracy=accuracy)
 
 
 @pytest.mark.parametrize("name", OPS)

@@ -9,7 +9,7 @@ import numpy
 import onnx
 import pytest
 import tilewright
-from models import WEIGHTS, layer, model, normal, regression
+from models import WEIGHTS, layer, model, network, normal, regression
 
 
 def command(*words):
@@ -50,6 +50,27 @@ def test_train_fits_a_regression():
     with pytest.warns(tilewright.Notice) as caught:
         report = tilewright.train(regression(), data, learning_rate=1e20, epochs=5, **options)
     assert not report and report.model is None and "diverged" in str(caught[-1].message)
+
+
+@pytest.mark.parametrize("precision", ["f16", "bf16", "f8e4m3", "f8e5m2"])
+def test_narrow_gives_a_valid_model_with_the_bits_of_the_precision(precision):
+    samples = [{"x": normal(1, 2, 6, 6, seed=seed)} for seed in range(2)]
+    report = tilewright.narrow(network(), samples, precision=precision, tolerance=0.5, tiles=4)
+    assert report and not report.kept and report.narrow_multiply_adds == 1
+    onnx.checker.check_model(report.model, full_check=True)
+    saved, wide = (tilewright.Session(it, tiles=4).run(samples[0])["y"] for it in [report.model, network()])
+    assert (saved == tilewright.Session(network(), precision=precision, tiles=4).run(samples[0])["y"]).all()
+    assert saved.dtype == numpy.float32 and (saved != wide).any()
+    assert tilewright.narrow(network(), samples, precision=precision, tolerance=1e-12, tiles=4).model is None
+
+
+def test_training_on_several_chips_saves_the_same_model():
+    data = {"x": normal(32, 4), "t": normal(32, 3)}
+    options = {"loss": "loss", "batch_size": 4, "tiles": 2, "optimizer": "adamw", "accumulate": 4, "clip_norm": 0.5}
+    options |= {"schedule": "cosine", "warmup": 1, "shuffle": True, "epochs": 3, "loss_scale": "auto"}
+    plain = tilewright.train(regression(), data, **options)
+    spread = tilewright.train(regression(), data, chips=2, pipeline=True, recompute=True, **options)
+    assert plain.model == spread.model and plain.model != regression().SerializeToString() and len(spread.chips) == 2
 
 
 def test_the_other_jobs():

@@ -138,7 +138,7 @@ fn odd_even_stages(count: usize) -> impl Iterator<Item = Vec<[usize; 2]>> {
         (0..=run.ilog2()).map(move |halvings| {
             let gap = run >> halvings;
             let is_pair = |low: &usize| {
-                (low / gap % 2 == 0) == (gap == run) && low / (2 * run) == (low + gap) / (2 * run)
+                (low / gap).is_multiple_of(2) == (gap == run) && low / (2 * run) == (low + gap) / (2 * run)
             };
             (0..count - gap).filter(is_pair).map(|low| [low, low + gap]).collect()
         })

@@ -20,6 +20,9 @@ use crate::error::Result;
 use crate::files::{failure, write_whole};
 use crate::numeric::{Array, DType, swap_if_big_endian};
 
+/// A chip and a name on it, and what the replicas hold there.
+type Copies = ((usize, String), Vec<Array>);
+
 const MAGIC: &str = "tilewright checkpoint ";
 const VERSION: &str = "1";
 /// The longest list of entries: about a million of them.
@@ -129,7 +132,7 @@ impl Session {
     }
 
     /// The copies for each place. Entries are matched with the session's before any memory is set aside.
-    fn read(&self, path: &Path) -> io::Result<Vec<((usize, String), Vec<Array>)>> {
+    fn read(&self, path: &Path) -> io::Result<Vec<Copies>> {
         let file = File::open(path)?;
         let bytes: Box<dyn Read> =
             if is_gzipped(path) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };

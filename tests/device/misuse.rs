@@ -296,7 +296,7 @@ fn a_view_that_is_shuffled_down_to_single_elements_is_refused() -> tilewright::R
     let (mut graph, shape) = (Graph::new(Target::mk2().with_tiles(1)?), [20011, 19997]);
     let plain = graph.add_spread("plain", DType::U8, &shape)?;
     let shuffled = (0..6).try_fold(plain, |view, _| view.permute(&[1, 0])?.reshape(&shape));
-    let refusal = shuffled.and_then(|view| graph.add_like("copy", DType::U8, &view)).unwrap_err().to_string();
+    let refusal = shuffled.and_then(|view| graph.map_to_tile(&view, TileId::new(0))).unwrap_err().to_string();
     assert!(refusal.contains("strided regions") && refusal.contains("limit"), "{refusal}");
     Ok(())
 }

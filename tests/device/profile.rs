@@ -81,9 +81,7 @@ fn page(tile_bytes: usize, name: &str) -> Result<String> {
 fn the_page_says_what_fits_and_what_is_live() -> Result<()> {
     let (roomy, tight) = (page(50_000, "x")?, page(30_000, "x")?);
     assert!(roomy.contains("It fits.") && tight.contains("It does not fit: 1 of 4 tiles"));
-    for step in ["step 0, stream x", "step 1, stream out", "step 2, stream x", "step 3, stream out"] {
-        assert!(roomy.contains(&format!("{step}: 39.1 KiB")), "{step} is missing");
-    }
+    assert!(roomy.contains("The peak is 39.1 KiB on a tile, in step 1 of 4: stream x."));
     Ok(())
 }
 

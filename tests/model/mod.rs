@@ -1,6 +1,7 @@
 //! The model compiler through its public API.
 
 mod checkpoints;
+mod chips;
 mod control;
 mod costs;
 mod debug;

@@ -137,7 +137,10 @@ fn what_the_exporter_did_to_a_parameter_is_said() {
     let (folder, _) = unpacked(beside_this_file("trained_exports.tar.gz"));
     let train = |case, options| train_export(&folder, &format!("{case}/model.onnx"), case, options);
     train("tied", "").ends(0).says(&["'head.weight' has become", "'second.weight', 'second.bias' have no"]);
-    train("attention", "--train mix.weight").ends(2).says(&["folded it into the initializer 'val_"]);
+    let frozen = train("attention", "--freeze mix.weight --json").ends(0).json()["kept"].take();
+    let is_its_fold =
+        |it: &serde_json::Value| it["reason"] == "frozen" && it["name"].as_str().unwrap().starts_with("val_");
+    assert!(frozen.as_array().unwrap().iter().any(is_its_fold), "{frozen}");
     let account = train("attention", "--train slopes --json").ends(0).json();
     assert!(account["trained"].as_array().unwrap().contains(&"slopes".into()));
 }

@@ -11,8 +11,10 @@ mod limits;
 mod material;
 mod memory;
 mod outputs;
+mod precision;
 mod printing;
 mod profile;
+mod regimen;
 mod run;
 mod suite;
 mod train;
@@ -104,7 +106,8 @@ fn floats(shape: &[usize], values: &[f32]) -> Array {
 #[test]
 fn every_command_has_an_example_in_its_help() {
     let folder = Folder::new();
-    for command in ["verify", "replay", "run", "conform", "compare", "train", "profile", "outline"] {
+    for command in ["verify", "replay", "run", "conform", "compare", "narrow", "train", "profile", "outline"]
+    {
         folder.run(&format!("{command} --help")).ends(0).says(&[&format!("  tilewright {command} ")]);
     }
 }

@@ -27,5 +27,5 @@ fn a_model_that_does_not_fit_still_has_a_profile_and_a_page() {
     folder.run("profile m.onnx --tiles 2").ends(0).says(&["does not fit: tile0 needs", "more --tiles"]);
     assert_eq!(folder.run("profile m.onnx --tiles 2 --json --html p.html").ends(0).json()["fits"], false);
     let page = std::fs::read_to_string(folder.path("p.html")).unwrap();
-    assert!(page.contains("&#60;script&#62;") && !page.contains("<script"));
+    assert!(page.contains("&#60;script&#62;") && page.matches("<script").count() == 1);
 }

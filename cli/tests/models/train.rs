@@ -8,7 +8,7 @@ use super::files::*;
 use super::{Folder, Ran};
 
 /// The loss is `sum(x w + b)`, so a batch's gradient is the sum of its samples for `w`, and their number for `b`.
-fn folder(batch: &str) -> Folder {
+pub fn folder(batch: &str) -> Folder {
     let mut graph = Graph::default().input("x", F32, batch);
     for name in ["w", "b", "unused"] {
         graph = graph.initializer(f32_tensor(name, &[1], &[0.0]));
@@ -20,11 +20,11 @@ fn folder(batch: &str) -> Folder {
     folder
 }
 
-fn train(folder: &Folder, options: &str) -> Ran {
+pub fn train(folder: &Folder, options: &str) -> Ran {
     folder.run(&format!("train m.onnx --inputs data.npz --save out.onnx --tiles 2 {options}"))
 }
 
-fn trained(folder: &Folder) -> [f64; 2] {
+pub fn trained(folder: &Folder) -> [f64; 2] {
     let file = File::read(folder.path("out.onnx")).unwrap();
     ["w", "b"].map(|name| file.initializer(name).unwrap().to_f64().sum())
 }

@@ -1,6 +1,7 @@
 //! The planted faults. Each minimal case was reasoned out and committed before its fault first ran, and stays as it
 //! was written even if it turned out wrong.
 
+mod chips;
 mod composed;
 mod device;
 mod files;
@@ -37,6 +38,7 @@ pub fn all() -> impl Iterator<Item = &'static Fault> {
         rare::FAULTS,
         formats::FAULTS,
         composed::FAULTS,
+        chips::FAULTS,
     ]
     .into_iter()
     .flatten()

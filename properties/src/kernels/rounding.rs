@@ -118,8 +118,13 @@ impl Property for Neighbours {
             let rounded = kernels::cast(&mut bench.graph, &mut bench.program, &x, to.dtype())?;
             bench.output("rounded", &rounded)?;
             let ties = bench.floats("ties", &Array1::from_elem(coins, tie), Float::F32)?;
+            // All tosses of a coin come from one worker's generator. The same draw of neighbouring tiles would not do, since
+            // the hardware's seeding is linear in the tile's number.
+            let first = kernels::cast(&mut bench.graph, &mut bench.program, &ties, to.dtype())?;
             let mut toss = || {
-                kernels::cast(&mut bench.graph, &mut bench.program, &ties, to.dtype())?.reshape(&[1, coins])
+                let falls = bench.graph.add_like("falls", to.dtype(), &first)?;
+                kernels::cast_into(&mut bench.graph, &mut bench.program, &ties, &falls)?;
+                falls.reshape(&[1, coins])
             };
             let tosses = (0..TOSSES).map(|_| toss()).collect::<Result<Vec<_>, _>>()?;
             bench.output("rounded ties", &Tensor::concat(&tosses, 0)?)

@@ -78,7 +78,10 @@ impl Property for Mixed {
         let mut built = case.recipe.build(false, &[])?;
         built.outputs.iter().try_for_each(|&output| built.model.anchor(output, Anchor::Final))?;
         let file = match File::from_model(&built.model) {
-            Err(error @ tilewright::Error::Unsupported { .. }) => return Ok(check.skip(&error.to_string())),
+            Err(error @ tilewright::Error::Unsupported { .. }) => {
+                check.skip(&error.to_string());
+                return Ok(());
+            }
             file => file?,
         };
         let mut inputs = Inputs::new(&file);

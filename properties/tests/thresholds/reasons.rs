@@ -35,6 +35,7 @@ const REASONS: &[Reason] = &[
             ("src/kernels/gather/plan.rs", "PASS_BYTES MESSAGE_BYTES *_PER_CYCLE_SAVED"),
             ("src/kernels/gemm/plan.rs", "VERTEX_BYTES DESCRIPTOR_BYTES"),
             ("src/kernels/lstm", "ARITHMETIC CYCLES_PER_UNIT"),
+            ("src/model/shard/spread.rs", "RECOMPUTED_BYTES_PER_BYTE"),
             ("src/target.rs", "EXCHANGE_BYTES_PER_CYCLE"),
         ],
     ),
@@ -60,6 +61,8 @@ const REASONS: &[Reason] = &[
             ("src/model/lower/sources.rs", "READERS_ASKED"),
             ("src/model/ops/control", "COPIED_ELEMENTS"),
             ("src/model/passes", "ALLOWED_GROWTH MERGED_ELEMENTS"),
+            ("src/model/recompute.rs", "MOST_SEGMENTS"),
+            ("src/model/shard/verify.rs", "TICKS_FOLLOWED"),
             ("src/outline", "PERIODS GROUP_SIZES LENIENT_ROUNDS SHORT_SCHEDULE"),
         ],
     ),
@@ -108,12 +111,13 @@ const REASONS: &[Reason] = &[
         &[("src/graph/fields.rs", "*STAGING_FLOATS"), ("src/kernels/lstm/slab.rs", "SLABS")],
     ),
     (
-        "It shapes a message or a page, which has a snapshot.",
+        "It shapes a message or a page, which has a snapshot or a test in a browser.",
         &[
             ("src", "SHOWN* LISTED_* DEBUG_ELEMENTS"),
             ("src/onnx", "NAMED_IN_CYCLE"),
             ("src/outline/view.rs", "WIDEST_ALIGNED_LABEL"),
-            ("src/sim", "OPEN_ROWS HISTOGRAM_*"),
+            ("src/sim", "OPEN_ROWS HISTOGRAM_* ROW_HEIGHT COLOURS MOST_STEPS MOST"),
+            ("src/compile/account.rs", "LARGEST"),
         ],
     ),
     (

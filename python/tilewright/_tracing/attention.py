@@ -71,7 +71,8 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, dy: Tensor) -> tuple[Maybe, ...]:  # type: ignore[override]
-        *gradients, ds = _backward(dy, *context.saved_tensors, context.scale)
+        q, k, v, y, scores = context.saved_tensors
+        *gradients, ds = _backward(dy, q, k, v, y, scores, context.scale)
         return *gradients, ds if context.needs_input_grad[3] else None, None, None
 
 

@@ -133,7 +133,7 @@ class Step:
 
 def _broadcast(shapes: Sequence[Sequence[int]]) -> Sequence[int]:
     """Of shapes that PyTorch has found to agree."""
-    shape = list(max(shapes, key=len))
+    shape = [1] * max(map(len, shapes))
     for other in shapes:
         for axis, length in enumerate(other, len(shape) - len(other)):
             if length != 1:

@@ -63,8 +63,8 @@ def expect(
         with tracer.running():
             outputs = outputs_of(tracer.call(reference, copies))
         if not outputs or not all(isinstance(y, Tensor) for y in outputs):
-            found = next((type(y).__name__ for y in outputs if not isinstance(y, Tensor)), "nothing")
-            raise InvalidInput(f"the reference must return a tensor or a tuple of them, not {found}")
+            returned = next((type(y).__name__ for y in outputs if not isinstance(y, Tensor)), "nothing")
+            raise InvalidInput(f"the reference must return a tensor or a tuple of them, not {returned}")
 
         def expected(name: str, y: Tensor) -> Expected:
             return Expected(name, y.detach(), tracer.memory.read(y.cpu()))

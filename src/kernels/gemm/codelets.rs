@@ -46,7 +46,8 @@ impl Codelet for Multiply {
     }
 
     fn cycles(&self, _: &[usize], target: Target) -> u64 {
-        self.groups as u64 * self.product.cycles(self.input, target)
+        let Self { product, input, .. } = self;
+        self.groups as u64 * (product.ordering_cycles(*input, target) + product.cycles(*input, target))
     }
 
     fn uses_all_workers(&self) -> bool {

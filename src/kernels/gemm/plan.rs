@@ -241,7 +241,9 @@ impl Problem {
         let (inputs, sums) = self.block_bytes(plan);
         let multiply = STEP_CYCLES
             + exchange_cycles(inputs) / self.target.sharing_gain()
-            + g as u64 * product.cycles(self.input, self.target);
+            + g as u64
+                * (product.ordering_cycles(self.input, self.target)
+                    + product.cycles(self.input, self.target));
         let add_up = add_up_cycles(self.target, self.partials, plan.summands());
         let tiles = plan.tiles() as u64;
         let moved = |bytes: u64| tiles * bytes / BYTES_PER_CYCLE_SAVED;

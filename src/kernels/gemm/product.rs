@@ -184,22 +184,26 @@ impl Product {
         }
     }
 
-    /// The device's cycles. Both operands are first put in the matrix unit's order. The unit then loads a block of one,
-    /// 16 wide and 32 bytes deep, and streams the other past it; the codelet holds whichever makes that cheaper.
+    /// The cycles of putting both operands in the matrix unit's order. A vector is read in one and written in the next.
+    /// A convolution reads its windows in place, and an LSTM's weights are laid out once, so neither pays this.
+    pub fn ordering_cycles(&self, input: DType, target: Target) -> u64 {
+        2 * ((self.m + self.n) * self.k).div_ceil(target.vector_width(input)) as u64
+    }
+
+    /// The device's cycles. The matrix unit loads a block of one operand, 16 wide and 32 bytes deep, and streams
+    /// the other past it; the codelet holds whichever operand makes that cheaper.
     pub fn cycles(&self, input: DType, target: Target) -> u64 {
         /// A block's 512 bytes, at one vector a cycle.
         const BLOCK_LOAD_CYCLES: u64 = 64;
         /// Starting the workers and filling the pipeline. On the hardware, a vertex with one block takes 332 cycles
         /// besides its rows, launch included.
         const START_CYCLES: u64 = 332 - VERTEX_LAUNCH_CYCLES - BLOCK_LOAD_CYCLES;
-        // A vector is read in one cycle and written in the next.
-        let ordering = 2 * ((self.m + self.n) * self.k).div_ceil(target.vector_width(input)) as u64;
         let depth = 32 / input.charged_as().size();
         let per_row = (PANEL * depth) as u64 / target.matrix_rate(input, self.partials);
         let streaming = |held: usize, streamed: usize| {
             (held.div_ceil(PANEL) * self.k.div_ceil(depth).max(1)) as u64
                 * (BLOCK_LOAD_CYCLES + streamed as u64 * per_row)
         };
-        START_CYCLES + ordering + streaming(self.n, self.m).min(streaming(self.m, self.n))
+        START_CYCLES + streaming(self.n, self.m).min(streaming(self.m, self.n))
     }
 }

@@ -82,10 +82,7 @@ impl<'a> Placer<'a> {
 
     /// State lies with the weight, or the anchor, that it is laid out like.
     fn home(&self, stored: TensorId) -> Option<usize> {
-        let like = self.model.info(stored).like;
-        let of_like =
-            || like.and_then(|like| self.homes.get(&like).copied().or(Some(self.made.get(&like)?.chip)));
-        self.homes.get(&stored).copied().or_else(of_like)
+        self.homes.get(&stored).copied().or_else(|| self.chip_of(self.model.info(stored).like?))
     }
 
     fn chip_of(&self, tensor: TensorId) -> Option<usize> {

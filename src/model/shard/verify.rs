@@ -53,7 +53,11 @@ fn flow(model: &Model, sharding: &Sharding) -> Result<(), String> {
     }
     let when = |stage: usize| (stages[stage].slot.phase, stages[stage].slot.tick);
     match transfers.iter().find(|transfer| when(transfer.from) >= when(transfer.to)) {
-        Some(late) => Err(format!("'{}' is sent after it is read", model.info(late.tensor).label())),
+        Some(late) => {
+            let (name, [from, to]) =
+                (model.info(late.tensor).label(), [late.from, late.to].map(|it| stages[it].slot));
+            Err(format!("'{name}' is sent in {from:?}, too late to be read in {to:?}"))
+        }
         None => Ok(()),
     }
 }

@@ -7,7 +7,7 @@ use super::ImportOptions;
 use super::dataflow::ancestors;
 use super::provenance::{Kind, Provenance};
 use super::table::{Slot, slot_of};
-use super::wishes::{Chosen, wishes};
+use super::wishes::{ChosenBy, wishes};
 use crate::error::{Error, Result};
 use crate::onnx::File;
 use crate::onnx::inputs::listed;
@@ -116,7 +116,7 @@ pub(super) fn choose<'a>(
         };
         // A pattern passes over what cannot be trained.
         let can_train = dtype.is_float() && obstacle.is_none();
-        let is_wanted = wish.is_some_and(|wish| wish.trains && (can_train || wish.chosen == Chosen::ByName));
+        let is_wanted = wish.is_some_and(|wish| wish.trains && (can_train || wish.chosen == ChosenBy::Name));
         let kept = match (is_wanted, obstacle) {
             (true, _) if !dtype.is_float() => {
                 return Err(untrainable(name, format!("it is {dtype}, and only floats have gradients")));

@@ -10,17 +10,17 @@ use crate::onnx::proto::{GraphProto, TensorProto};
 
 /// How an initializer was chosen. A later way overrules an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Chosen {
-    ByPattern,
+pub(super) enum ChosenBy {
+    Pattern,
     /// By the name of something that it was folded from.
-    BySource,
-    ByName,
+    Source,
+    Name,
 }
 
 /// Where two patterns disagree, the one to train wins, so that it can make an exception.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Wish {
-    pub chosen: Chosen,
+    pub chosen: ChosenBy,
     pub trains: bool,
 }
 
@@ -40,7 +40,7 @@ pub(super) fn wishes<'a>(
             matching(graph, provenance, text).ok_or_else(|| unmatched(graph, text, trains))?;
         for name in names {
             let (wish, earlier) = (Wish { chosen, trains }, wishes.get(name).copied());
-            if chosen != Chosen::ByPattern && earlier == Some(Wish { chosen, trains: !trains }) {
+            if chosen != ChosenBy::Pattern && earlier == Some(Wish { chosen, trains: !trains }) {
                 return Err(Error::invalid(
                     format!("initializer '{name}'"),
                     "it is named both to freeze and to train",
@@ -56,16 +56,16 @@ fn matching<'a>(
     graph: &'a GraphProto,
     provenance: &Provenance,
     text: &str,
-) -> Option<(Chosen, Vec<&'a str>)> {
+) -> Option<(ChosenBy, Vec<&'a str>)> {
     let pattern = Pattern::new(text);
     let is_chosen = |way, name: &str| match way {
-        Chosen::ByName => name == text,
-        Chosen::BySource => provenance.sources(name).any(|source| source == text),
-        Chosen::ByPattern => {
+        ChosenBy::Name => name == text,
+        ChosenBy::Source => provenance.sources(name).any(|source| source == text),
+        ChosenBy::Pattern => {
             pattern.matches(name) || provenance.folded_parameters(name).any(|source| pattern.matches(source))
         }
     };
-    [Chosen::ByName, Chosen::BySource, Chosen::ByPattern].into_iter().find_map(|way| {
+    [ChosenBy::Name, ChosenBy::Source, ChosenBy::Pattern].into_iter().find_map(|way| {
         let names = Vec::from_iter(
             graph.initializer.iter().map(TensorProto::name).filter(|name| is_chosen(way, name)),
         );

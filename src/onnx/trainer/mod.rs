@@ -346,7 +346,7 @@ fn whole_updates(
         let cause = format!("it has {samples} samples, and one update takes {batches} x {per_batch}");
         return Err(Error::shape(format!("input '{}'", first.name), cause));
     }
-    if samples % needed != 0 {
+    if !samples.is_multiple_of(needed) {
         let dropped = samples % needed;
         notices.push(format!(
             "the last {dropped} of {samples} samples are dropped, since an update takes {needed}"

@@ -58,6 +58,12 @@ impl Stretch for Gemm {
                 let k = if turn.every(2) { 32 } else { 448 } - case.k % 16;
                 case.crowd([turn.len, k, narrow(turn)], turn)
             }),
+            // Rows that end inside a panel, in a resumed pass.
+            Family::new(4, 145..=150, |case: &mut Case, turn| {
+                case.crowd([turn.len, 1200, 3], turn);
+                case.plan =
+                    Some(Plan::BytesPerTile(turn.len * 1200 * values::dtype(case.dtype).size() * 2 / 3));
+            }),
             Family::new(2, 289..=300, |case: &mut Case, turn| case.crowd([turn.len, 3, 3], turn)),
             Family::new(24, 129..=270, move |case: &mut Case, turn| {
                 case.crowd([few(case.m), 64 + case.k % 64, wide(turn)], turn)
