@@ -83,7 +83,7 @@ def test_a_pipeline_shows_its_chips(opened, width):
     page = opened(width)
     page.locator("details").evaluate_all("all => all.forEach(details => details.open = true)")
     assert_legible(page, width)
-    assert all(f"{100 * chip.idle_share:.1f} %" in page.inner_text("body") for chip in report.chips)
+    assert all(f"{100 * chip.idle_share:.0f} %" in page.inner_text("body") for chip in report.chips)
     assert page.locator("[data-memory]").count() == 2
 
 

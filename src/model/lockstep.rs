@@ -54,7 +54,8 @@ pub(super) fn step(
 enum Task {
     Clearing,
     Stage(Job),
-    Link,
+    Sending,
+    Receiving,
     Output,
 }
 
@@ -81,11 +82,20 @@ impl<C: Chips> Clock<'_, C> {
                         "update".into()
                     }
                     Task::Stage(job) => format!("stage {}, batch {}", job.stage, job.micro_batch),
-                    Task::Link => "transfer between chips".into(),
+                    Task::Sending => "sending to another chip".into(),
+                    Task::Receiving => "receiving from another chip".into(),
                     Task::Output => "output to the host".into(),
                 };
                 let stage = if let Task::Stage(job) = task { Some(job.stage) } else { None };
-                Run { chip, program, start, cycles: cycles.total(), label, stage }
+                Run {
+                    chip,
+                    program,
+                    start,
+                    cycles: cycles.total(),
+                    label,
+                    stage,
+                    receives: matches!(task, Task::Receiving),
+                }
             });
         }
         Ok(spent.into_iter().max_by_key(Cycles::total).unwrap_or_default())
@@ -124,10 +134,12 @@ impl<C: Chips> Clock<'_, C> {
             .iter()
             .flat_map(|job| programs.links[job.stage].iter().map(move |link| (job, link)))
             .collect();
-        let sending = self.longest(links.iter().map(|&(job, link)| (chip_of(job), link.send, Task::Link)))?;
+        let sending =
+            self.longest(links.iter().map(|&(job, link)| (chip_of(job), link.send, Task::Sending)))?;
         links.iter().try_for_each(|&(job, link)| self.chips.carry(&link.stream, chip_of(job), link.chip))?;
-        let receiving =
-            self.longest(links.iter().map(|&(job, link)| (link.chip, turn(&link.receive, job), Task::Link)))?;
+        let receiving = self.longest(
+            links.iter().map(|&(job, link)| (link.chip, turn(&link.receive, job), Task::Receiving)),
+        )?;
         self.timeline.elapsed =
             self.timeline.elapsed + std::cmp::max_by_key(sending, receiving, Cycles::total);
         Ok(())

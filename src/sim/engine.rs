@@ -148,6 +148,7 @@ impl Engine {
             cycles,
             label: format!("program {program}"),
             stage: None,
+            receives: false,
         });
         self.elapsed = start.saturating_add(cycles);
         Ok(())

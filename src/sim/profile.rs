@@ -154,6 +154,7 @@ impl Profile {
             cycles,
             label: format!("program {program}"),
             stage: None,
+            receives: false,
         });
         Ok(profile)
     }

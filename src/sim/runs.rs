@@ -11,6 +11,8 @@ pub(crate) struct Run {
     pub label: String,
     /// The stage that it runs, if any.
     pub stage: Option<usize>,
+    /// Whether it takes a transfer from another chip, which can go on while one is sent.
+    pub receives: bool,
 }
 
 /// The first runs, which are as many as a picture can show.

@@ -1,6 +1,7 @@
 //! A profile in the Trace Event format, which Perfetto opens.
 //!
-//! Each chip is a process, with a track for its programs, one for the model's nodes and one for the steps.
+//! Each chip is a process, with a track for its programs, one for the model's nodes, one for the steps, and one for
+//! what arrives from other chips.
 
 use std::path::Path;
 
@@ -13,7 +14,7 @@ use crate::error::Result;
 
 /// A trace ends after so many steps, since a viewer holds it whole.
 const MOST_STEPS: usize = 200_000;
-const TRACKS: [&str; 3] = ["programs", "nodes", "steps"];
+const TRACKS: [&str; 4] = ["programs", "nodes", "steps", "arrivals"];
 
 impl Profile {
     /// The steps in time, as JSON in the Trace Event format. As in an [estimate](Profile::estimate), a while loop has
@@ -33,9 +34,14 @@ impl Profile {
             tracer.events.extend((1..).zip(TRACKS).map(track));
         }
         for run in self.runs.0.iter().filter(|run| run.cycles > 0) {
-            if tracer.steps < MOST_STEPS {
+            (tracer.chip, tracer.now) = (run.chip, run.start);
+            if tracer.steps >= MOST_STEPS {
+                break;
+            } else if run.receives {
+                tracer.now += run.cycles;
+                tracer.slice(4, &run.label, run.start, json!({}));
+            } else {
                 let image = &self.executables[run.chip].0;
-                (tracer.chip, tracer.now) = (run.chip, run.start);
                 tracer.sequence(image, image.code.entries[run.program], 0);
                 tracer.close_node();
                 tracer.slice(1, &run.label, run.start, json!({}));

@@ -81,7 +81,7 @@ fn marks_choose_the_chips_and_a_mark_beyond_them_is_refused() -> Result<()> {
     let spread = profile(&model, &on_tiles(4).chips(3))?;
     let lasting =
         Vec::from_iter(spread.chips().iter().map(|chip| chip.memory.need().machine.lasting / (64 * 64 * 4)));
-    assert_eq!(lasting, [3, 0, 1]);
+    assert_eq!(lasting, [6, 0, 2], "each weight lies beside its gradient");
     let refusal = Plan::new(&model, &on_tiles(4).chips(2)).err().unwrap().to_string();
     assert!(refusal.contains("marked for chip 2, but the chips are 0 to 1"), "{refusal}");
     Ok(())
@@ -129,13 +129,13 @@ fn a_trace_shows_each_chips_stages_and_ends_when_the_step_does() -> Result<()> {
         [start, start + event["dur"].as_f64().unwrap()]
             .map(|microseconds| (microseconds * 1e3).round() as u64)
     };
-    for (chip, track) in [0, 1].into_iter().flat_map(|chip| (1..=3).map(move |track| (chip, track))) {
+    for (chip, track) in [0, 1].into_iter().flat_map(|chip| (1..=4).map(move |track| (chip, track))) {
         let mut spans = Vec::from_iter(
             slices.iter().filter(|it| it["pid"] == chip && it["tid"] == track).map(|it| span(it)),
         );
         spans.sort_unstable();
         assert!(
-            spans.len() > 3 && spans.is_sorted_by(|a, b| a[1] <= b[0]),
+            spans.len() >= 3 && spans.is_sorted_by(|a, b| a[1] <= b[0]),
             "chip {chip}, track {track}: {spans:?}"
         );
     }

@@ -129,9 +129,9 @@ fn training_keeps_wide_master_weights_and_finds_a_loss_scale() {
         let line = "train m.onnx --inputs in.npz --loss y --save t.onnx --tiles 2 --epochs 5 --json";
         let options = format!("--learning-rate {} --loss-scale auto --precision {precision}", 2f64.powi(-20));
         let scale = folder.run(&format!("{line} {options}")).ends(0).json()["loss_scale"].take();
-        // f16 cannot hold the first scale, so one update is skipped. No narrow type could hold the steps.
-        let (updates, expected) = if precision == "f16" { (4.0, 32768.0) } else { (5.0, 65536.0) };
+        // f16 cannot hold the first scale, and no narrow type could hold the changes of the weight.
+        let expected = if precision == "f16" { 32768.0 } else { 65536.0 };
         assert_eq!(scale, expected);
-        assert_eq!(result(&folder, "t.onnx", ""), [1.0 - updates * 2f64.powi(-20)], "{precision}");
+        assert_eq!(result(&folder, "t.onnx", ""), [1.0 - 5.0 * 2f64.powi(-20)], "{precision}");
     }
 }

@@ -65,6 +65,11 @@ impl Stretch for Conv {
                 }),
                 Family::new(12, 65..=140, |case: &mut Case, turn| case.crowd([3, 96, turn.len], turn)),
                 Family::new(4, 97..=110, |case: &mut Case, turn| case.crowd([turn.len, 2, 70], turn)),
+                // Many positions and filters leave the planner only the terms to take in passes.
+                Family::new(4, 97..=110, |case: &mut Case, turn| {
+                    case.crowd([turn.len, 600, 48], turn);
+                    case.tile_bytes = Some(turn.len * 600 * values::dtype(case.dtype).size() * 9 / 4);
+                }),
                 // More terms than the codelet takes at once, so that several groups resume.
                 Family::new(4, 4097..=4400, |case: &mut Case, turn| {
                     case.crowd([2, turn.len, 2], turn);
