@@ -23,12 +23,16 @@ class Layer(nn.Module):
     def __init__(self):
         super().__init__()
         self.before_attention, self.before_mlp = nn.RMSNorm(WIDTH, 1e-6), nn.RMSNorm(WIDTH, 1e-6)
-        self.q, self.k, self.v, self.o, self.gate, self.up, self.down = (nn.Linear(WIDTH, WIDTH, False) for _ in range(7))
+        self.q, self.k, self.v, self.o, self.gate, self.up, self.down = (
+            nn.Linear(WIDTH, WIDTH, False) for _ in range(7)
+        )
 
     def forward(self, x):
         h = self.before_attention(x)
         q, k, v = (part(h).unflatten(-1, (HEADS, -1)).transpose(1, 2) for part in [self.q, self.k, self.v])
-        x = x + self.o(F.scaled_dot_product_attention(rotated(q), rotated(k), v, is_causal=True).transpose(1, 2).flatten(2))
+        x = x + self.o(
+            F.scaled_dot_product_attention(rotated(q), rotated(k), v, is_causal=True).transpose(1, 2).flatten(2)
+        )
         h = self.before_mlp(x)
         return x + self.down(F.silu(self.gate(h)) * self.up(h))
 
@@ -50,9 +54,15 @@ def test_a_llama_follows_pytorchs_losses_under_adamw_with_clipping_warm_up_and_c
     for weights in llama.parameters():
         weights.data += torch.randn_like(weights) / 20
     words = (torch.randint(WORDS, (8 * BATCH, 1)) + torch.arange(LENGTH + 1)) % WORDS
-    torch.onnx.export(llama, (words[:BATCH],), "llama.onnx", input_names=["words"], output_names=["loss"], verbose=False)
+    torch.onnx.export(
+        llama, (words[:BATCH],), "llama.onnx", input_names=["words"], output_names=["loss"], verbose=False
+    )
 
-    optimiser, batches, losses = torch.optim.AdamW(llama.parameters(), weight_decay=0.1), words.split(2 * BATCH) * epochs, []
+    optimiser, batches, losses = (
+        torch.optim.AdamW(llama.parameters(), weight_decay=0.1),
+        words.split(2 * BATCH) * epochs,
+        [],
+    )
     for update, batch in enumerate(batches):
         cosine = (1 + math.cos(math.pi * (update - warmup) / (len(batches) - warmup))) / 2
         optimiser.param_groups[0]["lr"] = rate * ((update + 1) / warmup if update < warmup else cosine)

@@ -34,7 +34,7 @@ const REASONS: &[Reason] = &[
             ("src/kernels/elementwise/repeats.rs", "PATTERN_BYTES LOOP_BYTES"),
             ("src/kernels/gather/plan.rs", "PASS_BYTES MESSAGE_BYTES *_PER_CYCLE_SAVED"),
             ("src/kernels/gemm/plan.rs", "VERTEX_BYTES DESCRIPTOR_BYTES"),
-            ("src/kernels/lstm", "ARITHMETIC CYCLES_PER_UNIT"),
+            ("src/kernels/lstm", "ARITHMETIC CYCLES_PER_UNIT MESSAGES_PER_CYCLE_SAVED"),
             ("src/model/shard/spread.rs", "RECOMPUTED_BYTES_PER_BYTE"),
             ("src/target.rs", "EXCHANGE_BYTES_PER_CYCLE"),
         ],

@@ -73,7 +73,9 @@ impl Map {
         repeats: &[Repeats; 3],
     ) -> Result<(), Fault> {
         let (formula, simd) = (self.formula, worker.simd);
-        match self.operands[0].map(lane_type) {
+        // Reading an integer as f32 is already its cast.
+        let widens = matches!(formula, Formula::Cast) && self.output == DType::F32;
+        match self.operands[0].map(|dtype| if widens { DType::F32 } else { lane_type(dtype) }) {
             Some(DType::F32) => {
                 self.run_on(fields, worker, repeats, |a, b, c| of_floats(formula, simd, a, b, c))
             }
@@ -181,7 +183,7 @@ fn of_floats(formula: Formula, simd: Simd, a: &mut [f32], b: &[f32], c: &[f32]) 
                 use Binary::*;
                 specialised!(
                     op,
-                    [Add, Sub, Mul, Div, Min, Max],
+                    [Add, Sub, Mul, Div, Min, Max, Equal, NotEqual],
                     for (a, &b) in a.iter_mut().zip(b) {
                         *a = op.of_floats(*a, b);
                     }
@@ -195,7 +197,11 @@ fn of_integers<L: Whole>(formula: Formula, a: &mut [L], b: &[L], c: &[L]) {
     match formula {
         Formula::Cast => {}
         Formula::Unary(op) => update(a, b, c, |a, _, _| L::wrapped(op.of_integer(a.into()))),
-        Formula::Binary(op) => update(a, b, c, |a, b, _| L::wrapped(op.of_integers(a.into(), b.into()))),
+        Formula::Binary(op) => specialised!(
+            op,
+            [Binary::Add, Binary::Sub],
+            update(a, b, c, |a, b, _| L::wrapped(op.of_integers(a.into(), b.into())))
+        ),
         Formula::Select => update(a, b, c, |a, b, c| if c != L::default() { a } else { b }),
         _ => unreachable!("the kernels refuse {formula:?} of integers"),
     }

@@ -26,6 +26,9 @@ use crate::threshold::threshold;
 /// This many units' gates fill the width of the matrix unit.
 const UNIT_GRAIN: usize = PANEL / 4;
 
+/// Of plans that are about as fast, this favours the one with fewer messages, which is also the quickest to simulate.
+const MESSAGES_PER_CYCLE_SAVED: u64 = 2;
+
 /// A window of a history comes from no more tiles than this.
 const WINDOW_SOURCES: usize = 4;
 
@@ -67,7 +70,9 @@ impl BlockSize {
             None => (1..=most_splits)
                 .map(|splits| hidden.div_ceil(splits))
                 .flat_map(|units| [units.next_multiple_of(UNIT_GRAIN).min(hidden), units])
-                .flat_map(|units| [with_rows(1, units), with_rows(tiles, units)])
+                .flat_map(|units| {
+                    (0..=batch.min(tiles).ilog2() + 1).map(move |doublings| with_rows(1 << doublings, units))
+                })
                 .min_by_key(|&block| rank(lstm, target, block))
                 .unwrap_or(BlockSize { rows: batch, units: hidden }),
         }
@@ -267,7 +272,10 @@ fn rank(lstm: &Lstm, target: Target, BlockSize { rows, units }: BlockSize) -> (u
     let weights = bytes(lstm.hidden * 4 * units);
     let (k, n, partials) = (lstm.hidden, 4 * units, lstm.partials);
     let product = Product { m: rows, k, n, partials, resumes: false, scaling: Scaling::NONE };
+    // Each tile hears from every other of its rows. A message has to earn its place, as it takes code on both.
+    let messages = BlockSize { rows, units }.count(lstm) * lstm.hidden.div_ceil(units);
     let step = exchange_cycles(bytes(rows * lstm.hidden))
+        + messages as u64 / MESSAGES_PER_CYCLE_SAVED
         + product.cycles(lstm.dtype, target)
         + (rows * units) as u64 * lstm.cell.cycles_per_unit();
     // Tiles that share their units each need a copy of the weights.
