@@ -34,6 +34,7 @@ pub mod loss;
 pub mod lstm;
 pub mod nonlinearity;
 pub mod norm;
+#[doc(hidden)]
 pub mod onnx;
 pub mod optimiser;
 pub mod outline;

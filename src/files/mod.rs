@@ -54,6 +54,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
 
 /// Spells out the control characters and line separators in a name from a file, so that it can neither add a line
 /// to what is printed nor steer a terminal.
+#[doc(hidden)]
 pub fn one_line(text: &str) -> String {
     let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
     text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()

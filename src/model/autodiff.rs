@@ -40,7 +40,7 @@ impl Gradients {
     }
 
     /// Under an adaptive scale, whether each update happens, as a bool scalar.
-    pub fn proceeds(&self) -> Option<TensorId> {
+    pub(crate) fn proceeds(&self) -> Option<TensorId> {
         self.proceeds
     }
 }

@@ -3,8 +3,8 @@
 Usage: check_folders.py PARENT
 
 Every folder in PARENT must pass the checker. Its outputs must also be the expected ones, unless its name ends in
-"-unrun" or its opset is too new for the runtime. Prints the error and the graph of each that fails, and exits with 1
-if any does.
+"-unrun", its opset is too new for the runtime, or it casts the bits of bools, which the runtime cannot. Prints the error
+and the graph of each that fails, and exits with 1 if any does.
 """
 
 import sys
@@ -42,6 +42,9 @@ def check(folder: Path) -> None:
     inputs = read(folder, "input", len(model.graph.input))
     expected = read(folder, "output", len(model.graph.output))
     if folder.name.endswith("-unrun") or model.opset_import[0].version > NEWEST_OPSET_RUN:
+        return
+    has_bools = any(array.dtype == bool for array in inputs + expected)
+    if has_bools and any(node.op_type == "BitCast" for node in model.graph.node):
         return
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -52,7 +52,7 @@ use nodes::Node;
 pub use onnx::onnx;
 pub(crate) use reference::run_in_f64;
 use reference::{Original, Reference};
-pub(crate) use text::figure;
+pub(crate) use text::{figure, percent};
 use tilewright::model::{Model, Op, OpKind, Operator, Options, TensorId};
 use tilewright::{Array, Result};
 

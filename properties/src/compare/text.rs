@@ -100,7 +100,7 @@ pub(crate) fn figure(x: f64) -> String {
     if x == 0.0 { "0".to_owned() } else { format!("{x:.1e}") }
 }
 
-fn percent(share: f64) -> String {
+pub(crate) fn percent(share: f64) -> String {
     match 100.0 * share {
         percent @ (0.05..1e5 | 0.0) => format!("{percent:.1}%"),
         ..0.05 => "<0.1%".to_owned(),

@@ -8,7 +8,7 @@ use tilewright::onnx::{File, NarrowNode, Precision};
 
 use super::Search;
 use super::trials::Trial;
-use crate::compare::{Tolerance, figure, number};
+use crate::compare::{Tolerance, figure, number, percent};
 
 /// A node that stays in f32. So do the nodes after it that were narrow only because it was.
 #[derive(Clone, Debug, Serialize)]
@@ -138,7 +138,7 @@ impl Outcome {
                     self.headroom
                 )
             }
-            Reason::Error { share } => writeln!(f, "makes about {:.1}% of the error", 100.0 * share),
+            Reason::Error { share } => writeln!(f, "makes about {} of the error", percent(share)),
         }
     }
 }
