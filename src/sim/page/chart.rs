@@ -59,7 +59,7 @@ impl fmt::Display for Chart<'_> {
             return Ok(());
         }
         let tallest =
-            (0..count).map(|column| self.height(column, self.layers.len())).max().unwrap_or(0).max(1024);
+            (0..count).map(|column| self.height(column, self.layers.len())).max().unwrap_or(0).max(1);
         // A limit far above everything would flatten the columns, so it is then left off the chart.
         let shows_limit = *limit <= tallest + tallest / 4;
         let top = if shows_limit { tallest.max(*limit) } else { tallest };

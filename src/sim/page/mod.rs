@@ -35,7 +35,8 @@ impl Profile {
 
 fn kibibytes(bytes: u64) -> String {
     match bytes {
-        ..10_240_000 => format!("{} KiB", (bytes as f64 / 102.4).round() / 10.0),
+        ..1024 => format!("{bytes} B"),
+        1024..10_240_000 => format!("{} KiB", (bytes as f64 / 102.4).round() / 10.0),
         _ => format!("{:.0} MiB", bytes as f64 / 1_048_576.0),
     }
 }
