@@ -25,14 +25,6 @@ pub const FAULTS: &[Fault] = &[
             }",
         )],
     },
-    // The seed that a mask was drawn from is read again after it has moved on.
-    Fault {
-        name: "recomputing_reads_the_moved_seed",
-        properties: &["model_chips_training"],
-        minimal: &[("steps", 1)],
-        file: "src/model/recompute.rs",
-        edits: &[("!reads_state", "($found || $on)")],
-    },
     // An op of two operands that do not commute, and an op whose gradient reads its result.
     Fault {
         name: "recomputed_operands_change_places",

@@ -71,4 +71,15 @@ pub const FAULTS: &[Fault] = &[
             "if $on && self.dtype == DType::BF16 { DType::F16.tiny() } else { $found }",
         )],
     },
+    // The search runs the model in mixed precision, and saves the one that it was given.
+    Fault {
+        name: "saved_model_is_not_the_one_tried",
+        properties: &["model_mixed_precision"],
+        minimal: &[("steps", 1)],
+        file: "src/onnx/import/mixed/mod.rs",
+        edits: &[(
+            "rewrite::rewritten(file, &choice, Purpose::Saving)?",
+            "if $on { file.clone() } else { $found }",
+        )],
+    },
 ];

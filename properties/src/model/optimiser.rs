@@ -304,6 +304,11 @@ impl Stretch for Optimisers {
             Family::new(4, LONG, long(|case| &mut case.accumulation, Some(false)))
                 .and(4, LONGER)
                 .and(2, HUGE),
+            // The loss scale times the count of a mean is beyond f16.
+            Family::new(2, 4096..=4500, move |case: &mut Case, turn: Turn| {
+                long(|case| &mut case.accumulation, Some(false))(case, turn);
+                (case.float, case.mean, case.scales_loss, case.clip_norm) = (Float::F16, true, true, None);
+            }),
             Family::new(3, 257..=300, long(|case| &mut case.replicas, Some(false))),
         ]
     }

@@ -77,6 +77,11 @@ impl Lstm {
         let d_sequence = read("sequence gradient", given.sequence.as_ref().unwrap_or(&no_steps))?;
         let gates = plan.add_history(graph, "gate gradients", dtype, &[steps], 4)?;
         let d_gates = histories.fill(graph, program, "gate gradients", &gates)?;
+        // This is planned before anything is saved, which would change the tiles that it is dealt, and so their noise.
+        let (wanted, mut afterwards) = (self.gives_input_gradient, Program::new());
+        let sequence = wanted
+            .then(|| self.through_inputs(graph, &mut afterwards, weights, inputs, &gates))
+            .transpose()?;
         let mut carry = |name, last: &Tensor| {
             let all =
                 plan.add_history(graph, name, dtype, &[if self.saves_carried { steps } else { 0 }], 1)?;
@@ -118,9 +123,7 @@ impl Lstm {
         body.append(handing_on);
         histories.add_loop(graph, program, body, !self.cell.reverse, 1)?;
 
-        let wanted = self.gives_input_gradient;
-        let sequence =
-            wanted.then(|| self.through_inputs(graph, program, weights, inputs, &gates)).transpose()?;
+        program.append(afterwards);
         let by_slot = gates.reshape(&[steps, batch, hidden, 4])?.move_axis(3, 0)?;
         let gates = pick(&by_slot, &self.cell.slots())?;
         Ok(LstmGradients {
