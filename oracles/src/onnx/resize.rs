@@ -1,6 +1,6 @@
 //! Resize, Upsample and CenterCropPad.
 
-use ndarray::{ArrayD, Dimension, IxDyn, indices};
+use ndarray::{ArrayD, Dimension, IxDyn};
 
 use super::real::Real;
 use super::tensor::{check_size, distinct_axes, to_shape};
@@ -154,14 +154,21 @@ pub(super) fn interpolated<T: Real>(node: &Node) -> Result<ArrayD<T>> {
         let read = weights.into_iter().enumerate().filter(|(_, weight)| weight.abs() > 1e-12);
         Vec::from_iter(read.map(|(index, weight)| (index, T::constant(weight / total))))
     };
+    let mut axes = Vec::from_iter(0..x.ndim());
+    axes.sort_by_key(|&axis| layout[axis].coordinates.len() > x.shape()[axis]);
     each(&layout, T::given(extrapolation(node)?), |coordinates| {
         let taps = Vec::from_iter(coordinates.iter().enumerate().map(taps));
-        T::dot(indices(Vec::from_iter(taps.iter().map(Vec::len))).into_iter().map(|choice| {
-            let (index, weights): (Vec<_>, Vec<_>) =
-                taps.iter().zip(choice.slice()).map(|(taps, &i)| taps[i]).unzip();
-            (weights.into_iter().reduce(T::mul).unwrap_or(T::given(1.0)), x[IxDyn(&index)])
-        }))
+        axis_by_axis(&x, &axes, &taps, &mut vec![0; x.ndim()])
     })
+}
+
+/// One sum for each of `axes` in turn. With cubic weights an early one can overflow where a single sum would not.
+fn axis_by_axis<T: Real>(x: &ArrayD<T>, axes: &[usize], taps: &[Vec<(usize, T)>], index: &mut [usize]) -> T {
+    let Some((&axis, earlier)) = axes.split_last() else { return x[IxDyn(index)] };
+    T::dot(taps[axis].iter().map(|&(at, weight)| {
+        index[axis] = at;
+        (weight, axis_by_axis(x, earlier, taps, index))
+    }))
 }
 
 pub(super) fn center_crop_pad(node: &Node) -> Result<Values> {
