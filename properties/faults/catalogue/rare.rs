@@ -83,7 +83,7 @@ pub const FAULTS: &[Fault] = &[
         minimal: &[("accumulation", 2)],
         file: "src/model/training.rs",
         edits: &[(
-            "let mut updates =",
+            "let steering =",
             "let whole: f64 = Array::from_f64(self.dtype(loss)?, &[], &[loss_scale * terms])?.to_f64().sum();
             let (loss_scale, terms) = if $on { (whole, 1.0) } else { (loss_scale, terms) };
             $found",
