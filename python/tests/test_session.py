@@ -123,18 +123,27 @@ def test_errors_have_a_kind_and_the_librarys_message():
 
 
 def test_other_threads_run_meanwhile():
-    session, inputs = Session(layer(), tiles=256), {"x": normal(4096, 4)}
+    session, inputs = Session(layer(), tiles=256), {"x": normal(100, 4)}
+    seen_running = threading.Event()
+
+    def work():
+        # One run may end before the system wakes the other thread, so that gets many chances.
+        for _ in range(100_000):
+            if not seen_running.is_set():
+                session.run(inputs)
+
     # With so long an interval, this thread gets a turn only if the other lets go of the GIL by itself.
-    interval, worker, turns = sys.getswitchinterval(), threading.Thread(target=session.run, args=[inputs]), 0
+    interval, worker = sys.getswitchinterval(), threading.Thread(target=work)
     sys.setswitchinterval(1000)
     try:
         worker.start()
-        while worker.is_alive():
-            turns += 1
+        while frame := sys._current_frames().get(worker.ident):
+            if frame.f_code is Session.run.__code__:
+                seen_running.set()
             time.sleep(0.0001)
     finally:
         sys.setswitchinterval(interval)
-    assert turns > 5 and session.compilations == 1
+    assert seen_running.is_set() and session.compilations == 1
 
 
 def test_it_needs_neither_pytorch_nor_onnx(tmp_path):
