@@ -1,5 +1,7 @@
 //! What the fuzz targets share. `fuzz/run` builds and runs them.
 
+pub mod protobuf;
+
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
