@@ -22,7 +22,7 @@ pub(crate) struct Address {
 }
 
 /// One loop of a strided copy, with its steps in bytes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stride {
     pub count: u32,
     pub from: i32,
@@ -204,13 +204,6 @@ impl<A: Copy> Code<A> {
             buffer: new(buffer),
             buffer_bytes,
         };
-        let field = |FieldSlot { at, bytes, dtype, access, variable }| FieldSlot {
-            at: new(at),
-            bytes,
-            dtype,
-            access,
-            variable,
-        };
         Code {
             entries: self.entries,
             ops: self.ops,
@@ -218,7 +211,7 @@ impl<A: Copy> Code<A> {
             tasks: rewritten(self.tasks, task),
             vertices: self.vertices,
             codelets: self.codelets,
-            fields: rewritten(self.fields, field),
+            fields: rewritten(self.fields, |field| field.placed(new(field.at))),
             moves: rewritten(self.moves, |m| m.between(new(m.from), new(m.to))),
             uploads: rewritten(self.uploads, |m| m.between(m.from, new(m.to))),
             downloads: rewritten(self.downloads, |m| m.between(new(m.from), m.to)),
@@ -230,6 +223,13 @@ impl<A: Copy> Code<A> {
 /// Going through a `Vec` lets the new entries take the memory of the old.
 fn rewritten<I: EntityRef, T, U>(table: PrimaryMap<I, T>, rewrite: impl Fn(T) -> U) -> PrimaryMap<I, U> {
     Vec::from(table).into_iter().map(rewrite).collect::<Vec<_>>().into()
+}
+
+impl<A> FieldSlot<A> {
+    /// The same field at another place.
+    pub fn placed<B>(&self, at: B) -> FieldSlot<B> {
+        FieldSlot { at, bytes: self.bytes, dtype: self.dtype, access: self.access, variable: self.variable }
+    }
 }
 
 impl<F, T> Move<F, T> {

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 pub(crate) use code::{
     Action, Address, Code, CompiledStep, FieldSlot, HostTensor, Initial, Move, Op, Stride, Task, Transfer,
+    VertexCall,
 };
 pub use cost::Cycles;
 pub use executable::Executable;

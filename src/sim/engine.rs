@@ -5,6 +5,7 @@ use std::fmt;
 use cranelift_entity::{EntityRef, PrimaryMap};
 
 use super::control::{Cursor, Outcome};
+use super::itinerary::Itinerary;
 use super::replica::{Machine, Replica};
 use super::runs::{Run, Runs};
 use super::streams::Connection;
@@ -51,7 +52,8 @@ impl Engine {
             .transpose()
             .map_err(|cause| Error::invalid(format!("{} threads", options.threads), cause.to_string()))?;
         let simd = Simd::new(options.portable);
-        let machine = Machine { image: image.clone(), options, simd, pool };
+        let machine =
+            Machine { image: image.clone(), itinerary: Itinerary::new(image).into(), options, simd, pool };
         Ok(Self {
             replicas: (0..image.replicas)
                 .map(|index| Replica::new(&machine, index))

@@ -2,8 +2,10 @@
 
 mod control;
 mod engine;
+mod itinerary;
 #[expect(unsafe_code, reason = "tiles share one allocation across threads; the module gives the argument")]
 mod memory;
+mod multicast;
 mod options;
 mod page;
 mod profile;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use cranelift_entity::PrimaryMap;
 
+use super::itinerary::Itinerary;
 use super::memory::{Memory, TaskMemory};
 use super::{EngineOptions, traps};
 use crate::compile::ids::{StepId, TaskId};
@@ -26,6 +27,7 @@ thread_local! {
 /// What all replicas share.
 pub(super) struct Machine {
     pub image: Arc<Image>,
+    pub itinerary: Arc<Itinerary>,
     pub options: EngineOptions,
     pub simd: Simd,
     pub pool: Option<rayon::ThreadPool>,
@@ -45,9 +47,12 @@ impl Register {
     }
 }
 
+/// By worker and then by tile, since most steps use only the first worker of each.
+type Generators = [Vec<Register>; WORKERS];
+
 pub(super) struct Replica {
     pub memory: Memory,
-    generators: Vec<[Register; WORKERS]>,
+    generators: Generators,
     /// How often each step has run.
     pub runs: PrimaryMap<StepId, u64>,
     /// The cycles of the present run.
@@ -57,14 +62,14 @@ pub(super) struct Replica {
 impl Replica {
     pub fn new(machine: &Machine, index: usize) -> Result<Self> {
         let image = &machine.image;
-        let mut memory = Memory::new(image.clone(), machine.options.poison)?;
+        let mut memory = Memory::new(image.clone(), machine.itinerary.clone(), machine.options.poison)?;
         let index = (index as u32).to_ne_bytes();
         for initial in &image.initials {
             memory.upload(initial.upload, initial.values.as_ref().map_or(&index, |values| values.bytes()));
         }
         let mut replica = Self {
             memory,
-            generators: Vec::new(),
+            generators: Generators::default(),
             runs: vec![0; image.code.steps.len()].into(),
             cycles: Cycles::default(),
         };
@@ -77,7 +82,7 @@ impl Replica {
         let seeded = |tile, worker| {
             Register(Generator::seeded(seed, 0, TileId::new(tile), worker).state().map(AtomicU32::new))
         };
-        self.generators = (0..tiles).map(|tile| std::array::from_fn(|worker| seeded(tile, worker))).collect();
+        self.generators = std::array::from_fn(|worker| (0..tiles).map(|tile| seeded(tile, worker)).collect());
     }
 
     /// Counts a step, and poisons the variables that become live in it.
@@ -134,10 +139,10 @@ fn run_vertices(
     machine: &Machine,
     step: &CompiledStep,
     memory: &mut TaskMemory,
-    generators: &[[Register; WORKERS]],
-) -> Result<()> {
-    let (Machine { image, options, simd, .. }, task) = (machine, memory.task());
-    let vertices = task.vertices.of(&image.code.vertices);
+    generators: &Generators,
+) -> Result<(), Box<Error>> {
+    let (Machine { image, itinerary, options, simd, .. }, task) = (machine, memory.visit());
+    let vertices = task.vertices.of(&itinerary.vertices);
     if vertices.is_empty() {
         return Ok(());
     }
@@ -146,38 +151,36 @@ fn run_vertices(
         [task.tile.index()] > u8::MAX
     );
     threshold!("program", vertices.len() > WORKERS);
-    let generators = &generators[task.tile.index()];
     let mut staging = STAGING.take();
     if staging.is_empty() {
         staging = vec![0.0; PRODUCT_STAGING_FLOATS];
     }
     let result = vertices.iter().enumerate().try_for_each(|(position, vertex)| {
         let index = position % WORKERS;
+        let register = &generators[index][task.tile.index()];
         let mut worker = Worker {
             tile: task.tile,
             index,
-            generator: generators[index].load(),
+            generator: register.load(),
             rounding: options.rounding,
             overflow: options.overflow,
             overflowed: false,
             simd: *simd,
         };
-        let slots = vertex.fields.of(&image.code.fields);
+        let slots = vertex.fields.of(&itinerary.fields);
         let watch = options.traps.then(|| traps::Watch::new(slots, &memory.fields(position)));
         let mut fields = Fields { data: Lent::new(), working: &mut [], staging: &mut staging };
         fields.working = memory.lend(position, &mut fields.data);
         let outcome = image.code.codelets[vertex.codelet].run(&mut fields, &mut worker);
         drop(fields);
-        generators[index].store(&worker.generator);
-        outcome.map_err(|fault| Error::Fault {
-            step: step.name.clone(),
-            tile: task.tile,
-            cause: fault.to_string(),
+        register.store(&worker.generator);
+        outcome.map_err(|fault| {
+            Box::new(Error::Fault { step: step.name.clone(), tile: task.tile, cause: fault.to_string() })
         })?;
         match watch.and_then(|watch| watch.fired(slots, &memory.fields(position), worker.overflowed)) {
             Some((variable, cause)) => {
                 let variable = image.variables[variable].name.clone();
-                Err(Error::Trap { step: step.name.clone(), tile: task.tile, variable, cause })
+                Err(Box::new(Error::Trap { step: step.name.clone(), tile: task.tile, variable, cause }))
             }
             None => Ok(()),
         }

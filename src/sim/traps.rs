@@ -1,6 +1,7 @@
 //! Floating-point traps, found by comparing a vertex's fields before and after it runs.
 
-use crate::compile::{Address, FieldSlot};
+use super::itinerary::Place;
+use crate::compile::FieldSlot;
 use crate::graph::{Access, FieldData, VariableId};
 use crate::numeric::{DType, Kind, widen_one};
 
@@ -29,7 +30,7 @@ fn floats<'a>((dtype, data): &'a Lent) -> Box<dyn Iterator<Item = f32> + 'a> {
 }
 
 impl Watch {
-    pub fn new(slots: &[FieldSlot<Address>], fields: &[Lent]) -> Self {
+    pub fn new(slots: &[FieldSlot<Place>], fields: &[Lent]) -> Self {
         let pairs = || slots.iter().zip(fields);
         let kept = |(slot, field): (&FieldSlot<_>, _)| match slot.access {
             Access::InOut => floats(field).collect(),
@@ -45,7 +46,7 @@ impl Watch {
     /// The variable and the cause, if a trap fires. `overflowed` is the worker's flag for narrow floats.
     pub fn fired(
         &self,
-        slots: &[FieldSlot<Address>],
+        slots: &[FieldSlot<Place>],
         fields: &[Lent],
         overflowed: bool,
     ) -> Option<(VariableId, &'static str)> {

@@ -13,6 +13,7 @@ mod arithmetic;
 mod control;
 mod memory;
 mod misuse;
+mod multicast;
 mod profile;
 mod replicas;
 mod streams;
