@@ -5,7 +5,7 @@
 //! between its ranges it is *dormant*, and lends its memory only to owners that never meet it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cranelift_entity::PrimaryMap;
 
@@ -63,14 +63,17 @@ pub(super) fn allocate(
     }
     events.sort_unstable();
 
-    let mut dormant = BTreeSet::new();
+    let (mut dormant, mut returns) = (BTreeSet::new(), Returns::default());
     for (time, event, _, owner) in events {
         match event {
             Event::Place => {
-                let meets = |other: &&OwnerId| {
-                    lifetimes[owner].ranges.iter().any(|r| lifetimes[**other].meets(r.0, r.1))
-                };
-                let rivals = || dormant.iter().filter(meets).map(|&other| owners[other]);
+                let ranges = &lifetimes[owner].ranges;
+                let mut met = Vec::from_iter(ranges.iter().flat_map(|&range| returns.meeting(range)));
+                met.retain(|other| dormant.contains(other));
+                met.sort_unstable();
+                met.dedup();
+                ranges[1..].iter().for_each(|&range| returns.add(range, owner));
+                let rivals = || met.iter().map(|&other| owners[other]);
                 for block in rivals().flat_map(|rival| rival.of(blocks)) {
                     spaces[block.tile.index()].denied.push(extent(block));
                 }
@@ -98,6 +101,26 @@ pub(super) fn allocate(
         }
     }
     spaces.into_iter().map(|space| space.peak).collect()
+}
+
+/// The later ranges of the owners placed so far. Those of like length stand together, in order of their starts, so that a
+/// search passes over few that it does not meet.
+#[derive(Default)]
+struct Returns(BTreeMap<u32, BTreeSet<(u32, u32, OwnerId)>>);
+
+impl Returns {
+    fn add(&mut self, (start, end): (u32, u32), owner: OwnerId) {
+        let longest = (end - start).checked_next_power_of_two().unwrap_or(u32::MAX);
+        self.0.entry(longest).or_default().insert((start, end, owner));
+    }
+
+    fn meeting(&self, (start, end): (u32, u32)) -> impl Iterator<Item = OwnerId> {
+        let near = self.0.iter().flat_map(move |(&longest, ranges)| {
+            let earliest = (start.saturating_sub(longest), 0, OwnerId::from_u32(0));
+            ranges.range(earliest..).take_while(move |other| other.0 <= end)
+        });
+        near.filter(move |other| other.1 >= start).map(|other| other.2)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
