@@ -36,7 +36,7 @@ pub use mapping::Linear;
 pub(crate) use overlap::{Clash, Use, find_clash};
 pub use program::{Function, Program};
 pub(crate) use program::{Label, ProgramStep};
-pub(crate) use region::Region;
+pub(crate) use region::{Dim, Region};
 pub(crate) use share::Share;
 pub use tensor::Tensor;
 pub(crate) use tensor::cuts_across;

@@ -108,24 +108,44 @@ impl Walk {
         Ok(())
     }
 
-    /// Where one element lies, by plain index arithmetic that shares nothing with `resolve`.
-    pub fn locate(&self, index: usize) -> (VariableId, usize) {
-        let (mut walk, mut index) = (self, index as i64);
+    /// Where one element lies and how the next ones follow it, by plain index arithmetic that shares nothing with
+    /// `resolve`.
+    pub fn locate(&self, index: usize) -> Line {
+        // `count` elements lie `step` apart from `index` on, in the index space at hand.
+        let (mut walk, mut index, mut step, mut count) = (self, index as i64, 1, i64::MAX);
+        let within = |index: i64, step: i64, len: i64| match step {
+            0 => i64::MAX,
+            1.. => (len - 1 - index) / step + 1,
+            _ => index / -step + 1,
+        };
         loop {
             let mut position = walk.offset;
+            let inner = walk.axes.last().copied().unwrap_or(Axis { len: 1, stride: 0 });
+            count = count.min(within(index % inner.len, step, inner.len));
+            step = if count > 1 { step * inner.stride } else { 0 };
             for axis in walk.axes.iter().rev() {
                 position += index % axis.len * axis.stride;
                 index /= axis.len;
             }
             match &walk.storage {
-                Storage::Variable(variable) => return (*variable, position as usize),
+                &Storage::Variable(variable) => return Line { variable, position, step, count },
                 Storage::Joined(joined) => {
                     let part = joined.ends.partition_point(|&end| end <= position);
                     (walk, index) = (&joined.parts[part], position - joined.start(part));
+                    count = count.min(within(index, step, joined.ends[part] - joined.start(part)));
                 }
             }
         }
     }
+}
+
+/// Evenly spaced elements of a variable.
+#[derive(Clone, Copy)]
+pub(super) struct Line {
+    pub variable: VariableId,
+    pub position: i64,
+    pub step: i64,
+    pub count: i64,
 }
 
 fn check_regions(count: usize) -> Result<()> {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::region::Axis;
-use super::storage::{Storage, Walk};
+use super::storage::{Line, Storage, Walk};
 use super::{GraphId, Region, VariableId};
 use crate::error::{Error, Result};
 use crate::numeric::{DType, element_count};
@@ -312,8 +312,12 @@ impl Tensor {
 
     /// The variable and position of the elements with these row-major indices, one by one.
     pub(crate) fn locate(&self, indices: Range<usize>) -> impl Iterator<Item = (VariableId, usize)> {
-        let walk = self.walk();
-        indices.map(move |index| walk.locate(index))
+        let (walk, mut line) = (self.walk(), None);
+        indices.map(move |index| {
+            let here = line.filter(|line: &Line| line.count > 0).unwrap_or_else(|| walk.locate(index));
+            line = Some(Line { position: here.position + here.step, count: here.count - 1, ..here });
+            (here.variable, here.position as usize)
+        })
     }
 }
 

@@ -21,6 +21,7 @@ impl<'a> Shadow<'a> {
         Self { image, tiles: image.memory.data_bytes().map(|bytes| vec![PRISTINE; bytes]).collect() }
     }
 
+    #[inline]
     pub fn bytes(&mut self, at: Address, len: usize) -> Checked<&mut [Symbol]> {
         let outside = || format!("{len} bytes at {} lie outside the memory of {}", at.offset, at.tile);
         let tile = self.tiles.get_mut(at.tile.index()).ok_or_else(outside)?;

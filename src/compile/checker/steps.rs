@@ -3,7 +3,7 @@
 use super::shadow::{Checked, PRISTINE, RUBBISH, Shadow, Symbol};
 use crate::compile::ids::{DownloadId, FieldId, TaskId, UploadId};
 use crate::compile::{self, Action, Address, Image, Span, Task, Transfer};
-use crate::graph::{ComputeSetData, Contents, Edge, Graph, ProgramStep, Tensor, VariableId, VertexData};
+use crate::graph::{ComputeSetData, Contents, Dim, Edge, Graph, ProgramStep, Tensor, VariableId, VertexData};
 use crate::target::{TileId, WORD_BYTES};
 
 type Element = (VariableId, usize);
@@ -28,16 +28,21 @@ fn elements(tensor: &Tensor) -> Vec<Element> {
 fn field_elements(set: &ComputeSetData, edge: &Edge) -> Vec<Element> {
     let mut elements = vec![(VariableId(0), 0); edge.len as usize];
     for (variable, region) in set.regions(edge) {
-        let mut points = vec![(region.here, region.there)];
-        for dim in &region.dims {
-            let line = |&(here, there): &(i64, i64)| {
-                (0..dim.len).map(move |i| (here + i * dim.here, there + i * dim.there))
-            };
-            points = points.iter().flat_map(line).collect();
-        }
-        points.into_iter().for_each(|(here, there)| elements[there as usize] = (variable, here as usize));
+        note_elements(variable, [region.here, region.there], &region.dims, &mut elements);
     }
     elements
+}
+
+fn note_elements(variable: VariableId, [here, there]: [i64; 2], dims: &[Dim], elements: &mut [Element]) {
+    match dims {
+        [] => elements[there as usize] = (variable, here as usize),
+        [last] => (0..last.len).for_each(|i| {
+            elements[(there + i * last.there) as usize] = (variable, (here + i * last.here) as usize)
+        }),
+        [outer, inner @ ..] => (0..outer.len).for_each(|i| {
+            note_elements(variable, [here + i * outer.here, there + i * outer.there], inner, elements)
+        }),
+    }
 }
 
 impl<'a> Checker<'a> {
@@ -274,38 +279,52 @@ impl<'a> Checker<'a> {
 
     /// Makes a new symbol for each element, and gives the bytes that hold them.
     fn fresh(&mut self, elements: &[Element], written: &mut Vec<(Element, Symbol)>) -> Vec<Symbol> {
-        let mut bytes = Vec::new();
-        for &element in elements {
-            written.push((element, self.next_symbol));
-            bytes.resize(bytes.len() + self.graph.variable(element.0).dtype.size(), self.next_symbol);
-            self.next_symbol = self.next_symbol.wrapping_add(1).max(RUBBISH + 1);
-        }
+        let (first, size) = (written.len(), element_size(self.graph, elements));
+        written.extend(elements.iter().map(|&element| {
+            let following = self.next_symbol.wrapping_add(1).max(RUBBISH + 1);
+            (element, std::mem::replace(&mut self.next_symbol, following))
+        }));
+        let mut bytes = vec![RUBBISH; elements.len() * size];
+        bytes
+            .chunks_exact_mut(size)
+            .zip(&written[first..])
+            .for_each(|(bytes, &(_, symbol))| bytes.fill(symbol));
         bytes
     }
 
     /// Ends a step: what it wrote takes effect, and must be at home.
     fn settle(&mut self, written: Vec<(Element, Symbol)>) -> Checked {
-        for ((id, element), symbol) in written {
-            self.values[id.index()][element] = symbol;
-            let found =
-                self.memory.bytes(self.homes[id.index()][element], self.graph.variable(id).dtype.size())?;
-            if !holds(found, symbol) {
-                return Err(format!(
-                    "element {element} of '{}' does not reach its home",
-                    self.graph.variable(id).name
-                ));
+        for alike in written.chunk_by(|((a, _), _), ((b, _), _)| a == b) {
+            let id = alike[0].0.0;
+            let (variable, values, homes) =
+                (self.graph.variable(id), &mut self.values[id.index()], &self.homes[id.index()]);
+            let size = variable.dtype.size();
+            for &((_, element), symbol) in alike {
+                values[element] = symbol;
+                if !holds(self.memory.bytes(homes[element], size)?, symbol) {
+                    return Err(format!("element {element} of '{}' does not reach its home", variable.name));
+                }
             }
         }
         Ok(())
     }
 }
 
+fn element_size(graph: &Graph, elements: &[Element]) -> usize {
+    elements.first().map_or(1, |(id, _)| graph.variable(*id).dtype.size())
+}
+
+#[inline]
 fn holds(bytes: &[Symbol], expected: Symbol) -> bool {
-    expected == RUBBISH || bytes.iter().all(|&found| found == expected)
+    expected == RUBBISH
+        || match <[Symbol; 4]>::try_from(bytes) {
+            Ok(word) => word == [expected; 4],
+            Err(_) => bytes.iter().all(|&found| found == expected),
+        }
 }
 
 fn compare(graph: &Graph, values: &[Vec<Symbol>], elements: &[Element], found: &[Symbol]) -> Checked {
-    let size = elements.first().map_or(1, |(id, _)| graph.variable(*id).dtype.size());
+    let size = element_size(graph, elements);
     if found.len() != elements.len() * size {
         return Err(format!("{} bytes are read for {} elements", found.len(), elements.len()));
     }
