@@ -10,6 +10,7 @@
 //! ```
 
 mod form;
+mod nesting;
 mod passes;
 mod verify;
 

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::form::{Statement, Structure};
+use super::nesting::written_out;
 use crate::error::Result;
 use crate::model::ir::Phase;
 use crate::model::passes::Timing;
@@ -10,18 +11,13 @@ use crate::model::tensor::Lifetime;
 use crate::model::{Origin, Plan};
 use crate::outline::{Call, Match};
 
-/// Matches that nest deeper than this are written out, which leaves the kernels room within the device's limit.
-const MAX_NESTING: usize = 64;
-
-/// Turns each match of the outline into one function and its calls.
+/// Turns each match of the outline into one function and its calls, unless it is better written out.
 pub(super) fn make_calls(structure: &mut Structure) -> Result<()> {
     let Some(outline) = structure.plan.outline() else { return Ok(()) };
     let matches = outline.matches();
-    let mut heights = vec![0; matches.len()];
-    for (index, body) in matches.iter().enumerate().rev() {
-        heights[index] = 1 + body.children().iter().map(|call| heights[call.callee]).max().unwrap_or(0);
-    }
-    let mut maker = CallMaker { matches, heights, functions: matches.iter().map(|_| Vec::new()).collect() };
+    let written_out = written_out(structure.plan, matches);
+    let mut maker =
+        CallMaker { matches, written_out, functions: matches.iter().map(|_| Vec::new()).collect() };
     structure.main = maker.region(std::mem::take(&mut structure.main), 0, outline.top_level());
     structure.functions = maker.functions;
     Ok(())
@@ -29,7 +25,7 @@ pub(super) fn make_calls(structure: &mut Structure) -> Result<()> {
 
 struct CallMaker<'a> {
     matches: &'a [Match],
-    heights: Vec<usize>,
+    written_out: Vec<bool>,
     functions: Vec<Vec<Statement<'a>>>,
 }
 
@@ -41,7 +37,7 @@ impl<'a> CallMaker<'a> {
             region.extend(ops.by_ref().take(call.offset - done));
             let (taken, start) = (ops.by_ref().take(call.length).collect(), origin + call.offset);
             let (function, children) = (call.callee, self.matches[call.callee].children());
-            if self.heights[function] > MAX_NESTING {
+            if self.written_out[function] {
                 region.extend(self.region(taken, start, children));
             } else {
                 if self.functions[function].is_empty() {
