@@ -12,7 +12,7 @@ use crate::target::VECTOR_BYTES;
 /// The size of [`Fields::staging`].
 const STAGING_FLOATS: usize = 4096;
 /// The size of [`Fields::product_staging`].
-pub(crate) const PRODUCT_STAGING_FLOATS: usize = 87 << 10;
+pub(crate) const PRODUCT_STAGING_FLOATS: usize = 136 << 10;
 
 /// What taking `len` elements from [`Fields::working`] uses up of a codelet's declaration.
 pub(crate) fn working_room<T>(len: usize) -> usize {
@@ -149,6 +149,15 @@ enum Either<S, N> {
 pub struct Floats<'a>(Either<&'a [f32], &'a [u8]>);
 
 impl<'a> Floats<'a> {
+    /// Elements of a floating type, from their bytes.
+    pub(crate) fn of_bytes(dtype: DType, bytes: &'a [u8]) -> Self {
+        Self(match dtype.narrow() {
+            Some(narrow) => Either::Narrow(&narrow.encoding, bytes),
+            None if bytes.is_empty() => Either::Single(&[]),
+            None => Either::Single(bytemuck::cast_slice(bytes)),
+        })
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         match self.0 {

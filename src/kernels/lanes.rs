@@ -62,6 +62,7 @@ pub(super) enum NumbersMut<'a> {
 }
 
 impl<'a> Numbers<'a> {
+    #[inline]
     pub fn of(fields: &mut Fields<'a>, field: usize) -> Result<Self, Fault> {
         Ok(match fields.dtype(field)?.format().kind {
             Kind::Single | Kind::Narrow(_) | Kind::Double => Self::Floats(fields.floats(field)?),
@@ -70,6 +71,7 @@ impl<'a> Numbers<'a> {
         })
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         match self {
             Self::Floats(values) => values.len(),
@@ -93,6 +95,7 @@ impl<'a> Numbers<'a> {
 }
 
 impl<'a> NumbersMut<'a> {
+    #[inline]
     pub fn of(fields: &mut Fields<'a>, field: usize) -> Result<Self, Fault> {
         Ok(match fields.dtype(field)?.format().kind {
             Kind::Single | Kind::Narrow(_) | Kind::Double => Self::Floats(fields.floats_mut(field)?),
@@ -125,6 +128,11 @@ pub(super) trait Lane: Pod + Default + PartialOrd + From<bool> {
     fn load<'b>(field: &Numbers<'b>, start: usize, buffer: &'b mut [Self]) -> &'b [Self] {
         Self::read(field, start, buffer);
         buffer
+    }
+
+    /// The field itself, if it already has this type.
+    fn in_place<'b>(_: &'b mut NumbersMut) -> Option<&'b mut [Self]> {
+        None
     }
 
     /// The staging area as lanes.
@@ -185,6 +193,11 @@ impl Lane for f32 {
         }
         Self::read(field, start, buffer);
         buffer
+    }
+
+    #[inline]
+    fn in_place<'b>(field: &'b mut NumbersMut) -> Option<&'b mut [f32]> {
+        if let NumbersMut::Floats(values) = field { values.as_f32() } else { None }
     }
 
     fn limits(_: DType) -> [f32; 2] {

@@ -4,6 +4,7 @@
 //! Nothing is expanded further: the element for an output and a term lies at the sum of two offsets, one for each.
 
 use super::Slide;
+use super::depthwise::Depthwise;
 use super::patch::Patch;
 use crate::graph::{Codelet, Fault, Field, Fields, Floats, Worker, working_room};
 use crate::kernels::gemm::{PANEL, PanelRow, Product, Scaling, Sums, Terms, panels};
@@ -129,8 +130,8 @@ impl Convolve {
         })
     }
 
-    /// The elements of working memory, for a field of so many inputs: the patch as f32, unless the field is just that,
-    /// and the tables of offsets for the terms and for the positions. The last one first lists the runs of inputs.
+    /// The working memory for a field of so many inputs: the bytes of the patch, unless the field is just that, and the
+    /// entries of the tables of offsets for the terms and for the positions. The last one first lists the runs of inputs.
     fn working_lens(&self, inputs: usize) -> [usize; 3] {
         let count = |things: fn(&Extent) -> Spaced| -> usize {
             self.extents.iter().map(|extent| things(extent).count as usize).product()
@@ -139,7 +140,7 @@ impl Convolve {
         let runs =
             if inputs == len { 0 } else { self.runs().0.iter().map(|axis| axis.count as usize).product() };
         [
-            if inputs == len && self.input == DType::F32 { 0 } else { len },
+            if inputs == len { 0 } else { len * self.input.size() },
             count(|extent| extent.taps) * self.sizes.channels as usize,
             runs.max(count(|extent| extent.outputs) * self.sizes.batch as usize),
         ]
@@ -155,23 +156,34 @@ impl Convolve {
         ([self.images(), depth, height, width], run)
     }
 
-    /// The inputs as f32, among their zeros.
-    fn patch<'a>(&self, x: Floats<'a>, room: &'a mut [f32], table: &mut [u32]) -> &'a [f32] {
-        let Pitches { len, spatial: pitches, .. } = self.pitches();
-        if x.len() == len as usize {
-            return x.load(0..x.len(), room);
+    /// The bytes of the inputs among their zeros, for which `room` is empty if there are none. Every format's zero has
+    /// no bit set.
+    fn patch<'a>(&self, x: &'a [u8], room: &'a mut [u8], table: &mut [u32]) -> &'a [u8] {
+        if room.is_empty() {
+            return x;
         }
-        let patch = &mut room[..len as usize];
-        patch.fill(0.0);
+        room.fill(0);
         if x.is_empty() {
-            return patch;
+            return room;
         }
+        let (pitches, size) = (self.pitches().spatial, self.input.size());
         let lead: u32 = self.extents.iter().zip(pitches).map(|(extent, pitch)| extent.lead * pitch).sum();
         let (runs, run) = self.runs();
-        for (index, start) in offsets(runs, table).iter().enumerate() {
-            x.read(index * run as usize, &mut patch[(lead + start) as usize..][..run as usize]);
+        for (inputs, start) in x.chunks_exact(run as usize * size).zip(offsets(runs, table)) {
+            room[(lead + start) as usize * size..][..inputs.len()].copy_from_slice(inputs);
         }
-        patch
+        room
+    }
+
+    /// Where each window starts in the patch, and where each term lies in a window.
+    fn tables<'a>(&self, positions: &'a mut [u32], terms: &'a mut [u32]) -> [&'a [u32]; 2] {
+        let [depth, height, width] = self.in_patch(|extent| extent.outputs);
+        let positions = offsets([self.images(), depth, height, width], positions);
+        let [depth, height, width] = self.in_patch(|extent| extent.taps);
+        [
+            positions,
+            offsets([depth, height, width, Spaced { count: self.sizes.channels, distance: 1 }], terms),
+        ]
     }
 
     fn add_terms(&self, all: Terms<Patch>, sums: &mut Sums, worker: &mut Worker) {
@@ -208,24 +220,29 @@ impl Codelet for Convolve {
     fn run(&self, fields: &mut Fields, worker: &mut Worker) -> Result<(), Fault> {
         let field = self.positions();
         let (x, weights, mut out) =
-            (fields.floats(field.patch)?, fields.floats(field.weights)?, fields.floats_mut(field.sums)?);
-        let staging = fields.product_staging();
+            (fields.bytes(field.patch)?, fields.floats(field.weights)?, fields.floats_mut(field.sums)?);
+        let (widened, staging) = fields.product_staging().split_at_mut(MOST_PATCH);
+        let [patch_bytes, terms, positions] = self.working_lens(x.len() / self.input.size());
+        let (patch_room, term_table, position_table) =
+            (fields.working(patch_bytes)?, fields.working(terms)?, fields.working(positions)?);
+
+        let patch = Floats::of_bytes(self.input, self.patch(x, patch_room, position_table));
+        let values = patch.load(0..patch.len(), widened);
+        let BlockSizes { groups, channels, filters, .. } = self.sizes;
+        let [groups, channels, filters] = [groups, channels, filters].map(|size| size as usize);
+        let is_depthwise = channels == 1 && filters == 1 && self.partials == DType::F32 && !self.resumes;
+        threshold!("conv", is_depthwise);
+        if is_depthwise {
+            let one_group = Self { sizes: BlockSizes { groups: 1, ..self.sizes }, ..*self };
+            let [positions, taps] = one_group.tables(position_table, term_table);
+            Depthwise { values, groups, positions, taps }.run(weights, &mut out, worker, staging);
+            return Ok(());
+        }
+
+        let [positions, terms] = self.tables(position_table, term_table);
         let to_cache_line = staging.as_ptr().align_offset(size_of::<PanelRow>());
         let rows = staging[to_cache_line..].as_chunks_mut::<PANEL>().0;
         let (all_sums, panel_room) = rows.split_at_mut(BLOCK_ROWS * BLOCK_PANELS);
-        let [patch_len, terms, positions] = self.working_lens(x.len());
-        let (patch_room, term_table, position_table) =
-            (fields.working(patch_len)?, fields.working(terms)?, fields.working(positions)?);
-
-        let values = self.patch(x, patch_room, position_table);
-        let [depth, height, width] = self.in_patch(|extent| extent.outputs);
-        let positions = offsets([self.images(), depth, height, width], position_table);
-        let [depth, height, width] = self.in_patch(|extent| extent.taps);
-        let terms =
-            offsets([depth, height, width, Spaced { count: self.sizes.channels, distance: 1 }], term_table);
-
-        let BlockSizes { groups, channels, filters, .. } = self.sizes;
-        let [groups, channels, filters] = [groups, channels, filters].map(|size| size as usize);
         let strip = (MOST_TERMS / terms.len()).min(BLOCK_PANELS) * PANEL;
         let (tall, wide) = (positions.len() > BLOCK_ROWS, filters > strip);
         threshold!("conv*", tall, wide);
@@ -276,7 +293,8 @@ impl Codelet for Convolve {
     }
 
     fn working_bytes(&self, lengths: &[usize]) -> usize {
-        self.working_lens(lengths[self.positions().patch]).map(working_room::<f32>).iter().sum()
+        let [patch_bytes, terms, positions] = self.working_lens(lengths[self.positions().patch]);
+        working_room::<u8>(patch_bytes) + working_room::<u32>(terms) + working_room::<u32>(positions)
     }
 
     fn uses_all_workers(&self) -> bool {

@@ -5,6 +5,7 @@
 //! the batch and the channels having changed places.
 
 mod codelet;
+mod depthwise;
 mod geometry;
 mod passes;
 mod patch;

@@ -170,7 +170,7 @@ impl ConvPlan {
         (patch + self.terms.volume() * self.features()) * self.problem.input.size()
     }
 
-    /// At least what a vertex declares: its patch as f32, unless it can read that in place, and its tables of offsets.
+    /// At least what a vertex declares: its patch, unless it can read that in place, and its tables of offsets.
     fn working_bytes(&self) -> usize {
         let Problem { geometry, input, .. } = &self.problem;
         let is_bare = |slide: &super::Slide| {
@@ -178,10 +178,10 @@ impl ConvPlan {
             slide.spacing == 1 && slide.padding <= 0 && end <= slide.inputs as i64
         };
         let has_zeros = !geometry.slides.iter().all(is_bare);
-        let patch = if has_zeros || *input != DType::F32 { self.patch() } else { 0 };
+        let patch = if has_zeros { self.patch() * input.size() } else { 0 };
         let points = self.patch() / (self.outputs.block[GROUPS] * self.terms.block[CHANNELS]);
         let positions = if has_zeros { points } else { self.outputs.volume() / self.features() };
-        (patch + self.terms.volume() + positions) * DType::F32.size()
+        patch + (self.terms.volume() + positions) * DType::U32.size()
     }
 
     fn features(&self) -> usize {

@@ -1,7 +1,5 @@
 //! The one codelet behind every elementwise kernel.
 
-use smallvec::SmallVec;
-
 use super::repeats::Repeats;
 use super::{Binary, Unary, power};
 use crate::graph::{Codelet, Fault, Field, Fields, Worker};
@@ -95,11 +93,14 @@ impl Map {
         compute: impl Fn(&mut [L], &[L], &[L]),
     ) -> Result<(), Fault> {
         let mut output = NumbersMut::of(fields, 0)?;
-        let field_count = self.operand_types().count() - usize::from(self.in_place);
-        let inputs = (1..=field_count)
-            .map(|field| Numbers::of(fields, field).map(|input| (input, &repeats[field - 1])))
-            .collect::<Result<SmallVec<[_; 3]>, _>>()?;
-        let (first, others) = inputs.split_at(usize::from(!self.in_place));
+        // Operand `a` has field 1, or none if it is the output.
+        let mut input = |slot: usize| match (slot + usize::from(!self.in_place), self.operands[slot]) {
+            (field @ 1.., Some(_)) => {
+                Numbers::of(fields, field).map(|input| Some((input, &repeats[field - 1])))
+            }
+            _ => Ok(None),
+        };
+        let (first, second, third) = (input(0)?, input(1)?, input(2)?);
         let (a, rest) = L::buffers(fields.staging()).split_at_mut(CHUNK);
         let (b, c) = rest.split_at_mut(CHUNK);
         for range in pieces(output.current().len(), CHUNK) {
@@ -114,33 +115,46 @@ impl Map {
                 range.start > 0 && !self.output.is_float()
             );
             let (start, len) = (range.start, range.len());
+            let (b, c) = (operand(&second, start, &mut b[..len]), operand(&third, start, &mut c[..len]));
+            if let Some(out) = L::in_place(&mut output) {
+                first.iter().for_each(|input| read(input, start, &mut out[start..][..len]));
+                compute(&mut out[start..][..len], b, c);
+                continue;
+            }
             let a = &mut a[..len];
-            match first.first() {
-                Some((input, _)) if input.len() == 1 => a.fill(input.get(0)),
-                Some((input, repeats)) if !repeats.is_none() => repeats.read(input, start, a),
-                Some((input, _)) => L::read(input, start, a),
+            match &first {
+                Some(input) => read(input, start, a),
                 None => L::read(&output.current(), start, a),
             }
-            compute(
-                a,
-                operand(others.first(), start, &mut b[..len]),
-                operand(others.get(1), start, &mut c[..len]),
-            );
+            compute(a, b, c);
             L::write(&mut output, start, a, worker);
         }
         Ok(())
     }
 }
 
-fn operand<'b, L: Lane>(
-    input: Option<&(Numbers<'b>, &Repeats)>,
-    start: usize,
-    buffer: &'b mut [L],
-) -> &'b [L] {
+/// An input field, and how it is read.
+type Input<'a> = (Numbers<'a>, &'a Repeats);
+
+#[inline]
+fn read<L: Lane>((input, repeats): &Input, start: usize, out: &mut [L]) {
+    if input.len() == 1 {
+        out.fill(input.get(0));
+    } else if repeats.is_none() {
+        L::read(input, start, out);
+    } else {
+        repeats.read(input, start, out);
+    }
+}
+
+/// As [`read`], but in place where it can be.
+#[inline]
+fn operand<'b, L: Lane>(input: &Option<Input<'b>>, start: usize, buffer: &'b mut [L]) -> &'b [L] {
     match input {
-        Some((input, _)) if input.len() == 1 => buffer.fill(input.get(0)),
-        Some((input, repeats)) if !repeats.is_none() => repeats.read(input, start, buffer),
-        Some((input, _)) => return L::load(input, start, buffer),
+        Some((input, repeats)) if input.len() != 1 && repeats.is_none() => {
+            return L::load(input, start, buffer);
+        }
+        Some(input) => read(input, start, buffer),
         None => {}
     }
     buffer
@@ -183,7 +197,7 @@ fn of_floats(formula: Formula, simd: Simd, a: &mut [f32], b: &[f32], c: &[f32]) 
                 use Binary::*;
                 specialised!(
                     op,
-                    [Add, Sub, Mul, Div, Min, Max, Equal, NotEqual],
+                    [Add, Sub, Mul, Div, Pow, Min, Max, Equal, NotEqual],
                     for (a, &b) in a.iter_mut().zip(b) {
                         *a = op.of_floats(*a, b);
                     }

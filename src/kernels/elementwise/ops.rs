@@ -249,6 +249,8 @@ impl Binary {
             Self::Div => a / b,
             // Exporters write a square as a power.
             Self::Pow if b == 2.0 => a * a,
+            // And GELU's cube. The square is exact in f64.
+            Self::Pow if b == 3.0 => (f64::from(a) * f64::from(a) * f64::from(a)) as f32,
             Self::Pow => libm::pow(a.into(), b.into()) as f32,
             Self::Min => math::min(a, b),
             Self::Max => math::max(a, b),

@@ -56,7 +56,15 @@ pub fn gather(
             lookup.add_pass(graph, program, strips.clone(), batches)?;
         }
     }
-    from_rows(&lookup.result, &shape, axis..axis + indices.rank())
+    let strips = from_rows(&lookup.result, &shape, axis..axis + indices.rank())?;
+    threshold!("gather", plan.shreds_rows(table.shape(), axis));
+    if !plan.shreds_rows(table.shape(), axis) {
+        return Ok(strips);
+    }
+    let rows =
+        RowSplit::new(graph, strips.len(), 1).add_variable(graph, "Gather", table.dtype(), &shape, 1)?;
+    program.copy(&strips, &rows)?;
+    Ok(rows)
 }
 
 /// The gradient of a [`gather`]'s table, of shape `table`, from the `gradient` at its result. Each entry adds the

@@ -139,6 +139,14 @@ impl TablePlan {
         self.width * self.dtype.size()
     }
 
+    /// Whether each row of the result lies in many short pieces, and the tiles have room for a copy in long ones. All that
+    /// is laid out like it, such as a transformer's running sum, would then take a message for every few elements.
+    pub fn shreds_rows(&self, table: &[usize], axis: usize) -> bool {
+        let share = (self.indices * self.columns * self.dtype.size()).div_ceil(self.target.tiles());
+        let is_shredded = self.width <= 2 * COLUMN_GRAIN && self.strips() >= COLUMN_GRAIN;
+        is_shredded && share <= self.light() && table[..axis].iter().all(|&len| len == 1)
+    }
+
     pub fn strips(&self) -> usize {
         self.columns.div_ceil(self.width)
     }

@@ -2,6 +2,7 @@
 //!
 //! Each sum is still one chain of fused multiply-adds in the order of k, so the bits are those of the general path.
 
+use super::microkernel::PANEL;
 use super::{Product, Scaling};
 use crate::graph::{Floats, FloatsMut, Worker};
 use crate::kernels::lanes::CHUNK;
@@ -25,7 +26,7 @@ impl Product {
         let plain = self.partials == DType::F32 && !self.resumes;
         if plain && self.n == 1 {
             self.by_column(a, b, out, worker, staging);
-        } else if plain && self.k > 0 && (self.m == 1 || self.k <= 2) {
+        } else if plain && self.k > 0 && (self.k <= 2 || self.m == 1 && !self.n.is_multiple_of(PANEL)) {
             self.by_rows(a, b, out, worker, staging);
         } else {
             self.in_panels(a, b, out, worker, staging);

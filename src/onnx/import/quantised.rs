@@ -159,9 +159,12 @@ fn centred(node: &mut Node, slot: usize, zero: usize, role: Role) -> Result<Tens
     }
     node.check_same_type([slot, zero])?;
     let x = in_f32(node, slot)?;
-    let Some(_) = node.optional(zero) else { return Ok(x) };
+    let Some(given) = node.optional(zero) else { return Ok(x) };
     let zero = parameter(node, zero, slot, role)?;
-    node.model.sub(x, zero)
+    // Symmetric weights list zeros, which are not worth a pass over them in every run.
+    let is_symmetric =
+        node.model.evaluate(given)?.is_some_and(|values| values.bytes().iter().all(|&byte| byte == 0));
+    if is_symmetric { Ok(x) } else { node.model.sub(x, zero) }
 }
 
 /// The sums of a QLinear operator, times the scales of its operands, in the steps of its result.

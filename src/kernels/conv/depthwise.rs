@@ -1,0 +1,58 @@
+//! A convolution whose groups each have one channel and one filter, which would leave a panel of filters all but empty.
+//!
+//! Vectors run across neighbouring positions instead. Each sum is still one chain of fused multiply-adds in the order of
+//! the taps, so the bits are those of the general path.
+
+use crate::graph::{Floats, FloatsMut, Worker};
+use crate::threshold::threshold;
+
+/// The neighbouring points whose sums are in hand together, whether or not a window starts at each.
+const STRETCH: usize = 32;
+
+/// One block. The offsets count points of the patch, each of which has a value for every group.
+pub(super) struct Depthwise<'a> {
+    pub values: &'a [f32],
+    pub groups: usize,
+    /// In ascending order.
+    pub positions: &'a [u32],
+    pub taps: &'a [u32],
+}
+
+impl Depthwise<'_> {
+    pub fn run(&self, weights: Floats, out: &mut FloatsMut, worker: &mut Worker, staging: &mut [f32]) {
+        let Self { values, groups, positions, taps } = *self;
+        let points = values.len() / groups;
+        threshold!("conv", groups > 1, positions.len() > STRETCH);
+        let (plane, room) = staging.split_at_mut(points + STRETCH);
+        plane[points..].fill(0.0);
+        for group in 0..groups {
+            plane.iter_mut().zip(values.chunks_exact(groups)).for_each(|(own, point)| *own = point[group]);
+            let factors = weights.load(group * taps.len()..(group + 1) * taps.len(), room);
+            let mut next = 0;
+            while let Some(&first) = positions.get(next) {
+                let sums = worker.simd.dispatch(
+                    #[inline(always)]
+                    || stretch_of_sums(&plane[first as usize..], taps, factors),
+                );
+                while let Some(&sum) = positions.get(next).and_then(|at| sums.get((at - first) as usize)) {
+                    match out.as_f32() {
+                        Some(out) => out[next * groups + group] = sum,
+                        None => out.write(next * groups + group, &[sum], worker),
+                    }
+                    next += 1;
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn stretch_of_sums(plane: &[f32], taps: &[u32], factors: &[f32]) -> [f32; STRETCH] {
+    let mut sums = [0.0; STRETCH];
+    for (&tap, &factor) in taps.iter().zip(factors) {
+        for (sum, value) in sums.iter_mut().zip(&plane[tap as usize..][..STRETCH]) {
+            *sum = value.mul_add(factor, *sum);
+        }
+    }
+    sums
+}
