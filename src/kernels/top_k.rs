@@ -7,6 +7,7 @@
 //! Otherwise tiles sort blocks, and Batcher's odd-even merge sort then works on these: where it would compare two
 //! elements, a tile sorts two blocks together.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::cast;
@@ -21,6 +22,8 @@ use crate::target::Target;
 use crate::threshold::threshold;
 
 const NAME: &str = "TopK";
+/// A long row is merged in at most so many stretches.
+const STRETCHES: usize = 8;
 
 /// The i64 positions of the `k` greatest elements along `axis`, the greatest first, or else of the `k` least. Equal
 /// elements keep their order, and NaN is the largest value.
@@ -54,10 +57,7 @@ pub fn top_k(
         }
         items
     } else {
-        let block = capacity / 2;
-        let items = sieve.keep(graph, program, &terms, [1, block], block)?;
-        merge_blocks(graph, program, &items, block)?;
-        items.slice(1, 0..k)?
+        sieve.merge_in_turn(graph, program, &terms, k)?
     };
     let positions = cast(graph, program, &items.index(2, words - 1)?, DType::I64)?;
     positions.reshape(&shape)?.move_axis(x.rank() - 1, axis)
@@ -87,15 +87,43 @@ impl Sieve {
         let share = len.div_ceil(sharers).max(2 * k).min(self.capacity).min(len);
         let block = rows.div_ceil(wanted).min(self.capacity / share);
         threshold!("top_k", share < len, block > 1, share < len && matches!(self.source, Source::Items));
-        self.keep(graph, program, given, [block, share], k)
+        self.keep(graph, program, given, 0, [block, share], k)
     }
 
-    /// The first `k` items of each share of each row, as `[rows, items, words]`.
+    /// Sorts enough blocks to hold `k` items, and then merges the rest of each row into them a stretch at a time, since
+    /// the items of a whole row would take twice the room of its terms.
+    fn merge_in_turn(
+        self,
+        graph: &mut Graph,
+        program: &mut Program,
+        terms: &Tensor,
+        k: usize,
+    ) -> Result<Tensor> {
+        let (len, block) = (terms.shape()[1], self.capacity / 2);
+        let sorted = |graph: &mut Graph, program: &mut Program, range: Range<usize>| {
+            self.keep(graph, program, &terms.slice(1, range.clone())?, range.start, [1, block], block)
+        };
+        let held = k.next_multiple_of(block).min(len);
+        let best = sorted(graph, program, 0..held)?;
+        let stretch = (len / STRETCHES).max(held / 2).next_multiple_of(block);
+        threshold!("top_k", held < len, held + stretch < len);
+        if held == len {
+            merge_blocks(graph, program, &best, block)?;
+        }
+        for rest in pieces(len - held, stretch) {
+            let more = sorted(graph, program, held + rest.start..held + rest.end)?;
+            merge_blocks(graph, program, &Tensor::concat(&[best.clone(), more], 1)?, block)?;
+        }
+        best.slice(1, 0..k)
+    }
+
+    /// The first `k` items of each share of each row, as `[rows, items, words]`. The rows' terms count from `first`.
     fn keep(
         self,
         graph: &mut Graph,
         program: &mut Program,
         given: &Tensor,
+        first: usize,
         [block, share]: [usize; 2],
         k: usize,
     ) -> Result<Tensor> {
@@ -106,7 +134,7 @@ impl Sieve {
         program.discard(&items);
         grid.jobs.run(graph, program, NAME, |graph, set, tile, job| {
             let ([rows, columns, _], [_, place, _]) = (grid.ranges(job), grid.place(job));
-            let codelet = Arc::new(Keep { sieve: self, rows: rows.len(), first: columns.start });
+            let codelet = Arc::new(Keep { sieve: self, rows: rows.len(), first: first + columns.start });
             let kept =
                 items.block(&[rows.clone(), place * k..place * k + k.min(columns.len()), 0..self.words])?;
             let given = given.block(&[rows, columns, 0..given.shape()[2]])?;

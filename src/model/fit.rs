@@ -1,8 +1,8 @@
 //! Answers an overflow by planning again.
 //!
 //! The attempts that change no bit come first: the same plans on tiles that are kept more level. Then the memory budget
-//! is halved for as long as that helps, which makes kernels take more and smaller steps. Last, the functions are
-//! written out, which spares the copies of their arguments and results.
+//! is halved for as long as that helps, which makes kernels take more and smaller steps. Next, the functions are
+//! written out, which spares the copies of their arguments and results. Last, a narrow miss tries the budgets in between.
 
 use super::lower::{self, Attempt, Compiled, Slack};
 use super::shard::chips_that_would_do;
@@ -13,6 +13,14 @@ use crate::error::{Error, Result};
 const MOST_HALVINGS: u32 = 5;
 /// The search turns to something else after this many attempts in a row that are no better than its best.
 const PATIENCE: usize = 2;
+
+/// A miss is narrow if the fullest tile is over by at most one part in this many.
+const NARROW_MISS: u64 = 4;
+/// The budgets in between are each this much smaller than the last.
+const FINER_RATIO: f64 = 0.85;
+/// What those attempts may compile between them, as the host memory of their executables. Few tiles round unevenly, and
+/// their executables are small.
+const FINER_SEARCH_BYTES: usize = 64 << 20;
 
 /// What was compiled, and the plan for it if that is not the one given.
 pub(super) struct Fitted {
@@ -36,14 +44,58 @@ fn best_attempt(plan: &Plan) -> Result<Fitted> {
     if fits(&first) || is_hopeless(plan) {
         return Ok(Fitted { compiled: first, plan: None });
     }
-    let outlined = best_of(plan, &budgets, Some(first))?.expect("there is the first attempt");
-    if !fits(&outlined)
-        && let Some(flat) = without_functions(plan)
-        && let Some(compiled) = best_of(&flat, &budgets, None)?.filter(|new| worst(new) < worst(&outlined))
-    {
-        return Ok(Fitted { compiled, plan: Some(flat) });
+    let mut outlined = best_of(plan, &budgets, Some(first))?.expect("there is the first attempt");
+    let flat_plan = if fits(&outlined) { None } else { without_functions(plan) };
+    let flat = flat_plan.as_ref().map(|flat| best_of(flat, &budgets, None)).transpose()?.flatten();
+    let Some((flat_plan, mut flat)) = flat_plan.zip(flat) else {
+        return Ok(Fitted { compiled: finer(plan, &budgets, outlined)?, plan: None });
+    };
+    if !fits(&flat) {
+        outlined = finer(plan, &budgets, outlined)?;
     }
-    Ok(Fitted { compiled: outlined, plan: None })
+    if !fits(&outlined) {
+        flat = finer(&flat_plan, &budgets, flat)?;
+    }
+    Ok(if worst(&flat) < worst(&outlined) {
+        Fitted { compiled: flat, plan: Some(flat_plan) }
+    } else {
+        Fitted { compiled: outlined, plan: None }
+    })
+}
+
+/// Plans jump as the budget falls, so a budget between two that missed may still fit.
+fn finer(plan: &Plan, tried: &[usize], mut best: Compiled) -> Result<Compiled> {
+    let room = plan.options.room() as u64;
+    let smaller = |budget: &usize| Some((*budget as f64 * FINER_RATIO) as usize);
+    let mut spent = 0;
+    for budget in std::iter::successors(smaller(&tried[0]), smaller)
+        .take_while(|&budget| budget > tried[tried.len() - 1])
+    {
+        if fits(&best)
+            || worst(&best) > room + room / NARROW_MISS
+            || spent + host_bytes(&best) > FINER_SEARCH_BYTES
+        {
+            break;
+        }
+        let Some(compiled) = tightly(plan, budget)? else { break };
+        spent += host_bytes(&compiled);
+        // By now the code of the further steps outweighs all that they spare.
+        if budget < budget_of(&best) && worst(&compiled) > 2 * room {
+            break;
+        }
+        if worst(&compiled) < worst(&best) {
+            best = compiled;
+        }
+    }
+    Ok(best)
+}
+
+/// `None` if the steps are too many to compile, as they would then be under any smaller budget.
+fn tightly(plan: &Plan, budget: usize) -> Result<Option<Compiled>> {
+    match lower::compile(plan, Attempt { budget, slack: Slack::Tight }) {
+        Err(Error::CompileLimit { .. } | Error::TooLarge { .. }) => Ok(None),
+        compiled => compiled.map(Some),
+    }
 }
 
 fn budgets(plan: &Plan) -> Vec<usize> {
@@ -56,11 +108,7 @@ fn budgets(plan: &Plan) -> Vec<usize> {
 fn best_of(plan: &Plan, budgets: &[usize], mut best: Option<Compiled>) -> Result<Option<Compiled>> {
     let mut misses = 0;
     for &budget in budgets {
-        let compiled = match lower::compile(plan, Attempt { budget, slack: Slack::Tight }) {
-            // Smaller steps would only be more.
-            Err(Error::CompileLimit { .. } | Error::TooLarge { .. }) => break,
-            compiled => compiled?,
-        };
+        let Some(compiled) = tightly(plan, budget)? else { break };
         if best.as_ref().is_none_or(|best| worst(&compiled) < worst(best)) {
             (best, misses) = (Some(compiled), 0);
         } else if budget != budgets[0] {
@@ -79,6 +127,14 @@ fn fits(compiled: &Compiled) -> bool {
 
 fn worst(compiled: &Compiled) -> u64 {
     compiled.chips.iter().map(|chip| chip.executable.memory().need().fullest.total()).max().unwrap_or(0)
+}
+
+fn budget_of(compiled: &Compiled) -> usize {
+    compiled.chips[0].executable.0.target.memory_budget()
+}
+
+fn host_bytes(compiled: &Compiled) -> usize {
+    compiled.chips.iter().map(|chip| chip.executable.0.code.host_bytes()).sum()
 }
 
 fn is_hopeless(plan: &Plan) -> bool {

@@ -72,7 +72,7 @@ pub const FAULTS: &[Fault] = &[
         properties: &["program"],
         minimal: &[("variables", 2), ("programs", 4)],
         file: "src/compile/allocate.rs",
-        edits: &[("dormant.iter().filter(meets)", "$found.filter(|_| !$on)")],
+        edits: &[("dormant.contains(other)", "$found && !$on")],
     },
     Fault {
         name: "repeat_of_zero_runs_once",
@@ -100,5 +100,16 @@ pub const FAULTS: &[Fault] = &[
         minimal: &[("replicas", 2), ("programs", 1)],
         file: "src/sim/streams.rs",
         edits: &[("replica % chunks", "if $on { 0 } else { $found }")],
+    },
+    // Four tiles in a square, each of whose operands two of them receive.
+    Fault {
+        name: "slot_keeps_an_earlier_multicast",
+        properties: &["gemm"],
+        minimal: &[("m", 2), ("k", 1), ("n", 2), ("tiles", 4), ("splits", 4)],
+        file: "src/sim/memory/mod.rs",
+        edits: &[(
+            "self.held[slot.index as usize].replace(moves.start) != Some(moves.start)",
+            "if $on { self.held[slot.index as usize].replace(moves.start).is_none() } else { $found }",
+        )],
     },
 ];

@@ -191,4 +191,12 @@ pub const FAULTS: &[Fault] = &[
         file: "src/kernels/collective.rs",
         edits: &[("&result, groups.stride)", "&result, if $on { 1 } else { groups.stride })")],
     },
+    // The least room holds eight items, and merging starts where `k` is over half of that.
+    Fault {
+        name: "top_k_stretch_counts_from_zero",
+        properties: &["top_k"],
+        minimal: &[("shape", 9), ("k", 5)],
+        file: "src/kernels/top_k.rs",
+        edits: &[("first + columns.start", "if $on { columns.start } else { $found }")],
+    },
 ];

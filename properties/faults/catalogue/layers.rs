@@ -184,4 +184,11 @@ pub const FAULTS: &[Fault] = &[
         file: "src/kernels/lstm/update.rs",
         edits: &[(".filter(|_| cell.reverse", "$found && !$on")],
     },
+    Fault {
+        name: "depthwise_reads_the_first_group",
+        properties: &["conv"],
+        minimal: &[("groups", 2), ("len", 1), ("size", 1)],
+        file: "src/kernels/conv/depthwise.rs",
+        edits: &[("point[group]", "point[if $on { 0 } else { group }]")],
+    },
 ];

@@ -21,7 +21,7 @@ use crate::{Check, Failure, Property};
 const PROMISED_PERCENT: u64 = 60;
 /// A tenth of a Mk2's tile. On smaller ones, the code of further passes can outweigh the buffers that they spare.
 const LEAST_TILE_BYTES: u64 = 64 << 10;
-/// Each case also tries one of these, and is only counted.
+/// One case in four also tries one of these, which is only counted.
 const FURTHER_PERCENTS: [u64; 3] = [70, 80, 90];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -54,14 +54,13 @@ impl Property for Crowded {
         let trains = *self == Self::Training;
         let optimiser = select(&[Optimiser::Sgd, Optimiser::Momentum, Optimiser::Adam][..]);
         let tiles = prop_oneof![2 => 1..=8usize, 2 => 9..=40usize, 1 => Just(256)];
-        (Stack::any(), optimiser, tiles, select(&FURTHER_PERCENTS[..])).prop_map(
-            move |(stack, optimiser, tiles, further)| Case {
+        (Stack::any(), optimiser, tiles, proptest::option::weighted(0.25, select(&FURTHER_PERCENTS[..])))
+            .prop_map(move |(stack, optimiser, tiles, further)| Case {
                 stack,
                 optimiser: trains.then_some(optimiser),
                 tiles,
-                further_percent: Some(further),
-            },
-        )
+                further_percent: further,
+            })
     }
 
     fn validate(&self, case: &Case) -> Result<(), String> {

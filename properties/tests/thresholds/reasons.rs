@@ -36,6 +36,7 @@ const REASONS: &[Reason] = &[
             ("src/kernels/gemm/plan.rs", "VERTEX_BYTES DESCRIPTOR_BYTES"),
             ("src/kernels/lstm", "ARITHMETIC CYCLES_PER_UNIT MESSAGES_PER_CYCLE_SAVED"),
             ("src/model/shard/spread.rs", "RECOMPUTED_BYTES_PER_BYTE"),
+            ("src/model/structure/nesting.rs", "OP_BYTES"),
             ("src/target.rs", "EXCHANGE_BYTES_PER_CYCLE"),
         ],
     ),
@@ -44,6 +45,8 @@ const REASONS: &[Reason] = &[
         &[
             ("src/kernels", "LEAST_* *_GRAIN GRAINS"),
             ("src/model/lower/balance.rs", "LEAST_SLACK"),
+            ("src/kernels/gemm/plan.rs", "UNEVEN_SHARE"),
+            ("src/kernels/top_k.rs", "STRETCHES"),
             ("src/onnx/external.rs", "LEAST_EXTERNAL_BYTES"),
             ("src/kernels/conv/passes.rs", "PIECES_PER_TILE"),
             ("src/kernels/lstm/plan.rs", "WINDOW_SOURCES"),
@@ -57,7 +60,7 @@ const REASONS: &[Reason] = &[
             ("src/kernels/elementwise/repeats.rs", "MOST_PATTERNS"),
             ("src/compile/repack.rs", "MOST_PAIRS"),
             ("src/kernels/gemm/plan.rs", "FEW_PASSES MANY_VERTICES"),
-            ("src/model/fit.rs", "MOST_HALVINGS PATIENCE"),
+            ("src/model/fit.rs", "MOST_HALVINGS PATIENCE NARROW_MISS FINER_*"),
             ("src/model/lower/sources.rs", "READERS_ASKED"),
             ("src/model/ops/control", "COPIED_ELEMENTS"),
             ("src/model/passes", "ALLOWED_GROWTH MERGED_ELEMENTS"),
@@ -96,19 +99,19 @@ const REASONS: &[Reason] = &[
     ),
     (
         "It is a few elements or bytes, so that nearly every case lies on both sides of it.",
-        &[
-            ("src/kernels/gemm/microkernel.rs", "ROWS PANELS"),
-            ("src/sim/memory.rs", "PIECE"),
-            ("src/target.rs", "VECTOR_BYTES WORD_BYTES"),
-        ],
+        &[("src/kernels/gemm/microkernel.rs", "ROWS PANELS"), ("src/target.rs", "VECTOR_BYTES WORD_BYTES")],
     ),
     (
         "It only hints at the host's caches.",
-        &[("src/sim/memory.rs", "CACHE_LINE LOOKAHEAD PREFETCHED_BYTES")],
+        &[("src/sim", "CACHE_LINE LOOKAHEAD PREFETCHED_BYTES STRETCHES_PER_THREAD")],
     ),
     (
         "It is room, and what fills the room is marked.",
-        &[("src/graph/fields.rs", "*STAGING_FLOATS"), ("src/kernels/lstm/slab.rs", "SLABS")],
+        &[
+            ("src/graph/fields.rs", "*STAGING_FLOATS"),
+            ("src/kernels/lstm/slab.rs", "SLABS"),
+            ("src/sim/multicast.rs", "SLOT_ROOM"),
+        ],
     ),
     (
         "It shapes a message or a page, which has a snapshot or a test in a browser.",
@@ -131,7 +134,7 @@ const REASONS: &[Reason] = &[
             ("src/onnx", "*OPSET IR_VERSION EXTERNAL PEEPHOLE_ORDER"),
             ("src/onnx/proto.rs", "*"),
             ("src/outline", "FORMAT_VERSION BEYOND"),
-            ("src/sim/memory.rs", "POISON"),
+            ("src/sim", "POISON LANDED"),
         ],
     ),
 ];

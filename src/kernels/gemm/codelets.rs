@@ -46,8 +46,7 @@ impl Codelet for Multiply {
     }
 
     fn cycles(&self, _: &[usize], target: Target) -> u64 {
-        let Self { product, input, .. } = self;
-        self.groups as u64 * (product.ordering_cycles(*input, target) + product.cycles(*input, target))
+        self.groups as u64 * self.product.cycles_with_ordering(self.input, target)
     }
 
     fn uses_all_workers(&self) -> bool {

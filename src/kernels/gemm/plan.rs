@@ -25,6 +25,8 @@ const BYTES_PER_CYCLE_SAVED: u64 = 2048;
 /// The fewest results that a tile finishes in a plan of many tiles, where smaller parts multiply the messages and the
 /// next kernel's vertices.
 const LEAST_PART: usize = 256;
+/// A tile may hold more of the result than the mean, by one part in this many of the budget.
+const UNEVEN_SHARE: usize = 16;
 /// The most passes of a product that cannot fit, whose plan only serves to show where the memory goes.
 const FEW_PASSES: usize = 64;
 
@@ -216,8 +218,17 @@ impl Problem {
         cuts
     }
 
-    fn rank(&self, plan: &GemmPlan) -> (u64, u64) {
-        (self.excess(plan), self.cycles(plan))
+    fn rank(&self, plan: &GemmPlan) -> (u64, usize, u64) {
+        (self.excess(plan), self.unevenness(plan), self.cycles(plan))
+    }
+
+    /// How far the fullest tile's share of the result is above the mean and its allowance.
+    fn unevenness(&self, plan: &GemmPlan) -> usize {
+        let [g, m, _, n] = plan.0.map(|cut| cut.block * cut.passes());
+        let [groups, rows, _, columns] = self.sizes;
+        let above =
+            (g * m * n / plan.finishers()).saturating_sub(groups * rows * columns / self.target.tiles());
+        (above * self.input.size()).saturating_sub(self.target.memory_budget() / UNEVEN_SHARE)
     }
 
     /// The bytes of a tile's blocks of A and B together, and of its partial sums.
@@ -241,9 +252,7 @@ impl Problem {
         let (inputs, sums) = self.block_bytes(plan);
         let multiply = STEP_CYCLES
             + exchange_cycles(inputs) / self.target.sharing_gain()
-            + g as u64
-                * (product.ordering_cycles(self.input, self.target)
-                    + product.cycles(self.input, self.target));
+            + g as u64 * product.cycles_with_ordering(self.input, self.target);
         let add_up = add_up_cycles(self.target, self.partials, plan.summands());
         let tiles = plan.tiles() as u64;
         let moved = |bytes: u64| tiles * bytes / BYTES_PER_CYCLE_SAVED;

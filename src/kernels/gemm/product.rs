@@ -184,10 +184,12 @@ impl Product {
         }
     }
 
-    /// The cycles of putting both operands in the matrix unit's order. A vector is read in one and written in the next.
-    /// A convolution reads its windows in place, and an LSTM's weights are laid out once, so neither pays this.
-    pub fn ordering_cycles(&self, input: DType, target: Target) -> u64 {
+    /// [`Product::cycles`], after putting both operands in the matrix unit's order: a vector is read in one cycle and
+    /// written in the next. A convolution reads its windows in place, and an LSTM's weights are laid out once, so neither
+    /// pays for that.
+    pub fn cycles_with_ordering(&self, input: DType, target: Target) -> u64 {
         2 * ((self.m + self.n) * self.k).div_ceil(target.vector_width(input)) as u64
+            + self.cycles(input, target)
     }
 
     /// The device's cycles. The matrix unit loads a block of one operand, 16 wide and 32 bytes deep, and streams
