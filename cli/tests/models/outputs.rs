@@ -197,7 +197,8 @@ fn a_signal_while_saving_leaves_the_old_file_and_no_other() {
     let graph = Graph::default().initializer(i64_tensor("shape", &[1], &[1 << 26]));
     let folder = Folder::new();
     folder.write("m.onnx", graph.node("ConstantOfShape", &["shape"], "y").outputs(&["y"]));
-    for signal in [2, 15] {
+    // On a busy machine the save can end before the signal arrives, and must then be whole.
+    let interrupts = |signal: i32| {
         folder.write("out.npz", "earlier");
         let mut command = Command::new(TILEWRIGHT);
         command.args(["run", "m.onnx", "--outputs", "out.npz"]).current_dir(&folder.0).stdout(Stdio::null());
@@ -207,11 +208,19 @@ fn a_signal_while_saving_leaves_the_old_file_and_no_other() {
                 && entry.metadata().is_ok_and(|found| found.len() > 0)
         };
         while !folder.0.path().read_dir().unwrap().flatten().any(is_begun) {
-            assert_eq!(child.try_wait().unwrap(), None, "it ended before it was seen to save");
+            if let Some(status) = child.try_wait().unwrap() {
+                assert!(status.success());
+                return false;
+            }
             std::thread::sleep(std::time::Duration::from_millis(1));
         }
         folder.shell(&format!("kill -{signal} {}", child.id())).ends(0);
-        assert_eq!(child.wait().unwrap().signal(), Some(signal));
-        assert_eq!((folder.read("out.npz"), folder.entries()), (b"earlier".into(), 2));
+        let (status, saved) = (child.wait().unwrap(), folder.read("out.npz"));
+        assert_eq!(folder.entries(), 2);
+        assert!(saved.len() > 4 << 26 || (saved == b"earlier" && status.signal() == Some(signal)));
+        saved == b"earlier"
+    };
+    for signal in [2, 15] {
+        assert!((0..10).any(|_| interrupts(signal)), "signal {signal} never stopped a save");
     }
 }
