@@ -55,6 +55,12 @@ impl Bounded {
         Self::exact(value).round(Rounding::F32)
     }
 
+    /// [`rounded`](Self::rounded) for an integer. One that f64 cannot hold must not pass for its neighbour that f32 can.
+    pub(crate) fn of_integer(value: i128) -> Self {
+        let nearest = value as f64;
+        Self::new(nearest, value.abs_diff(nearest as i128) as f64).round(Rounding::F32)
+    }
+
     /// A library function's result, with `units` as in [`monotone`](Self::monotone).
     pub fn approximated(value: f64, units: f64) -> Self {
         Self::exact(value).off_by(units)

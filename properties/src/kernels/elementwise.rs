@@ -269,9 +269,8 @@ impl Case {
             Op::Select => oracle::select(&c.mapv(|c| c != 0), &a, &b),
             Op::Cast(to) if to.is_float() => {
                 // An i64 is rounded on its way to the oracle too, so the last bit cannot be predicted.
-                let values = self.stretched(a).mapv(|a| a as f64);
-                let bounds = values.mapv(Bounded::rounded);
-                return Expected::Bounded(values, bounds);
+                let a = self.stretched(a);
+                return Expected::Bounded(a.mapv(|a| a as f64), a.mapv(Bounded::of_integer));
             }
             Op::Cast(DType::Bool) => self.stretched(a).mapv(|a| (a != 0).into()),
             Op::Cast(to) => self.stretched(a).mapv(|a| integer_type(to).wrap(a)),

@@ -203,7 +203,8 @@ impl Description for Cast {
             // An integer is never perturbed, so the distance to its nearest f32 is known.
             return Bound::formula(|y| y.values.mapv(|y| Bounded::new(y, (f64::from(y as f32) - y).abs())));
         }
-        Bound::rounded()
+        let Value::Integers(x) = step.inputs()[0].clone() else { return Bound::rounded() };
+        Bound::formula(move |_| x.mapv(Bounded::of_integer))
     }
 
     fn left_open(&self, step: &Step) -> Option<&'static str> {
