@@ -87,7 +87,12 @@ pub(super) fn check(built: Built, data: Data, check: &mut Check) -> Result<(), F
                 run(&mut moved, forward, data).is_ok() && levels(&moved, forward) == centre_levels;
             moved.get(loss).filter(|_| is_smooth).map_or(f64::NAN, |loss| loss.floats().sum())
         };
-        let slope = slope_in(&centre);
+        let slope: f64 = slope_in(&centre);
+        if !slope.is_finite() && largest + 1.0 == largest {
+            // The forms keep a function off its poles by adding 1, as in asin(x / (1 + |x|)), and here f64 loses that.
+            check.count("slopes skipped at a pole", 1);
+            continue;
+        }
         let Some(estimate) = finite_difference::gradient(loss_at, &arr0(0.0), STEP, smoothness).slopes[()]
         else {
             check.count("slopes skipped at a kink or in noise", 1);
