@@ -12,8 +12,9 @@ const SHAPES: &[&str] =
 /// Lists of steps or of ops, whose items are counted together.
 const SEQUENCES: &[&str] = &["programs", "functions", "motifs"];
 /// Data, memory budgets, lists of a fixed length, and numbers that pick rather than count.
-const NOT_SIZES: &str = "seed opset modifier counter offset spread halvings tile_bytes bytes_per_tile \
-                         layouts gate_order gradients dtypes broadcast choices values axis variable kind op";
+const NOT_SIZES: &str = "seed opset modifier counter offset spread low high halvings memory_budget tile_bytes \
+                         bytes_per_tile layouts gate_order gradients dtypes broadcast choices values axis \
+                         variable kind op";
 
 #[derive(Default)]
 pub struct Size(BTreeMap<String, u64>);
