@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use proptest::prelude::{Strategy, any};
@@ -83,6 +83,35 @@ fn assert_shrinks_to(fault: fn(&Case) -> Option<&'static str>, changes: serde_js
 #[test]
 fn a_field_shrinks_again_after_a_later_one_has() {
     assert_shrinks_to(|c| (c.tiles > c.rows && c.rows > 2).then_some("x"), json!({"tiles": 4, "rows": 3}));
+}
+
+#[test]
+fn a_slow_property_limits_the_runs_of_a_shrink() {
+    struct Slow(Arc<AtomicUsize>);
+    impl Property for Slow {
+        type Case = Vec<u16>;
+
+        fn name(&self) -> &str {
+            "slow"
+        }
+
+        fn strategy(&self) -> impl Strategy<Value = Vec<u16>> {
+            proptest::collection::vec(100..u16::MAX, 50)
+        }
+
+        fn shrinking_runs(&self) -> usize {
+            20
+        }
+
+        fn check(&self, _: &Vec<u16>, _: &mut Check) -> Result<(), Failure> {
+            self.0.fetch_add(1, Ordering::Relaxed);
+            Err(Failure::new("wrong", ""))
+        }
+    }
+    let runs = Arc::new(AtomicUsize::new(0));
+    Campaign::new(0).cases(1).run(&[Slow(runs.clone()).into()]).unwrap();
+    // One run finds the failure and one explains it. The strategy's own search gets half as many as the edits.
+    assert_eq!(runs.load(Ordering::Relaxed), 2 + 10 + 20);
 }
 
 #[test]

@@ -17,6 +17,7 @@ type Draw<'a> = Box<dyn Fn(&mut TestRunner) -> Result<Tree<'a>, Reason> + 'a>;
 pub(super) trait Erased: Send + Sync {
     fn title(&self) -> &str;
     fn cases(&self) -> u64;
+    fn edit_runs(&self) -> usize;
     fn is_of_another_runtime(&self) -> bool;
     fn draw(&self) -> Draw<'_>;
     /// The case, which may yet be invalid, or why it is none.
@@ -48,6 +49,10 @@ impl<P: Property> Erased for P {
 
     fn cases(&self) -> u64 {
         self.default_cases()
+    }
+
+    fn edit_runs(&self) -> usize {
+        self.shrinking_runs()
     }
 
     fn is_of_another_runtime(&self) -> bool {

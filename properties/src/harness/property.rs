@@ -50,6 +50,12 @@ pub trait Property: Send + Sync + 'static {
     fn default_cases(&self) -> u64 {
         400
     }
+
+    /// How many edited cases may be run to shrink one failure. A property whose cases are slow lowers it, since a
+    /// campaign waits for each shrink.
+    fn shrinking_runs(&self) -> usize {
+        7000
+    }
 }
 
 /// Any [`Property`], whatever its case type.

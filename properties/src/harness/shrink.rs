@@ -26,9 +26,9 @@ use super::severity::Severity;
 use super::{Failure, saved};
 use crate::data;
 
-/// Runs allowed to each of the two stages. Counts rather than times, so that every host gives the same report.
+/// Runs allowed to the first stage; the property limits the second. Counts rather than times, so that every host gives
+/// the same report.
 const PROPTEST_RUNS: usize = 500;
-const EDIT_RUNS: usize = 7000;
 /// Random edits, whose runs count among the second stage's, and the data seeds that they draw from.
 const RANDOM_EDITS: usize = 2000;
 const RANDOM_SEEDS: usize = 1000;
@@ -68,7 +68,7 @@ pub(super) fn minimise(
         best: tree.current().value(),
         random: ChaCha8Rng::seed_from_u64(0),
         random_edits_left: RANDOM_EDITS,
-        runs_left: PROPTEST_RUNS,
+        runs_left: PROPTEST_RUNS.min(property.edit_runs() / 2),
         halted: false,
     };
     if failure.is_endless() {
@@ -77,7 +77,7 @@ pub(super) fn minimise(
         shrinker.descend(tree);
     }
 
-    shrinker.runs_left = EDIT_RUNS;
+    shrinker.runs_left = property.edit_runs();
     let ranges = Ranges::learn(property);
     while shrinker.by_property()
         || shrinker.singly(&ranges)

@@ -78,6 +78,11 @@ impl Property for Crowded {
         }
     }
 
+    /// A model that is refused has been compiled some thirty times.
+    fn shrinking_runs(&self) -> usize {
+        100
+    }
+
     fn check(&self, case: &Case, check: &mut Check) -> Result<(), Failure> {
         let mut built = case.stack.build(case.optimiser.is_some())?;
         if let Some((optimiser, loss)) = case.optimiser.zip(built.loss) {
