@@ -28,7 +28,7 @@ pub(super) struct Cursor {
 pub(super) enum Outcome {
     Done,
     Predicate(bool),
-    /// The step needs other replicas.
+    /// The step has not run, since it needs the host, other threads or other replicas.
     Waits,
 }
 

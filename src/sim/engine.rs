@@ -190,15 +190,25 @@ impl Engine {
     /// Runs one replica to its next collective, or to the end.
     fn advance(&mut self, index: usize) -> Result<Option<StepId>> {
         let Self { machine, connections, .. } = self;
-        let (replica, code) = (&mut self.replicas[index], &machine.image.code);
-        self.cursors[index].advance(code, |id| {
-            let step = &code.steps[id];
+        let (replica, cursor, code) =
+            (&mut self.replicas[index], &mut self.cursors[index], &machine.image.code);
+        loop {
+            let mut waiting = cursor.advance(code, |id| match machine.wakes_threads(id) {
+                true => Ok(Outcome::Waits),
+                false => replica.run_on_chip(machine, id, false),
+            })?;
+            // Handing each step to the threads and back would wake one of them twice. So they keep the program until it
+            // needs the host, whose callbacks stay on the caller's thread.
+            if let Some(first) = waiting.filter(|&id| machine.wakes_threads(id)) {
+                waiting = machine.among_threads(|| {
+                    replica.run_on_chip(machine, first, true)?;
+                    cursor.advance(code, |id| replica.run_on_chip(machine, id, true))
+                })?;
+            }
+            let Some(id) = waiting else { return Ok(None) };
             replica.begin(machine, id);
             let connected = "`run` checked the streams";
-            match step.action {
-                Action::Tasks { tasks, staged, work } => {
-                    replica.run_tasks(machine, step, tasks, staged, work)?
-                }
+            match code.steps[id].action {
                 Action::StreamIn { stream, upload } => {
                     let connection = connections[stream].as_mut().expect(connected);
                     connection.read(index, |bytes| replica.memory.upload(upload, bytes))?;
@@ -207,16 +217,9 @@ impl Engine {
                     let connection = connections[stream].as_mut().expect(connected);
                     connection.write(index, |bytes| replica.memory.download(download, bytes))?;
                 }
-                Action::Test(fetch) => {
-                    let mut value = [0; 8];
-                    replica.memory.download(fetch, &mut value);
-                    return Ok(Outcome::Predicate(value != [0; 8]));
-                }
-                Action::AllToAll { .. } => return Ok(Outcome::Waits),
-                Action::Discard => {}
+                _ => return Ok(Some(id)),
             }
-            Ok(Outcome::Done)
-        })
+        }
     }
 
     /// The replicas that must join the collective at which this one waits.

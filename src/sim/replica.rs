@@ -6,19 +6,22 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use cranelift_entity::PrimaryMap;
 
+use super::control::Outcome;
 use super::itinerary::Itinerary;
 use super::memory::{Memory, TaskMemory};
 use super::{EngineOptions, traps};
 use crate::compile::ids::{StepId, TaskId};
-use crate::compile::{CompiledStep, Cycles, Image, Span};
+use crate::compile::{Action, CompiledStep, Cycles, Image, Span};
 use crate::error::{Error, Result};
 use crate::graph::{Fields, Lent, PRODUCT_STAGING_FLOATS, Worker};
 use crate::numeric::{Generator, Simd};
 use crate::target::{TileId, WORKERS};
 use crate::threshold::threshold;
 
-/// Below this many host cycles, waking other threads costs more than it saves.
-const PARALLEL_WORK: u64 = 150_000;
+/// Below this many host cycles, handing tasks to a busy thread costs more than it saves.
+const STRETCH_WORK: u64 = 8_000;
+/// A step must be worth this many stretches to wake the threads for it.
+const WAKING_STRETCHES: usize = 16;
 
 thread_local! {
     static STAGING: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
@@ -31,6 +34,34 @@ pub(super) struct Machine {
     pub options: EngineOptions,
     pub simd: Simd,
     pub pool: Option<rayon::ThreadPool>,
+}
+
+impl Machine {
+    /// The most stretches of tasks that a step is worth cutting into, for different threads.
+    fn most_stretches(&self, step: StepId) -> usize {
+        let EngineOptions { threads, always_parallel, .. } = self.options;
+        match self.image.code.steps[step].action {
+            Action::Tasks { tasks, .. } if threads != 1 && always_parallel => tasks.len(),
+            Action::Tasks { tasks, work, .. } if threads != 1 => {
+                (work / STRETCH_WORK).min(tasks.len() as u64) as usize
+            }
+            _ => 1,
+        }
+    }
+
+    /// Whether a step is large enough to wake the threads.
+    pub fn wakes_threads(&self, step: StepId) -> bool {
+        let least = if self.options.always_parallel { 2 } else { WAKING_STRETCHES };
+        self.most_stretches(step) >= least
+    }
+
+    /// Runs `work` on one of the threads that steps are spread over.
+    pub fn among_threads<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.pool {
+            Some(pool) => pool.install(work),
+            None => rayon::scope(|_| work()),
+        }
+    }
 }
 
 /// A generator between vertices. Only its tile's task uses it in a step, so it needs no lock, which would make
@@ -99,39 +130,53 @@ impl Replica {
         }
     }
 
-    pub fn run_tasks(
+    /// Carries out a step that needs nothing beyond the chip. Any other waits, and is not yet counted.
+    pub fn run_on_chip(&mut self, machine: &Machine, id: StepId, among_threads: bool) -> Result<Outcome> {
+        match machine.image.code.steps[id].action {
+            Action::Tasks { tasks, staged, .. } => {
+                self.begin(machine, id);
+                let stretches = if among_threads { machine.most_stretches(id) } else { 1 };
+                self.run_tasks(machine, &machine.image.code.steps[id], tasks, staged, stretches)?;
+            }
+            Action::Test(fetch) => {
+                self.begin(machine, id);
+                let mut value = [0; 8];
+                self.memory.download(fetch, &mut value);
+                return Ok(Outcome::Predicate(value != [0; 8]));
+            }
+            Action::Discard => self.begin(machine, id),
+            Action::StreamIn { .. } | Action::StreamOut { .. } | Action::AllToAll { .. } => {
+                return Ok(Outcome::Waits);
+            }
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn run_tasks(
         &mut self,
         machine: &Machine,
         step: &CompiledStep,
         tasks: Span<TaskId>,
         staged: bool,
-        work: u64,
+        stretches: usize,
     ) -> Result<()> {
-        let EngineOptions { poison, threads, always_parallel, .. } = machine.options;
-        let parallel = threads != 1 && tasks.len() > 1 && (always_parallel || work > PARALLEL_WORK);
         let Self { memory, generators, .. } = self;
-        let mut run = || {
-            // A tile's moves run right before its vertices, so that the data is still in the host's cache.
-            memory.run_tasks(tasks, parallel, |mut tile| {
-                tile.gather(poison);
-                run_vertices(machine, step, &mut tile, generators)?;
-                if !staged {
-                    tile.scatter();
-                }
-                Ok(())
-            })?;
-            if staged {
-                memory.run_tasks(tasks, parallel, |mut tile| {
-                    tile.scatter();
-                    Ok(())
-                })?;
+        // A tile's moves run right before its vertices, so that the data is still in the host's cache.
+        memory.run_tasks(tasks, stretches, |mut tile| {
+            tile.gather(machine.options.poison);
+            run_vertices(machine, step, &mut tile, generators)?;
+            if !staged {
+                tile.scatter();
             }
             Ok(())
-        };
-        match &machine.pool {
-            Some(pool) if parallel => pool.install(run),
-            _ => run(),
+        })?;
+        if staged {
+            memory.run_tasks(tasks, stretches, |mut tile| {
+                tile.scatter();
+                Ok(())
+            })?;
         }
+        Ok(())
     }
 }
 

@@ -69,6 +69,28 @@ fn callbacks_see_each_transfer_and_can_fail_one() -> Result<()> {
 }
 
 #[test]
+fn callbacks_stay_on_the_callers_thread_between_steps_that_are_spread() -> Result<()> {
+    let (mut graph, mut round, mut program) = (Graph::new(target()), Program::new(), Program::new());
+    let (x, y) = (graph.add_spread("x", DType::I32, &[4096])?, graph.add_spread("y", DType::I32, &[4096])?);
+    round.stream_in(graph.add_input_stream("in", DType::I32, x.len())?, &x);
+    round.copy(&x.reverse(0)?, &y)?;
+    round.stream_out(&y, graph.add_output_stream("out", DType::I32, y.len())?);
+    program.repeat(2, round)?;
+    let options = tilewright::EngineOptions::default().threads(2).always_parallel(true);
+    let mut engine = Engine::with_options(&tilewright::compile(&graph, &[program])?, options)?;
+    let (sender, received) = mpsc::channel();
+    let sink = move |_, chunk: &[i32]| {
+        sender.send((std::thread::current().id(), chunk[0])).map_err(|_| Fault::new("nobody listens"))
+    };
+    engine.connect_input("in", Source::circular(&ints(&Vec::from_iter(0..8192))))?;
+    engine.connect_output("out", Sink::callback(sink))?;
+    engine.run(0)?;
+    let caller = std::thread::current().id();
+    assert_eq!(received.try_iter().collect::<Vec<_>>(), [(caller, 4095), (caller, 8191)]);
+    Ok(())
+}
+
+#[test]
 fn an_unconnected_stream_is_refused_before_anything_runs() -> Result<()> {
     let mut engine = relay(Graph::new(target()), false)?;
     engine.run(1)?;

@@ -106,6 +106,10 @@ const REASONS: &[Reason] = &[
         &[("src/sim", "CACHE_LINE LOOKAHEAD PREFETCHED_BYTES STRETCHES_PER_THREAD")],
     ),
     (
+        "The law of threads spreads every step, whatever its size.",
+        &[("src/sim/replica.rs", "WAKING_STRETCHES")],
+    ),
+    (
         "It is room, and what fills the room is marked.",
         &[
             ("src/graph/fields.rs", "*STAGING_FLOATS"),

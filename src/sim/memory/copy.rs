@@ -6,22 +6,25 @@ use crate::compile::Stride;
 #[cfg(target_arch = "x86_64")]
 use crate::threshold::threshold;
 
+/// The next move's source is `onward` bytes after this one's, which is only a hint.
+///
 /// # Safety
 /// Every run must be valid on its side, and no run of the destination may overlap one of the source.
 #[inline]
-pub(super) unsafe fn copy(from: *const u8, to: *mut u8, run: u32, strides: &[Stride]) {
+pub(super) unsafe fn copy(from: *const u8, to: *mut u8, run: u32, strides: &[Stride], onward: isize) {
     // SAFETY: both arms visit exactly the runs that the caller vouches for.
     unsafe {
         match strides {
             [] => copy_run(from, to, run as usize),
-            _ => copy_strided(from, to, run, strides),
+            _ => copy_strided(from, to, run, strides, onward),
         }
     }
 }
 
 /// # Safety
 /// As for [`copy`].
-unsafe fn copy_strided(from: *const u8, to: *mut u8, run: u32, strides: &[Stride]) {
+#[cfg_attr(not(target_arch = "x86_64"), expect(clippy::only_used_in_recursion))]
+unsafe fn copy_strided(from: *const u8, to: *mut u8, run: u32, strides: &[Stride], onward: isize) {
     // SAFETY: each arm visits exactly the runs that the caller vouches for.
     unsafe {
         match (strides, run) {
@@ -38,10 +41,10 @@ unsafe fn copy_strided(from: *const u8, to: *mut u8, run: u32, strides: &[Stride
             | ([columns @ Stride { from: 4, .. }, rows @ Stride { to: 4, .. }], 4)
                 if rows.count.min(columns.count) >= 4 =>
             {
-                transpose(from, to, rows, columns)
+                transpose(from, to, rows, columns, onward)
             }
             ([outer, inner @ ..], _) => {
-                each_run(from, to, outer, |from, to| copy_strided(from, to, run, inner))
+                each_run(from, to, outer, |from, to| copy_strided(from, to, run, inner, onward))
             }
         }
     }
@@ -83,7 +86,7 @@ unsafe fn in_pieces<const PIECE: usize>(from: *const u8, to: *mut u8, len: usize
 /// # Safety
 /// As for [`copy`], with runs of four bytes and at least four of each loop.
 #[cfg(target_arch = "x86_64")]
-unsafe fn transpose(from: *const u8, to: *mut u8, rows: &Stride, columns: &Stride) {
+unsafe fn transpose(from: *const u8, to: *mut u8, rows: &Stride, columns: &Stride, onward: isize) {
     use std::arch::x86_64::{_MM_HINT_T0, _MM_TRANSPOSE4_PS, _mm_loadu_ps, _mm_prefetch, _mm_storeu_ps};
     /// So many rows fill a cache line of the destination.
     const BAND: usize = 16;
@@ -98,9 +101,12 @@ unsafe fn transpose(from: *const u8, to: *mut u8, rows: &Stride, columns: &Strid
     for band in (0..height).step_by(BAND) {
         for column in (0..width).step_by(4).map(|column| column.min(width - 4)) {
             for row in (band..height.min(band + BAND)).step_by(4).map(|row| row.min(height - 4)) {
+                // The squares of these four rows take turns, so that between them they ask for each row.
+                let in_next_move = source(row + [0, 2, 1, 3][column / 4 % 4], column).wrapping_offset(onward);
                 // SAFETY: the square lies within both loops, every x86-64 has SSE, and a prefetch accesses nothing.
                 unsafe {
                     _mm_prefetch::<_MM_HINT_T0>(source(row + BAND + column / 4 % 4, column).cast());
+                    _mm_prefetch::<_MM_HINT_T0>(in_next_move.cast());
                     let [mut a, mut b, mut c, mut d] =
                         [0, 1, 2, 3].map(|at| _mm_loadu_ps(source(row + at, column).cast()));
                     _MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d);

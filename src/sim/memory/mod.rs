@@ -94,7 +94,13 @@ impl Memory {
             assert!(reaches(planned.from as usize, planned.run, strides, |stride| stride.from, buffer.len()));
             // SAFETY: the buffer's side was just checked, the tile's side by `new`, and the two are distinct.
             unsafe {
-                copy(buffer.as_ptr().add(planned.from as usize), tiles.at(planned.to), planned.run, strides)
+                copy(
+                    buffer.as_ptr().add(planned.from as usize),
+                    tiles.at(planned.to),
+                    planned.run,
+                    strides,
+                    0,
+                )
             };
         }
     }
@@ -111,17 +117,19 @@ impl Memory {
                     buffer.as_mut_ptr().add(planned.to as usize),
                     planned.run,
                     strides,
+                    0,
                 )
             };
         }
     }
 
-    /// Runs `work` on the tasks of one step. Of several errors, the lowest tile's is returned. They are boxed, since
-    /// copying a large result would make each task wait for its stores.
+    /// Runs `work` on the tasks of one step, on other threads too if they may be cut into several stretches. Of several
+    /// errors, the lowest tile's is returned. They are boxed, since copying a large result would make each task wait for
+    /// its stores.
     pub fn run_tasks(
         &mut self,
         tasks: Span<TaskId>,
-        parallel: bool,
+        most_stretches: usize,
         work: impl Fn(TaskMemory) -> Result<(), Box<Error>> + Sync,
     ) -> Result<()> {
         let tiles = &self.tiles();
@@ -140,9 +148,12 @@ impl Memory {
             LANDING.set(landing);
             lowest
         };
-        let lowest = if parallel {
-            let stretch = visits.len().div_ceil(rayon::current_num_threads() * STRETCHES_PER_THREAD);
-            visits.par_chunks(stretch).filter_map(run).min_by_key(|failure| failure.0)
+        let lowest = if most_stretches > 1 {
+            let stretches = most_stretches.min(rayon::current_num_threads() * STRETCHES_PER_THREAD);
+            visits
+                .par_chunks(visits.len().div_ceil(stretches))
+                .filter_map(run)
+                .min_by_key(|failure| failure.0)
         } else {
             run(visits)
         };
@@ -242,8 +253,10 @@ impl<'a> TaskMemory<'a> {
                 self.tiles.prefetch(later.to, later.run);
             }
             let (from, to) = (self.at(planned.from), self.at(planned.to));
+            let next = code.moves.get(after(id, 1)).unwrap_or(planned);
+            let onward = next.from.offset().wrapping_sub(planned.from.offset()) as isize;
             // SAFETY: both sides are in bounds, no task writes the source, and only this one the destination.
-            unsafe { copy(from, to, planned.run, planned.strides.of(&code.strides)) };
+            unsafe { copy(from, to, planned.run, planned.strides.of(&code.strides), onward) };
         }
     }
 
@@ -255,7 +268,7 @@ impl<'a> TaskMemory<'a> {
     }
 
     /// Appends those fields to a list that is already where it is needed, and gives the vertex's working memory.
-    #[inline]
+    #[inline(always)]
     pub fn lend<'s>(&'s mut self, position: usize, fields: &mut Lent<'s>) -> &'s mut [u8] {
         let code = self.tiles.itinerary;
         let call = &self.visit.vertices.of(&code.vertices)[position];
