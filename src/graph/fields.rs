@@ -38,23 +38,24 @@ pub struct Fields<'a> {
     pub(crate) staging: &'a mut [f32],
 }
 
+// A field that is handed back through memory makes the host wait for the last vertex's stores, so these are inlined.
 impl<'a> Fields<'a> {
     /// An input field.
-    #[inline]
+    #[inline(always)]
     pub fn input<T: Element + Pod>(&mut self, field: usize) -> Result<&'a [T], Fault> {
         self.check_type::<T>(field)?;
         self.bytes(field).map(bytemuck::cast_slice)
     }
 
     /// An output or in-out field.
-    #[inline]
+    #[inline(always)]
     pub fn output<T: Element + Pod>(&mut self, field: usize) -> Result<&'a mut [T], Fault> {
         self.check_type::<T>(field)?;
         self.bytes_mut(field).map(bytemuck::cast_slice_mut)
     }
 
     /// An input field of any floating type.
-    #[inline]
+    #[inline(always)]
     pub fn floats(&mut self, field: usize) -> Result<Floats<'a>, Fault> {
         Ok(Floats(match self.dtype(field)?.narrow() {
             Some(narrow) => Either::Narrow(&narrow.encoding, self.bytes(field)?),
@@ -63,7 +64,7 @@ impl<'a> Fields<'a> {
     }
 
     /// An output or in-out field of any floating type.
-    #[inline]
+    #[inline(always)]
     pub fn floats_mut(&mut self, field: usize) -> Result<FloatsMut<'a>, Fault> {
         Ok(FloatsMut(match self.dtype(field)?.narrow() {
             Some(narrow) => Either::Narrow(&narrow.encoding, self.bytes_mut(field)?),
@@ -72,23 +73,23 @@ impl<'a> Fields<'a> {
     }
 
     /// An input field of any type, as its bytes.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self, field: usize) -> Result<&'a [u8], Fault> {
         self.dtype(field)?;
         match self.data[field].1 {
             FieldData::Shared(bytes) => Ok(bytes),
-            _ => Err(Fault::new(format!("field {field} is not an input"))),
+            _ => Err(misuse(field, "is not an input")),
         }
     }
 
     /// An output or in-out field of any type, as its bytes.
-    #[inline]
+    #[inline(always)]
     pub fn bytes_mut(&mut self, field: usize) -> Result<&'a mut [u8], Fault> {
         self.dtype(field)?;
         match std::mem::replace(&mut self.data[field].1, FieldData::Taken) {
             FieldData::Exclusive(bytes) => Ok(bytes),
-            FieldData::Shared(_) => Err(Fault::new(format!("field {field} is an input"))),
-            FieldData::Taken => Err(Fault::new(format!("field {field} was already taken"))),
+            FieldData::Shared(_) => Err(misuse(field, "is an input")),
+            FieldData::Taken => Err(misuse(field, "was already taken")),
         }
     }
 
@@ -122,20 +123,32 @@ impl<'a> Fields<'a> {
 
     #[inline]
     pub(crate) fn dtype(&self, field: usize) -> Result<DType, Fault> {
-        self.data
-            .get(field)
-            .map(|(dtype, _)| *dtype)
-            .ok_or_else(|| Fault::new(format!("there is no field {field}")))
+        self.data.get(field).map(|(dtype, _)| *dtype).ok_or_else(|| no_field(field))
     }
 
     #[inline]
     fn check_type<T: Element>(&self, field: usize) -> Result<(), Fault> {
         let dtype = self.dtype(field)?;
         if dtype != T::DTYPE && (dtype, T::DTYPE) != (DType::Bool, DType::U8) {
-            return Err(Fault::new(format!("field {field} holds {dtype}, not {}", T::DTYPE)));
+            return Err(wrong_type(field, dtype, T::DTYPE));
         }
         Ok(())
     }
+}
+
+#[cold]
+fn misuse(field: usize, fact: &str) -> Fault {
+    Fault::new(format!("field {field} {fact}"))
+}
+
+#[cold]
+fn no_field(field: usize) -> Fault {
+    Fault::new(format!("there is no field {field}"))
+}
+
+#[cold]
+fn wrong_type(field: usize, held: DType, asked: DType) -> Fault {
+    Fault::new(format!("field {field} holds {held}, not {asked}"))
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -62,7 +62,7 @@ pub(super) enum NumbersMut<'a> {
 }
 
 impl<'a> Numbers<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn of(fields: &mut Fields<'a>, field: usize) -> Result<Self, Fault> {
         Ok(match fields.dtype(field)?.format().kind {
             Kind::Single | Kind::Narrow(_) | Kind::Double => Self::Floats(fields.floats(field)?),
@@ -95,7 +95,7 @@ impl<'a> Numbers<'a> {
 }
 
 impl<'a> NumbersMut<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn of(fields: &mut Fields<'a>, field: usize) -> Result<Self, Fault> {
         Ok(match fields.dtype(field)?.format().kind {
             Kind::Single | Kind::Narrow(_) | Kind::Double => Self::Floats(fields.floats_mut(field)?),

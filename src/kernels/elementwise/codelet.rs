@@ -84,6 +84,20 @@ impl Map {
         }
     }
 
+    /// Operand `a` has field 1, or none if it is the output.
+    #[inline(always)]
+    fn input<'r, 'a: 'r>(
+        &self,
+        fields: &mut Fields<'a>,
+        slot: usize,
+        repeats: &'r [Repeats; 3],
+    ) -> Result<Option<Input<'r>>, Fault> {
+        Ok(match (slot + usize::from(!self.in_place), self.operands[slot]) {
+            (field @ 1.., Some(_)) => Some((Numbers::of(fields, field)?, &repeats[field - 1])),
+            _ => None,
+        })
+    }
+
     /// Loads `a`, lets `compute` change it with `b` and `c` at hand, and stores it, chunk by chunk.
     fn run_on<L: Lane>(
         &self,
@@ -93,14 +107,8 @@ impl Map {
         compute: impl Fn(&mut [L], &[L], &[L]),
     ) -> Result<(), Fault> {
         let mut output = NumbersMut::of(fields, 0)?;
-        // Operand `a` has field 1, or none if it is the output.
-        let mut input = |slot: usize| match (slot + usize::from(!self.in_place), self.operands[slot]) {
-            (field @ 1.., Some(_)) => {
-                Numbers::of(fields, field).map(|input| Some((input, &repeats[field - 1])))
-            }
-            _ => Ok(None),
-        };
-        let (first, second, third) = (input(0)?, input(1)?, input(2)?);
+        let first = self.input(fields, 0, repeats)?;
+        let (second, third) = (self.input(fields, 1, repeats)?, self.input(fields, 2, repeats)?);
         let (a, rest) = L::buffers(fields.staging()).split_at_mut(CHUNK);
         let (b, c) = rest.split_at_mut(CHUNK);
         for range in pieces(output.current().len(), CHUNK) {
@@ -173,7 +181,10 @@ fn of_floats(formula: Formula, simd: Simd, a: &mut [f32], b: &[f32], c: &[f32]) 
         Formula::Activate(activation) => activation.apply(simd, a),
         Formula::Gradient(activation) => activation.chain(simd, b, a),
         Formula::GradientFromOutput(activation) => activation.chain_from_outputs(simd, b, a),
-        Formula::Select => update(a, b, c, |a, b, c| if c != 0.0 { a } else { b }),
+        Formula::Select => simd.dispatch(
+            #[inline(always)]
+            || update(a, b, c, |a, b, c| if c != 0.0 { a } else { b }),
+        ),
         Formula::ScaledAdd => simd.dispatch(
             #[inline(always)]
             || update(a, b, c, |a, b, c| c.mul_add(b, a)),
@@ -184,7 +195,7 @@ fn of_floats(formula: Formula, simd: Simd, a: &mut [f32], b: &[f32], c: &[f32]) 
                 use Unary::*;
                 specialised!(
                     op,
-                    [Neg, Abs, Square, Sqrt, Rsqrt, Reciprocal, Exp, Erf],
+                    [Neg, Abs, Square, Sqrt, Rsqrt, Reciprocal, Exp, Erf, Round],
                     for a in a {
                         *a = op.of_float(*a);
                     }
