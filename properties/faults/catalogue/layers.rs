@@ -191,4 +191,12 @@ pub const FAULTS: &[Fault] = &[
         file: "src/kernels/conv/depthwise.rs",
         edits: &[("point[group]", "point[if $on { 0 } else { group }]")],
     },
+    // In a narrow type, the groups after the last whole vector get the sums of earlier ones.
+    Fault {
+        name: "depthwise_stores_the_overlap",
+        properties: &["conv"],
+        minimal: &[("groups", 9), ("len", 1), ("size", 1)],
+        file: "src/kernels/conv/depthwise.rs",
+        edits: &[("&sums[own.start - first..]", "if $on { &sums[..own.len()] } else { $found }")],
+    },
 ];

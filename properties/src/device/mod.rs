@@ -110,7 +110,6 @@ impl Device {
     }
 
     /// [`plain`](Self::plain), but with the layouts that the kernel prefers.
-    #[cfg(test)]
     pub(crate) fn preferred(tiles: usize) -> Self {
         Self { layouts: vec![Layout::Preferred], ..Self::plain(tiles) }
     }

@@ -7,7 +7,7 @@ use super::Slide;
 use super::depthwise::Depthwise;
 use super::patch::Patch;
 use crate::graph::{Codelet, Fault, Field, Fields, Floats, Worker, working_room};
-use crate::kernels::gemm::{PANEL, PanelRow, Product, Scaling, Sums, Terms, panels};
+use crate::kernels::gemm::{PANEL, PanelRow, Product, START_CYCLES, Scaling, Sums, Terms, panels};
 use crate::kernels::operands::pieces;
 use crate::kernels::signature::{Signature, signature};
 use crate::kernels::window::SPATIAL;
@@ -102,6 +102,17 @@ fn offsets(axes: [Spaced; 4], table: &mut [u32]) -> &[u32] {
         len *= count as usize;
     }
     &table[..len]
+}
+
+/// The device's cycles for a product in each of so many groups. With one filter to a group the matrix unit would be all
+/// but empty, and the vector unit may be quicker, as it takes several groups at once.
+pub(super) fn block_cycles(groups: usize, product: Product, input: DType, target: Target) -> u64 {
+    let by_matrices = groups as u64 * product.cycles(input, target);
+    if product.n > 1 || groups == 1 {
+        return by_matrices;
+    }
+    let vectors = groups.div_ceil(target.vector_width(input)) as u64;
+    by_matrices.min(START_CYCLES + vectors * product.m as u64 * (product.k as u64 + 1))
 }
 
 impl Convolve {
@@ -289,7 +300,7 @@ impl Codelet for Convolve {
         let [k, m] = [lengths[field.weights], lengths[field.sums]].map(|len| len / (groups * n));
         let product =
             Product { m, k, n, partials: self.partials, resumes: self.resumes, scaling: Scaling::NONE };
-        groups as u64 * product.cycles(self.input, target)
+        block_cycles(groups, product, self.input, target)
     }
 
     fn working_bytes(&self, lengths: &[usize]) -> usize {

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::Geometry;
-use super::codelet::{MOST_PATCH, MOST_TERMS};
+use super::codelet::{MOST_PATCH, MOST_TERMS, block_cycles};
 use crate::kernels::blocks::{Blocks, only};
 use crate::kernels::cost::{STEP_CYCLES, add_up_cycles, exchange_cycles, room_beside};
 use crate::kernels::gemm::{PANEL, Product, Scaling};
@@ -33,6 +33,8 @@ const TILE_CYCLES: u64 = 4;
 /// A cycle is worth this many bytes of exchange over the whole machine. Of plans that are about as fast, that
 /// favours the one that moves least, which is also the quickest to simulate.
 const BYTES_PER_CYCLE_SAVED: usize = 512;
+/// A shorter run takes as long to simulate as one of this many bytes.
+const LEAST_RUN_BYTES: usize = 64;
 /// The fewest results that a tile finishes, memory permitting. Smaller parts only multiply the messages.
 const LEAST_PART: usize = 256;
 
@@ -164,10 +166,26 @@ impl ConvPlan {
         self.patch_with(|_, span| span)
     }
 
+    /// The elements of the patch without its zeros.
+    fn received_inputs(&self) -> usize {
+        self.patch_with(|slide, span| span.div_ceil(slide.spacing).min(slide.inputs))
+    }
+
     /// The bytes of the inputs and weights that a vertex receives.
     fn operand_bytes(&self) -> usize {
-        let patch = self.patch_with(|slide, span| span.div_ceil(slide.spacing).min(slide.inputs));
-        (patch + self.terms.volume() * self.features()) * self.problem.input.size()
+        (self.received_inputs() + self.terms.volume() * self.features()) * self.problem.input.size()
+    }
+
+    /// The price of cutting the groups, so that each point of the patch and of the result is a run of its own.
+    fn scattering_bytes(&self) -> usize {
+        let (groups, size) = (self.outputs.block[GROUPS], self.problem.input.size());
+        if groups == self.problem.geometry.groups {
+            return 0;
+        }
+        let of =
+            |elements: usize, point: usize| elements / point * LEAST_RUN_BYTES.saturating_sub(point * size);
+        of(self.received_inputs(), groups * self.terms.block[CHANNELS])
+            + of(self.outputs.volume(), self.features())
     }
 
     /// At least what a vertex declares: its patch, unless it can read that in place, and its tables of offsets.
@@ -210,10 +228,10 @@ impl ConvPlan {
         let product = Product { m, k, n, partials, resumes: false, scaling: Scaling::NONE };
         let convolve = STEP_CYCLES
             + exchange_cycles(self.operand_bytes() as u64)
-            + groups as u64 * product.cycles(input, target);
+            + block_cycles(groups, product, input, target);
         let (add_up, tiles) = (add_up_cycles(target, partials, self.summands()), self.tiles());
         let moved = |bytes: usize| (tiles * bytes / BYTES_PER_CYCLE_SAVED) as u64;
-        let convolve = convolve + moved(self.operand_bytes());
+        let convolve = convolve + moved(self.operand_bytes() + self.scattering_bytes());
         // Partial sums are written out, and then fetched.
         let add_up = add_up + moved(2 * self.outputs.volume() * partials.size());
         let add_ups = if self.has_partials() { self.output_passes() as u64 * add_up } else { 0 };

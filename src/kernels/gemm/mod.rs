@@ -10,7 +10,7 @@ mod thin;
 pub(crate) use codelets::{SumFields, SumPartials};
 pub(crate) use microkernel::{Left, PANEL, PanelRow, Sums, Terms, panels};
 use plan::{GROUPS, GemmPlan, K, M, N, Problem};
-pub(crate) use product::{Product, Scaling};
+pub(crate) use product::{Product, START_CYCLES, Scaling};
 
 use super::blocks::grid_index;
 use super::cost::STEP_SHARE;

@@ -12,6 +12,12 @@ const BLOCK_ROWS: usize = 144;
 const BLOCK_PANELS: usize = 8;
 const BLOCK_DEPTH: usize = 16 * MATRIX_UNIT_DEPTH;
 
+/// The 512 bytes that the matrix unit holds, at one vector a cycle.
+const BLOCK_LOAD_CYCLES: u64 = 64;
+/// Starting the workers and filling the pipeline. On the hardware, a vertex with one block takes 332 cycles
+/// besides its rows, launch included.
+pub(crate) const START_CYCLES: u64 = 332 - VERTEX_LAUNCH_CYCLES - BLOCK_LOAD_CYCLES;
+
 /// `out = alpha * sum + beta * out`, in f32. With `beta` 0 the old value is not read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Scaling {
@@ -195,11 +201,6 @@ impl Product {
     /// The device's cycles. The matrix unit loads a block of one operand, 16 wide and 32 bytes deep, and streams
     /// the other past it; the codelet holds whichever operand makes that cheaper.
     pub fn cycles(&self, input: DType, target: Target) -> u64 {
-        /// A block's 512 bytes, at one vector a cycle.
-        const BLOCK_LOAD_CYCLES: u64 = 64;
-        /// Starting the workers and filling the pipeline. On the hardware, a vertex with one block takes 332 cycles
-        /// besides its rows, launch included.
-        const START_CYCLES: u64 = 332 - VERTEX_LAUNCH_CYCLES - BLOCK_LOAD_CYCLES;
         let depth = 32 / input.charged_as().size();
         let per_row = (PANEL * depth) as u64 / target.matrix_rate(input, self.partials);
         let streaming = |held: usize, streamed: usize| {

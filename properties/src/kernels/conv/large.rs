@@ -2,7 +2,7 @@
 
 use super::{Case, Conv};
 use crate::Float;
-use crate::device::values;
+use crate::device::{Device, values};
 use crate::kernels::windows::{Long, Spatial};
 use crate::large::{Family, Stretch, Turn, VAST_TILE, exact_partials};
 
@@ -78,6 +78,19 @@ impl Stretch for Conv {
                 Family::new(3, 1025..=2100, |case: &mut Case, turn| {
                     case.crowd([1, turn.len, 50], turn);
                     case.tile_bytes = Some(VAST_TILE);
+                }),
+                // A filter nearly as wide as its input, whose own layout then cannot follow the outputs.
+                Family::new(2, 2600..=4000, |case: &mut Case, turn| {
+                    case.crowd([2, 1, 1], turn);
+                    (case.axes, case.tile_bytes) = (vec![Spatial::dense(2, turn.len)], None);
+                    (case.dtype, case.partials) = (Float::F32, Float::F32);
+                    case.device = Device::preferred(1 + 3 * turn.number);
+                }),
+                // Depthwise, with enough groups on a tile to fill the host's vectors.
+                Family::new(16, 8..=40, |case: &mut Case, turn| {
+                    (case.groups, case.channels, case.filters) = (turn.len, 1, 1);
+                    (case.partials, case.tile_bytes) = (Float::F32, None);
+                    case.device.tiles = 1 + turn.number % 2;
                 }),
             ]);
         }
