@@ -18,6 +18,11 @@ impl Field<'_> {
         self.pointer.ends_with("/seed") && self.value.is_u64()
     }
 
+    /// Whether it limits memory. A lower one makes a smaller case take the same path, so it is no size of the case.
+    pub(super) fn is_budget(&self) -> bool {
+        self.name.contains("bytes") || self.name.ends_with("budget")
+    }
+
     /// The variant's name, if this has the form that serde gives an enum.
     pub(super) fn variant(&self) -> Option<&str> {
         variant_at(self.value, "")

@@ -6,8 +6,8 @@
 //!
 //! That can stop at a case that is simple but not small: seven elements, because one in a hundred values shows the
 //! fault, or a long sum, because only a forced plan splits a short one. So last come random edits that lower a size,
-//! redraw the data, and may give one option any other value. No case is tried twice, and all runs are counted, so this
-//! ends.
+//! redraw the data, and may give one option any other value or tighten a memory budget. No case is tried twice, and all
+//! runs are counted, so this ends.
 //!
 //! Before all that, unusual data is swapped for ordinary data if the case still fails. Once the sizes have fallen it
 //! may be too late, and the report would blame a NaN for what is wrong with every number.
@@ -227,14 +227,17 @@ impl Shrinker<'_> {
         })
     }
 
-    /// Lowers one size and redraws the data. Every other time, it also gives one option a value from the strategy.
+    /// Lowers one size and redraws the data. Every other time, it also gives one option a value from the strategy, or
+    /// tightens a budget.
     fn at_random(&mut self, ranges: &Ranges) -> bool {
         let base = self.best.clone();
         let (seeds, others): (Vec<_>, Vec<_>) = fields::walk(&base).into_iter().partition(Field::is_seed);
-        let (mut lowerings, mut options) = (Vec::new(), Vec::new());
+        let (mut lowerings, mut options, mut budgets) = (Vec::new(), Vec::new(), Vec::new());
         for field in &others {
             let edit = |value| (&field.pointer, value);
-            if field.value.is_array() || integer(field.value).is_some() {
+            if field.is_budget() && integer(field.value).is_some() {
+                budgets.extend(ranges.simpler(&base, field).into_iter().map(edit));
+            } else if field.value.is_array() || integer(field.value).is_some() {
                 lowerings.extend(ranges.simpler(&base, field).into_iter().map(edit));
             } else if field.variant().is_some() || !field.value.is_object() {
                 options.extend(ranges.others(field).map(edit));
@@ -245,10 +248,12 @@ impl Shrinker<'_> {
         let price = 1 + 2 * to_beat.first().map_or(0, |&longest| longest.min(1 << 17) as usize / 2048);
         while self.random_edits_left > 0 && !lowerings.is_empty() && !self.exhausted() {
             self.random_edits_left = self.random_edits_left.saturating_sub(price);
-            let changes_an_option = self.random_edits_left.is_multiple_of(2) && !options.is_empty();
+            let tightens = self.random_edits_left.is_multiple_of(4) && budgets.len() > 1;
+            let partners = if tightens { &budgets } else { &options };
+            let has_partner = self.random_edits_left.is_multiple_of(2) && !partners.is_empty();
             let mut below = |count: usize| self.random.next_u32() as usize % count;
             let mut candidate = base.clone();
-            for edits in [&lowerings].into_iter().chain(changes_an_option.then_some(&options)) {
+            for edits in [&lowerings].into_iter().chain(has_partner.then_some(partners)) {
                 let (pointer, value) = &edits[below(edits.len())];
                 candidate = fields::with(&candidate, pointer, value.clone());
             }
@@ -275,10 +280,10 @@ fn edited(case: &Value, edits: &[(String, Value)]) -> Value {
     edits.iter().fold(case.clone(), |case, (pointer, value)| fields::with(&case, pointer, value.clone()))
 }
 
-/// A case's integers, seeds aside, and its lists' lengths. The largest is first, so it counts most in a comparison.
+/// A case's integers, seeds and budgets aside, and its lists' lengths. The largest is first, so it counts most in a comparison.
 fn sizes(case: &Value) -> Vec<u128> {
     let of_field = |field: &Field| match field.value {
-        _ if field.is_seed() => None,
+        _ if field.is_seed() || field.is_budget() => None,
         Value::Array(items) => Some(items.len() as u128),
         value => integer(value).map(i128::unsigned_abs),
     };
