@@ -63,7 +63,9 @@ pub(super) fn power(node: &mut Node) -> Made {
     if dtype == exponent_type {
         return binary(node, Binary::Pow);
     }
-    let working = |dtype: DType| if dtype.is_integer() { DType::I64 } else { DType::F32 };
+    // A u64 exponent would wrap to a negative one in i64, while the low bits of a power are the same in either.
+    let whole = if exponent_type == DType::U64 { DType::U64 } else { DType::I64 };
+    let working = |dtype: DType| if dtype.is_integer() { whole } else { DType::F32 };
     let base = node.converted(base, working(dtype))?;
     let result = if dtype.is_integer() || !exponent_type.is_integer() {
         let exponent = node.converted(exponent, working(exponent_type))?;
