@@ -1,7 +1,9 @@
 //! Packs again the tiles that overflow only by their gaps.
 //!
 //! The allocator places blocks in order of time, which is quick, but lets a small block split the room that a large one
-//! needs later. Here the largest go first, each at the lowest offset that no block of its time has taken.
+//! needs later. Here the largest go first, each at the lowest offset that no block of its time has taken. If some still
+//! end too high, they move to the front and all are placed again. That mostly helps a function's variables, which meet
+//! other blocks in every call.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -15,6 +17,8 @@ use super::placement::Placement;
 
 /// The most pairs of blocks that are compared, over all tiles.
 const MOST_PAIRS: usize = 1 << 29;
+/// The most orders that are tried on one tile.
+const MOST_ORDERS: usize = 24;
 
 /// `rooms` has the bytes that each tile can give to data.
 pub(super) fn repack(
@@ -32,45 +36,70 @@ pub(super) fn repack(
     for (owner, lifetime) in lifetimes.iter() {
         for id in placement.owners[owner].ids().filter(|&id| is_over(placement.tile(id).index())) {
             let (floor, blocks) = tiles.entry(placement.tile(id).index()).or_default();
-            match lifetime.permanent {
-                true => *floor = extent(&placement.blocks[id]).1.max(*floor),
-                false => blocks.extend((!lifetime.ranges.is_empty()).then_some((id, lifetime))),
+            let (start, end) = extent(&placement.blocks[id]);
+            if lifetime.permanent {
+                *floor = end.max(*floor);
+            } else if !lifetime.ranges.is_empty() {
+                blocks.push(Temporary { id, bytes: end - start, lifetime });
             }
         }
     }
-    if tiles.values().map(|(_, blocks)| blocks.len().pow(2) / 2).sum::<usize>() > MOST_PAIRS {
-        return;
-    }
+    let pairs: usize = tiles.values().map(|(_, blocks)| blocks.len().pow(2) / 2).sum();
+    let mut orders = (MOST_PAIRS / pairs.max(1)).min(MOST_ORDERS);
     for (tile, (floor, mut blocks)) in tiles {
-        let size = |id: BlockId| extent(&placement.blocks[id]).1 - placement.blocks[id].offset;
-        blocks.sort_by_key(|&(id, _)| Reverse(size(id)));
-        let extents = largest_first(floor, blocks.iter().map(|&(id, lifetime)| (size(id), lifetime)));
-        let top = extents.iter().map(|&(_, end)| end).max().unwrap_or(floor);
-        if top < peaks[tile].bytes {
-            peaks[tile].bytes = top;
-            blocks.iter().zip(extents).for_each(|(&(id, _), (start, _))| placement.blocks[id].offset = start);
+        blocks.sort_by_key(|block| Reverse(block.bytes));
+        for _ in 0..orders {
+            let starts = place_in_order(floor, &blocks);
+            let ends = || blocks.iter().zip(&starts).map(|(block, start)| start + block.bytes);
+            let top = ends().max().unwrap_or(floor);
+            if top < peaks[tile].bytes {
+                peaks[tile].bytes = top;
+                blocks
+                    .iter()
+                    .zip(&starts)
+                    .for_each(|(block, &start)| placement.blocks[block.id].offset = start);
+            }
+            if top <= rooms[tile] {
+                break;
+            }
+            let (high, low): (Vec<_>, Vec<_>) =
+                blocks.iter().zip(ends()).partition(|&(_, end)| end > rooms[tile]);
+            blocks = high.into_iter().chain(low).map(|(&block, _)| block).collect();
+        }
+        // With one tile over, the others matter only to the account of the refusal.
+        if peaks[tile].bytes > rooms[tile] {
+            orders = orders.min(1);
         }
     }
 }
 
-/// The start and end of each block, from their sizes and lifetimes.
-fn largest_first<'a>(floor: u64, blocks: impl Iterator<Item = (u64, &'a Lifetime)>) -> Vec<(u64, u64)> {
-    let (mut extents, mut placed, mut taken) = (Vec::new(), Vec::<&Lifetime>::new(), Vec::new());
-    for (size, lifetime) in blocks {
-        let meets = |other: &Lifetime| lifetime.ranges.iter().any(|&(start, end)| other.meets(start, end));
+#[derive(Clone, Copy)]
+struct Temporary<'a> {
+    id: BlockId,
+    /// With its padding.
+    bytes: u64,
+    lifetime: &'a Lifetime,
+}
+
+/// Where each block starts.
+fn place_in_order(floor: u64, blocks: &[Temporary]) -> Vec<u64> {
+    let (mut starts, mut taken) = (Vec::new(), Vec::new());
+    for block in blocks {
+        let meets = |other: &Temporary| {
+            block.lifetime.ranges.iter().any(|&(start, end)| other.lifetime.meets(start, end))
+        };
+        let rivals = blocks.iter().zip(&starts).filter(|(other, _)| meets(other));
         taken.clear();
-        taken
-            .extend(extents.iter().zip(&placed).filter(|(_, other)| meets(other)).map(|(&extent, _)| extent));
+        taken.extend(rivals.map(|(other, &start)| (start, start + other.bytes)));
         taken.sort_unstable();
         let mut offset = floor;
         for &(start, end) in &taken {
-            if start >= offset + size {
+            if start >= offset + block.bytes {
                 break;
             }
             offset = offset.max(end);
         }
-        extents.push((offset, offset + size));
-        placed.push(lifetime);
+        starts.push(offset);
     }
-    extents
+    starts
 }

@@ -58,7 +58,7 @@ const REASONS: &[Reason] = &[
         &[
             ("src/compile/checker", "REPEATED_DEPTH"),
             ("src/kernels/elementwise/repeats.rs", "MOST_PATTERNS"),
-            ("src/compile/repack.rs", "MOST_PAIRS"),
+            ("src/compile/repack.rs", "MOST_PAIRS MOST_ORDERS"),
             ("src/kernels/gemm/plan.rs", "FEW_PASSES MANY_VERTICES"),
             ("src/model/fit.rs", "MOST_HALVINGS PATIENCE NARROW_MISS FINER_*"),
             ("src/model/lower/sources.rs", "READERS_ASKED"),
