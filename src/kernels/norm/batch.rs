@@ -1,7 +1,10 @@
 //! Batch normalisation of `[batch, channels, ...]`. Each tile normalises the elements that it holds, and receives
 //! three numbers for each of their channels.
 
+use std::ops::Range;
 use std::sync::Arc;
+
+use rangemap::RangeSet;
 
 use super::composed::Composer;
 use super::{NormGradients, check_parameters};
@@ -132,15 +135,15 @@ pub fn batch_norm(
     let most = room.checked_div(received).unwrap_or(usize::MAX);
     for share in graph.shares(&y)?.iter().flat_map(|share| share.pieces(even_piece(share.len, most))) {
         let mut regions = share.coordinates([x.shape()[0], channels, area]);
-        let first = regions.iter().map(|region| region.here).min().unwrap_or(0);
-        let last = regions.iter().map(Region::last).max().unwrap_or(0);
-        regions.iter_mut().for_each(|region| region.here -= first);
+        let needed = renumber_channels(&mut regions);
+        threshold!("batch_norm", needed.len() > 1);
+        let rows = needed.into_iter().map(|channels| table.slice(0, channels)).collect::<Result<Vec<_>>>()?;
+        let rows = Tensor::concat(&rows, 0)?;
         let codelet =
             Arc::new(Normalise { dtype: x.dtype(), runs: regions.iter().flat_map(Runs::of).collect() });
-        let rows = scaled(&(first as usize..last as usize + 1), COEFFICIENTS);
         let fields = NormaliseFields {
             x: Binding::Share(x, &share),
-            coefficients: Binding::range(&table, &rows),
+            coefficients: Binding::Whole(&rows),
             out: Binding::Share(&y, &share),
         };
         let set = passes.next(graph, share.tile);
@@ -149,6 +152,19 @@ pub fn batch_norm(
     threshold!("batch_norm", passes.are_several());
     passes.finish(program, &[&y]);
     Ok(y)
+}
+
+/// The ascending runs of channels that the regions read, whose `here` then counts only those. A share that goes on into the
+/// next sample needs the last channels and the first, and none between.
+fn renumber_channels(regions: &mut [Region]) -> Vec<Range<usize>> {
+    let span = |region: &Region| region.here as usize..region.last() as usize + 1;
+    let needed = Vec::from_iter(RangeSet::from_iter(regions.iter().map(span)));
+    for region in regions {
+        let first = region.here as usize;
+        region.here =
+            needed.iter().map(|run| first.clamp(run.start, run.end) - run.start).sum::<usize>() as i64;
+    }
+    needed
 }
 
 /// The gradients of a [`batch_norm`] whose statistics do not depend on `x`, from the `gradient` at its output.
