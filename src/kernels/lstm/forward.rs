@@ -46,11 +46,23 @@ impl Lstm {
         let (target, columns, mut body) = (graph.target(), as_columns(&weights.recurrent)?, Program::new());
         let multiplies = plan.multiplies(self, target, 1);
         threshold!("lstm_forward", multiplies, plan.has_windows(), plan.has_windows() && self.cell.reverse);
+        threshold!("lstm_forward", !multiplies && steps == 1);
         let (rows, columns) = if multiplies {
             // A compute set may not read what it writes, so the tiles exchange a copy of the output.
             let previous = plan.add_rows(graph, "previous output", dtype, 1)?;
             body.copy(&last.output, &previous)?;
             (plan.rows(&previous)?, columns)
+        } else if steps == 1 {
+            // The products would be as large as all the projected inputs, so they are added to those.
+            gemm(
+                graph,
+                &mut body,
+                &last.output,
+                &columns,
+                &self.by_rows(&projected)?,
+                self.gemm().beta(1.0),
+            )?;
+            (plan.parts(&projected.slice(0, 0..0)?)?, columns.slice(0, 0..0)?)
         } else {
             let products = plan.add(graph, "recurrent products", DType::F32, &[], 4)?;
             gemm(graph, &mut body, &last.output, &columns, &products, self.gemm())?;
@@ -156,7 +168,8 @@ impl ForwardStep {
 signature! {
     struct ForwardFields for ForwardStep(self) {
         clock: in_out(DType::U32),
-        /// The whole rows of the last step's output; or their product with the weights, which are then empty.
+        /// The whole rows of the last step's output; or their product with the weights, which are then empty. It is empty too
+        /// if the projected inputs already include that product.
         previous_output: input(if self.multiplies { self.lstm.dtype } else { DType::F32 }),
         weights: input(self.lstm.dtype),
         biases: input(self.lstm.dtype),
@@ -222,7 +235,7 @@ impl Codelet for ForwardStep {
                 let product = self.lstm.product(rows.len(), hidden, 4 * units, 1.0);
                 let (h, out) = ((previous, rows.start * hidden), (&mut (&mut *sums).into(), 0));
                 product.run(h, (weights, 0), out, worker, staging);
-            } else {
+            } else if !previous.is_empty() {
                 sums.iter_mut().zip(4 * first..).for_each(|(sum, at)| *sum += previous.get(at));
             }
             let biases = biases.load(0..4 * units, widened);
