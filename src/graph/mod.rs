@@ -109,6 +109,8 @@ pub struct Graph {
     replicas: usize,
     /// The most bytes that one step of a stream may carry.
     pub(crate) transfer_limit: usize,
+    /// Whether the result of a product is spread evenly, instead of staying in the blocks that it was made in.
+    pub(crate) spreads_products: bool,
     /// Without a limit, unless the graph is that of a model.
     pub(crate) budget: Budget,
     /// For a model, the name of each op's node.
@@ -133,6 +135,7 @@ impl Graph {
             target,
             replicas: 1,
             transfer_limit: host::MAX_TRANSFER_BYTES,
+            spreads_products: false,
             budget: Budget::new(usize::MAX),
             owners: Vec::new(),
             scope: String::new(),

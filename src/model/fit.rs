@@ -2,7 +2,8 @@
 //!
 //! The attempts that change no bit come first: the same plans on tiles that are kept more level. Then the memory budget
 //! is halved for as long as that helps, which makes kernels take more and smaller steps. Next, the functions are
-//! written out, which spares the copies of their arguments and results. Last, a narrow miss tries the budgets in between.
+//! written out, which spares the copies of their arguments and results. A narrow miss tries the budgets in between.
+//! Last, all that is done again with the results of products laid out in plain rows.
 
 use super::lower::{self, Attempt, Compiled, Slack};
 use super::shard::chips_that_would_do;
@@ -39,33 +40,43 @@ pub(super) fn fit(plan: &Plan) -> Result<Fitted> {
 }
 
 fn best_attempt(plan: &Plan) -> Result<Fitted> {
-    let budgets = budgets(plan);
-    let first = lower::compile(plan, Attempt { budget: budgets[0], slack: Slack::Generous })?;
+    let first = lower::compile(plan, Attempt { budget: budgets(plan)[0], slack: Slack::Generous })?;
     if fits(&first) || is_hopeless(plan) {
         return Ok(Fitted { compiled: first, plan: None });
     }
-    let mut outlined = best_of(plan, &budgets, Some(first))?.expect("there is the first attempt");
+    let tight = search(plan, Slack::Tight, Some(first))?.expect("there is the first attempt");
+    let is_near = worst(&tight.compiled) <= 2 * plan.options.room() as u64;
+    if fits(&tight.compiled) || !is_near || host_bytes(&tight.compiled) > FINER_SEARCH_BYTES {
+        return Ok(tight);
+    }
+    let plain = search(plan, Slack::Plain, None)?;
+    Ok(plain.filter(|plain| worst(&plain.compiled) < worst(&tight.compiled)).unwrap_or(tight))
+}
+
+/// The best over the budgets, with functions and without.
+fn search(plan: &Plan, slack: Slack, best: Option<Compiled>) -> Result<Option<Fitted>> {
+    let Some(mut outlined) = best_of(plan, slack, best)? else { return Ok(None) };
     let flat_plan = if fits(&outlined) { None } else { without_functions(plan) };
-    let flat = flat_plan.as_ref().map(|flat| best_of(flat, &budgets, None)).transpose()?.flatten();
+    let flat = flat_plan.as_ref().map(|flat| best_of(flat, slack, None)).transpose()?.flatten();
     let Some((flat_plan, mut flat)) = flat_plan.zip(flat) else {
-        return Ok(Fitted { compiled: finer(plan, &budgets, outlined)?, plan: None });
+        return Ok(Some(Fitted { compiled: finer(plan, slack, outlined)?, plan: None }));
     };
     if !fits(&flat) {
-        outlined = finer(plan, &budgets, outlined)?;
+        outlined = finer(plan, slack, outlined)?;
     }
     if !fits(&outlined) {
-        flat = finer(&flat_plan, &budgets, flat)?;
+        flat = finer(&flat_plan, slack, flat)?;
     }
-    Ok(if worst(&flat) < worst(&outlined) {
+    Ok(Some(if worst(&flat) < worst(&outlined) {
         Fitted { compiled: flat, plan: Some(flat_plan) }
     } else {
         Fitted { compiled: outlined, plan: None }
-    })
+    }))
 }
 
 /// Plans jump as the budget falls, so a budget between two that missed may still fit.
-fn finer(plan: &Plan, tried: &[usize], mut best: Compiled) -> Result<Compiled> {
-    let room = plan.options.room() as u64;
+fn finer(plan: &Plan, slack: Slack, mut best: Compiled) -> Result<Compiled> {
+    let (room, tried) = (plan.options.room() as u64, budgets(plan));
     let smaller = |budget: &usize| Some((*budget as f64 * FINER_RATIO) as usize);
     let mut spent = 0;
     for budget in std::iter::successors(smaller(&tried[0]), smaller)
@@ -77,7 +88,7 @@ fn finer(plan: &Plan, tried: &[usize], mut best: Compiled) -> Result<Compiled> {
         {
             break;
         }
-        let Some(compiled) = tightly(plan, budget)? else { break };
+        let Some(compiled) = attempt(plan, budget, slack)? else { break };
         spent += host_bytes(&compiled);
         // By now the code of the further steps outweighs all that they spare.
         if budget < budget_of(&best) && worst(&compiled) > 2 * room {
@@ -91,8 +102,8 @@ fn finer(plan: &Plan, tried: &[usize], mut best: Compiled) -> Result<Compiled> {
 }
 
 /// `None` if the steps are too many to compile, as they would then be under any smaller budget.
-fn tightly(plan: &Plan, budget: usize) -> Result<Option<Compiled>> {
-    match lower::compile(plan, Attempt { budget, slack: Slack::Tight }) {
+fn attempt(plan: &Plan, budget: usize, slack: Slack) -> Result<Option<Compiled>> {
+    match lower::compile(plan, Attempt { budget, slack }) {
         Err(Error::CompileLimit { .. } | Error::TooLarge { .. }) => Ok(None),
         compiled => compiled.map(Some),
     }
@@ -105,10 +116,10 @@ fn budgets(plan: &Plan) -> Vec<usize> {
     }
 }
 
-fn best_of(plan: &Plan, budgets: &[usize], mut best: Option<Compiled>) -> Result<Option<Compiled>> {
-    let mut misses = 0;
-    for &budget in budgets {
-        let Some(compiled) = tightly(plan, budget)? else { break };
+fn best_of(plan: &Plan, slack: Slack, mut best: Option<Compiled>) -> Result<Option<Compiled>> {
+    let (budgets, mut misses) = (budgets(plan), 0);
+    for &budget in &budgets {
+        let Some(compiled) = attempt(plan, budget, slack)? else { break };
         if best.as_ref().is_none_or(|best| worst(&compiled) < worst(best)) {
             (best, misses) = (Some(compiled), 0);
         } else if budget != budgets[0] {

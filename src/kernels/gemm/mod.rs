@@ -153,7 +153,11 @@ pub fn matmul(
     }
     let layout = Layout::new(graph, a.dtype(), a.shape(), b.shape(), options)?;
     let tiles = layout.tiles(graph, a, b);
-    let c = layout.add_blocked(graph, &tiles, "matmul", dtype, [M, N], K)?.reshape(&layout.result)?;
+    let c = if graph.spreads_products {
+        graph.add_spread("matmul", dtype, &layout.result)?
+    } else {
+        layout.add_blocked(graph, &tiles, "matmul", dtype, [M, N], K)?.reshape(&layout.result)?
+    };
     layout.multiply(graph, program, tiles, a, b, &c)?;
     Ok(c)
 }

@@ -22,6 +22,9 @@ pub(in crate::model) enum Slack {
     /// Most things stay where their kernel wants them.
     Generous,
     Tight,
+    /// As tight, and the result of a product is spread in plain rows. One that is made in many passes would lie in many
+    /// blocks, each of which costs its readers a descriptor.
+    Plain,
 }
 
 pub(super) struct Balance {
@@ -50,7 +53,7 @@ impl Balance {
                 let mean = plan.lasting_bytes() / graph.target().tiles() as u64;
                 [tile / 64 + mean.min(tile) / 4, tile / 4]
             }
-            Slack::Tight => [tile / 64, tile / 24],
+            Slack::Tight | Slack::Plain => [tile / 64, tile / 24],
         }
         .map(|slack| slack.max(LEAST_SLACK));
         Self { lasting_slack, passing_slack, needed_until, held_until: Vec::new(), held: BinaryHeap::new() }

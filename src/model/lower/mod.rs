@@ -93,6 +93,7 @@ fn new_graph(plan: &Plan, attempt: Attempt) -> Result<Graph> {
     let mut graph = Graph::replicated(target, plan.options.replicas)?;
     // A model's user cannot cut a tensor into transfers, so here one step stands for as many as it takes.
     graph.transfer_limit = usize::MAX;
+    graph.spreads_products = attempt.slack == Slack::Plain;
     graph.budget = Budget::new(plan.first_budget());
     Ok(graph)
 }
