@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::{Graph, Tensor, Variable, VariableId};
 use crate::error::Result;
+use crate::numeric::DType;
 use crate::target::TileId;
 
 /// About what a field adds to its tile's code, and a move that fills a part of it.
@@ -202,6 +203,18 @@ impl Graph {
         (new.mapping, new.dealt) = (mapping, dealt);
         let holding = new.holding.take();
         self.ledger.recount(new, holding);
+    }
+
+    /// Gives the variables after the graph's first `older`, which nothing uses yet, a type that is no wider. They keep
+    /// their mappings, and `view` is of them.
+    pub(crate) fn retype_since(&mut self, older: usize, view: Tensor, dtype: DType) -> Tensor {
+        for variable in &mut self.variables[older..] {
+            let holding = variable.holding;
+            self.ledger.recount(variable, None);
+            variable.dtype = dtype;
+            self.ledger.recount(variable, holding);
+        }
+        view.retyped(dtype)
     }
 
     /// Tells the ledger that a variable is held for good.

@@ -279,6 +279,11 @@ impl Tensor {
         })
     }
 
+    /// The same view, of variables whose type has changed.
+    pub(super) fn retyped(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
+
     fn axis_len(&self, what: &str, axis: usize) -> Result<usize> {
         let missing = || Error::shape(what, format!("{:?} has no axis {axis}", self.shape()));
         self.shape.get(axis).copied().ok_or_else(missing)

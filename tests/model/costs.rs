@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use tilewright::model::{Anchor, Model, Options, Plan};
-use tilewright::{Cycles, DType, Result, Target};
+use tilewright::{Array, Cycles, DType, Result, Target};
 
 use super::snapshot;
 use super::work::{WORK, with_gradients};
@@ -54,5 +54,27 @@ fn a_product_summed_over_replicas_costs_what_was_reviewed_on_each_target() -> Re
         }
     }
     snapshot("costs-by-target", &table);
+    Ok(())
+}
+
+#[test]
+fn quantised_weights_are_unpacked_on_the_tiles_that_multiply_them() -> Result<()> {
+    let exchange_cycles = |stored: DType| {
+        let mut model = Model::new();
+        let x = model.input("x", DType::F32, &[4, 1024])?;
+        let weights = model.weight("weights", &Array::zeros(stored, &[1024, 1024])?)?;
+        let wide = model.cast(weights, DType::F32)?;
+        let scaled = model.scale(wide, 0.25)?;
+        let turned = model.transpose(scaled, &[1, 0])?;
+        let product = model.matmul(x, turned)?;
+        model.anchor(product, Anchor::Final)?;
+        let profile = Plan::new(&model, &super::options(64))?.profile()?;
+        Ok::<_, tilewright::Error>(profile.cycles().exchange)
+    };
+    // Receiving its own share of the weights would take a tile this long, at 4 bytes a cycle.
+    let moving_the_weights = 1024 * 1024 / 64;
+    for stored in [DType::I8, DType::F8E4M3FN] {
+        assert!(exchange_cycles(stored)? < moving_the_weights / 4, "{stored}: {}", exchange_cycles(stored)?);
+    }
     Ok(())
 }

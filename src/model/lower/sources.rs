@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Graph, Program, Tensor, cuts_across};
 use crate::kernels;
 use crate::model::tensor::Lifetime;
-use crate::model::{Lowering, Op, OpKind, Origin, Plan, TensorId, TensorInfo, TensorType};
+use crate::model::{Lowering, Model, Op, OpKind, Origin, Plan, TensorId, TensorInfo, TensorType};
 use crate::numeric::Array;
 
 /// The most readers that are asked for a layout, so that a long chain of views costs nothing.
@@ -142,7 +142,8 @@ impl Lowerer<'_> {
         self.graph.add_host_write(&host_name(id), value)
     }
 
-    /// Lets the nearest reader that has a preference create the tensor, looking through rearranging views.
+    /// Lets the nearest reader that has a preference create the tensor, looking through rearranging views and through the
+    /// ops that unpack a quantised source for a product.
     fn ask_readers(
         &mut self,
         block: &mut BasicBlock,
@@ -150,7 +151,7 @@ impl Lowerer<'_> {
         name: &str,
     ) -> Result<Option<Tensor>> {
         let model = &self.plan.model;
-        // Each entry is a view of the source, and the ops that lead to it.
+        // Each entry is a tensor that will lie as the source does, and the rearrangements that lead to it.
         let mut views: VecDeque<(TensorId, Vec<&Op>)> = VecDeque::from([(source.id, Vec::new())]);
         let mut budget = READERS_ASKED;
         while let Some((view, path)) = views.pop_front() {
@@ -169,7 +170,15 @@ impl Lowerer<'_> {
                     continue;
                 }
                 let slot = op.inputs.iter().position(|&input| input == view).expect("it is a reader");
-                let half_partials = self.plan.options.partials;
+                if unpacks(model, source, op, slot) {
+                    views.push_back((op.outputs[0], path.clone()));
+                    continue;
+                }
+                let is_unpacked = model.info(view).dtype() != source.dtype();
+                if is_unpacked && !matches!(op.kind, OpKind::MatMul(_) | OpKind::Conv(_)) {
+                    continue;
+                }
+                let (half_partials, older) = (self.plan.options.partials, self.graph.variables.len());
                 let mut device = Lowering {
                     graph: self.graph,
                     program: &mut block.program,
@@ -186,6 +195,11 @@ impl Lowerer<'_> {
                             format!("it creates {created:?} for an input of {wanted:?}"),
                         ));
                     }
+                    let created = if is_unpacked {
+                        self.graph.retype_since(older, created, source.dtype())
+                    } else {
+                        created
+                    };
                     return path
                         .iter()
                         .rev()
@@ -199,4 +213,15 @@ impl Lowerer<'_> {
         }
         Ok(None)
     }
+}
+
+/// Whether the op widens a stored tensor of 8-bit numbers, or goes on to shift or scale it. Its output is laid out like
+/// the input in `slot`.
+fn unpacks(model: &Model, source: &TensorInfo, op: &Op, slot: usize) -> bool {
+    let (input, &[output]) = (model.info(op.inputs[slot]), &op.outputs[..]) else { return false };
+    let is_packed = source.dtype().size() == 1 && !source.is_input();
+    let goes_on = input.dtype() != source.dtype() && op.traits().overwrites.contains(&slot);
+    is_packed
+        && input.shape() == model.info(output).shape()
+        && (matches!(op.kind, OpKind::Cast(_)) || goes_on)
 }
