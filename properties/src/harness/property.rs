@@ -14,7 +14,8 @@ use super::{Check, Failure};
 ///
 /// The harness shrinks a case through its serialised form, so most properties need no code for that: integers
 /// fall, flags clear, options and lists empty, and an enum moves to variants declared earlier, all within the range
-/// that the strategy gives the field. A field named `seed` is redrawn instead.
+/// that the strategy gives the field. A field named `seed` is redrawn instead. One that has `bytes` in its name, or ends
+/// in `budget`, is taken for a limit on memory, and is also lowered together with each size.
 pub trait Property: Send + Sync + 'static {
     /// Everything that one run depends on. Keep it small: sizes and a data seed rather than arrays. Saved cases
     /// must keep opening, so a field added later needs `#[serde(default)]`.
@@ -53,6 +54,7 @@ pub trait Property: Send + Sync + 'static {
 
     /// How many edited cases may be run to shrink one failure. A property whose cases are slow lowers it, since a
     /// campaign waits for each shrink.
+    #[doc(hidden)]
     fn shrinking_runs(&self) -> usize {
         7000
     }
