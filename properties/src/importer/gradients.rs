@@ -133,6 +133,9 @@ impl Property for Gradients {
         let fed = imported.inputs().iter().map(fed).collect::<tilewright::Result<Vec<_>>>()?;
         let evaluation = in_f64(&model, &fed)?;
 
+        let terms = weights.iter().flat_map(|(slot, dy)| ideals[*slot].floats() * dy);
+        let weighted_size: f64 = terms.filter(|term| term.is_finite()).map(f64::abs).sum();
+
         check.classify("f64", false);
         for slot in variables(case) {
             let x = node.floats(slot)?;
@@ -145,6 +148,11 @@ impl Property for Gradients {
                 |t: &Array1<f64>| weighted(&node, &weights, slot, &direction.mapv(|v| v * t[0])),
                 RESOLUTION * (1.0 + size),
             );
+            // The rounded sum is then a staircase, whose steps can be so even that it passes for smooth.
+            if f64::EPSILON * weighted_size > resolution * STEP {
+                check.count("slopes skipped in the rounding of huge outputs", 1);
+                continue;
+            }
             let Some(slope) =
                 finite_difference::gradient(along, &Array1::zeros(1), STEP, resolution).slopes[0]
             else {
