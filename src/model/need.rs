@@ -71,3 +71,34 @@ impl Plan {
         live.max().unwrap_or(0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::error::Result;
+    use crate::model::{LstmCell, LstmInputs, Model, TensorId, Window};
+    use crate::numeric::DType;
+
+    fn counted(shapes: &[&[usize]], build: fn(&mut Model, &[TensorId]) -> Result<TensorId>) -> u64 {
+        let mut model = Model::new();
+        let mut input =
+            |(slot, shape): (usize, &&[usize])| model.input(&format!("x{slot}"), DType::F32, shape);
+        let inputs = Vec::from_iter(shapes.iter().enumerate().map(|slot| input(slot).unwrap()));
+        build(&mut model, &inputs).unwrap();
+        model.ops().map(|op| model.multiply_adds(op)).sum()
+    }
+
+    #[test]
+    fn each_kind_of_product_counts_its_multiply_adds() {
+        assert_eq!(counted(&[&[2, 3, 5], &[2, 5, 7]], |m, x| m.matmul(x[0], x[1])), 2 * 3 * 5 * 7);
+        let conv = counted(&[&[2, 6, 9], &[4, 3, 5]], |m, x| m.conv(x[0], x[1], &[Window::new(5)], 2));
+        assert_eq!(conv, (2 * 4 * 5) * (3 * 5));
+        let transposed = counted(&[&[2, 4, 5], &[4, 3, 5]], |m, x| {
+            m.conv_transpose(x[0], x[1], &[Window::new(5)], 2, &[9])
+        });
+        assert_eq!(transposed, conv);
+        let lstm = counted(&[&[5, 2, 3], &[4, 3, 7], &[4, 7, 7]], |m, x| {
+            Ok(m.lstm(&LstmCell::default(), &LstmInputs::new(x[0], x[1], x[2]))?.sequence)
+        });
+        assert_eq!(lstm, 5 * 2 * 4 * (3 + 7) * 7);
+    }
+}

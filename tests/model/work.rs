@@ -1,6 +1,6 @@
 //! One model for each kind of op, with its gradient.
 
-use tilewright::kernels::{Distribution, Reduction};
+use tilewright::kernels::{Cumulation, Distribution, Reduction};
 use tilewright::model::{Anchor, ClassLoss, LstmCell, LstmInputs, Model, TensorId, Window};
 use tilewright::{DType, Result};
 
@@ -37,6 +37,8 @@ pub const WORK: &[(&str, &[&[usize]], Build)] = &[
         let indices = m.input("indices", DType::I32, &[30])?;
         m.gather(x[0], indices, 0)
     }),
+    ("running sum", &[&[20, 3000]], |m, x| m.cumulate(Cumulation::Sum, x[0], 1, false)),
+    ("top k", &[&[20, 3000]], |m, x| Ok(m.top_k(x[0], 1, 10, true)?.0)),
     ("noise and dropout", &[&[100, 300]], |m, x| {
         let normal = Distribution::Normal { mean: 0.0, deviation: 1.0 };
         let noise = m.random(normal, m.dtype(x[0])?, &[100, 300])?;

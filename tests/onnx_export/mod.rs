@@ -153,6 +153,20 @@ fn one_message_names_all_that_onnx_cannot_express() -> Result<()> {
 }
 
 #[test]
+fn weights_and_inner_tensors_keep_their_names() -> Result<()> {
+    let mut model = Model::new();
+    let (x, gain) =
+        (model.input("x", DType::F32, &[2])?, model.weight("gain", &Array::new(&[2], &[2f32, 3.0])?)?);
+    let scaled = model.mul(x, gain)?;
+    model.set_name(scaled, "scaled")?;
+    let y = model.relu(scaled)?;
+    model.anchor(y, Anchor::Final)?;
+    let imported = File::from_model(&model)?.import(&ImportOptions::default())?;
+    assert!(imported.tensor("gain").is_some() && imported.tensor("scaled").is_some(), "{}", imported.model());
+    Ok(())
+}
+
+#[test]
 fn outputs_need_names_of_their_own() -> Result<()> {
     let mut model = Model::new();
     let x = model.input("x", DType::F32, &[])?;

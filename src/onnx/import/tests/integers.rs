@@ -4,7 +4,7 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use super::{Sample, list, shaped};
-use crate::numeric::Array;
+use crate::numeric::{Array, DType};
 
 const ROWS: usize = 400;
 
@@ -142,4 +142,12 @@ fn other_operators_keep_every_bit() {
     assert_eq!(Sample::of("Mod", [scalar(-odd), scalar(odd + 2)]).run(), scalar(2));
     assert_eq!(Sample::of("MatMul", [list(&[odd, 1]), list(&[1i64, 2])]).run(), scalar(odd + 2));
     assert_eq!(Sample::of("ArgMax", [list(&[odd - 1, odd])]).run(), list(&[1i64]));
+}
+
+#[test]
+fn a_product_that_would_take_too_many_parts_is_refused() {
+    // In tests each part is one run of 258 terms.
+    let depth = 258 * (1 << 14) + 1;
+    let operands = [[3, depth], [depth, 3]].map(|shape| Array::zeros(DType::U8, &shape).unwrap());
+    Sample::of("MatMulInteger", operands).refused("the number of parts");
 }

@@ -6,6 +6,7 @@ mod half;
 mod integers;
 mod layers;
 mod manual;
+mod opsets;
 mod random;
 mod shapes;
 
@@ -102,10 +103,14 @@ impl Sample {
         Self { options: self.options.half(true), ..self }
     }
 
-    fn import(&self) -> Result<Imported> {
+    fn file(&self) -> Result<File> {
         let opset_import = vec![OperatorSet { domain: None, version: self.opset }];
         let model = ModelProto { graph: Some(self.graph.clone()), opset_import, ..Default::default() };
-        File::from_bytes(&model.encode_to_vec())?.import(&self.options)
+        File::from_bytes(&model.encode_to_vec())
+    }
+
+    fn import(&self) -> Result<Imported> {
+        self.file()?.import(&self.options)
     }
 
     #[track_caller]

@@ -84,6 +84,14 @@ fn nodes_draw_alike_only_if_they_have_the_same_seed() {
 }
 
 #[test]
+fn every_bit_of_an_integer_seed_counts() {
+    let inputs = || [list(&[1f32; 64]), Array::scalar(0.5f32), Array::scalar(true)];
+    let masks =
+        [5, 5 + (1 << 32), -3, -4].map(|seed| Sample::of("Dropout", inputs()).int("seed", seed).run());
+    assert_eq!(std::collections::HashSet::<_>::from_iter(&masks).len(), masks.len());
+}
+
+#[test]
 fn under_half_a_draw_or_a_one_hot_does_not_keep_the_model_wide() {
     let noise = Sample::new().node("z = RandomNormal").ints("shape", &[2]);
     let classes = Sample::new().input("i", Array::scalar(1i64)).constant("depth", Array::scalar(2i64));
