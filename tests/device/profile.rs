@@ -86,6 +86,14 @@ fn the_page_says_what_fits_and_what_is_live() -> Result<()> {
 }
 
 #[test]
+fn the_page_lists_where_the_cycles_go() -> Result<()> {
+    let page = page(50_000, "x")?;
+    let (_, cycles) = page.split_once("Cycles by node and phase").expect("the page has this heading");
+    assert!(cycles.contains("<td>stream x<td>") && cycles.contains("<td>stream out<td>"), "{cycles}");
+    Ok(())
+}
+
+#[test]
 fn names_stay_text_on_the_page() -> Result<()> {
     let hostile = page(50_000, r#""></title><script>&'"#)?;
     let markup = |page: &str| page.matches(['<', '>', '"', '\'']).count();

@@ -110,3 +110,9 @@ fn operands_that_do_not_suit_their_operator_are_refused() {
     ];
     cases.iter().for_each(|(sample, phrase)| sample.refused(phrase));
 }
+
+#[test]
+fn a_setting_of_millions_of_numbers_is_refused() {
+    let sample = Sample::new().input("x", list(&[1f32])).constant("shape", list(&vec![1i64; 2 << 20]));
+    sample.node("y = Reshape x shape").refused("should be a short list");
+}

@@ -6,7 +6,7 @@ mod half;
 mod integers;
 mod layers;
 mod manual;
-mod opsets;
+mod narrowed;
 mod random;
 mod shapes;
 

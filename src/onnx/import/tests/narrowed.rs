@@ -1,8 +1,9 @@
-//! A file that is saved in bf16 gets a newer opset, in which its nodes must keep their meaning.
+//! A file that is saved in bf16 gets a newer opset and narrow constants, and its nodes must keep their meaning.
 
 use super::{Sample, list, shaped};
 use crate::error::Result;
 use crate::onnx::import::support;
+use crate::onnx::proto::{Attribute, TensorProto, kind};
 use crate::onnx::{File, Precision};
 
 /// `p` is a product of small whole numbers, so it is narrow and exact.
@@ -59,4 +60,19 @@ fn a_node_that_a_newer_opset_cannot_express_is_refused() {
         let message = in_bf16(&sample).map(drop).unwrap_err().to_string();
         assert!(message.contains("would mean something else"), "{message}");
     }
+}
+
+#[test]
+fn each_form_of_a_constant_node_keeps_its_values() -> Result<()> {
+    let values = [2f32, -3.0, 0.5, 4.0];
+    let tensor = Some(TensorProto::from_array("", &list(&values)).into());
+    for (name, kind, value) in [
+        ("value_float", kind::FLOAT, Attribute { f: Some(3.0), ..Default::default() }),
+        ("value_floats", kind::FLOATS, Attribute { floats: values.to_vec(), ..Default::default() }),
+        ("value", kind::TENSOR, Attribute { t: tensor, ..Default::default() }),
+    ] {
+        let sample = after_a_product(18).node("c = Constant").with(name, kind, value).node("y = Mul p c");
+        assert_eq!(sample.evaluate(in_bf16(&sample)?.import(&sample.options)?, None), sample.run(), "{name}");
+    }
+    Ok(())
 }
