@@ -3,7 +3,8 @@
 //! The attempts that change no bit come first: the same plans on tiles that are kept more level. Then the memory budget
 //! is halved for as long as that helps, which makes kernels take more and smaller steps. Next, the functions are
 //! written out, which spares the copies of their arguments and results. A narrow miss tries the budgets in between.
-//! Last, all that is done again with the results of products laid out in plain rows.
+//! A small model then goes through all that again with the results of products laid out in plain rows, and last with
+//! functions that call no others.
 
 use super::lower::{self, Attempt, Compiled, Slack};
 use super::shard::chips_that_would_do;
@@ -22,6 +23,8 @@ const FINER_RATIO: f64 = 0.85;
 /// What those attempts may compile between them, as the host memory of their executables. Few tiles round unevenly, and
 /// their executables are small.
 const FINER_SEARCH_BYTES: usize = 64 << 20;
+/// The further searches would keep a larger model waiting too long for its refusal.
+const SMALL_EXECUTABLE_BYTES: usize = 16 << 20;
 
 /// What was compiled, and the plan for it if that is not the one given.
 pub(super) struct Fitted {
@@ -46,11 +49,24 @@ fn best_attempt(plan: &Plan) -> Result<Fitted> {
     }
     let tight = search(plan, Slack::Tight, Some(first))?.expect("there is the first attempt");
     let is_near = worst(&tight.compiled) <= 2 * plan.options.room() as u64;
-    if fits(&tight.compiled) || !is_near || host_bytes(&tight.compiled) > FINER_SEARCH_BYTES {
+    if fits(&tight.compiled) || !is_near || host_bytes(&tight.compiled) > SMALL_EXECUTABLE_BYTES {
         return Ok(tight);
     }
-    let plain = search(plan, Slack::Plain, None)?;
-    Ok(plain.filter(|plain| worst(&plain.compiled) < worst(&tight.compiled)).unwrap_or(tight))
+    let mut best = better(tight, search(plan, Slack::Plain, None)?);
+    let Some(unnested) = without_nested_calls(plan) else { return Ok(best) };
+    for slack in [Slack::Plain, Slack::Tight] {
+        if !fits(&best.compiled)
+            && let Some(coarse) = best_of(&unnested, slack, None)?
+        {
+            let compiled = finer(&unnested, slack, coarse)?;
+            best = better(best, Some(Fitted { compiled, plan: Some(unnested.clone()) }));
+        }
+    }
+    Ok(best)
+}
+
+fn better(best: Fitted, other: Option<Fitted>) -> Fitted {
+    other.filter(|other| worst(&other.compiled) < worst(&best.compiled)).unwrap_or(best)
 }
 
 /// The best over the budgets, with functions and without.
@@ -172,4 +188,14 @@ fn without_functions(plan: &Plan) -> Option<Plan> {
         flat.in_place = passes::choose_in_place(&flat.model, &flat.order, &flat.readbacks, &[]);
     }
     Some(flat)
+}
+
+/// `None` if no call is nested anyway.
+fn without_nested_calls(plan: &Plan) -> Option<Plan> {
+    let outlines = std::iter::once(plan).chain(&plan.stages).filter_map(Plan::outline);
+    outlines.flat_map(|outline| outline.matches()).find(|matched| !matched.children().is_empty())?;
+    let mut unnested = plan.clone();
+    unnested.nests_calls = false;
+    unnested.stages.iter_mut().for_each(|stage| stage.nests_calls = false);
+    Some(unnested)
 }

@@ -29,6 +29,8 @@ pub struct Plan {
     /// For each position, the first one whose op can share its code.
     kinds: Vec<usize>,
     pub(super) outline: Option<Outline>,
+    /// Whether a function may call another, which copies the arguments once more.
+    pub(super) nests_calls: bool,
     pub(super) in_place: InPlace,
     /// For each branch and loop, a plan for each of its bodies.
     pub(super) bodies: HashMap<OpId, Vec<Plan>>,
@@ -76,6 +78,7 @@ impl Plan {
             differing,
             kinds: Vec::new(),
             outline: None,
+            nests_calls: true,
             in_place: InPlace::default(),
             bodies: HashMap::new(),
             sharding: None,

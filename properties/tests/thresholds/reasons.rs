@@ -60,7 +60,7 @@ const REASONS: &[Reason] = &[
             ("src/kernels/elementwise/repeats.rs", "MOST_PATTERNS"),
             ("src/compile/repack.rs", "MOST_PAIRS MOST_ORDERS"),
             ("src/kernels/gemm/plan.rs", "FEW_PASSES MANY_VERTICES"),
-            ("src/model/fit.rs", "MOST_HALVINGS PATIENCE NARROW_MISS FINER_*"),
+            ("src/model/fit.rs", "MOST_HALVINGS PATIENCE NARROW_MISS FINER_* SMALL_EXECUTABLE_BYTES"),
             ("src/model/lower/sources.rs", "READERS_ASKED"),
             ("src/model/ops/control", "COPIED_ELEMENTS"),
             ("src/model/passes", "ALLOWED_GROWTH MERGED_ELEMENTS"),

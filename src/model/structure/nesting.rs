@@ -14,7 +14,7 @@ const OP_BYTES: usize = 32;
 /// For each match, whether it is written out wherever it occurs.
 ///
 /// Every level of calls copies a function's weights once more. So of heavy matches that lie within each other, only the
-/// one that spares the most ops becomes a function.
+/// one that spares the most ops becomes a function. A plan that nests no calls treats every match so.
 pub(super) fn written_out(plan: &Plan, matches: &[Match]) -> Vec<bool> {
     // A match comes before those within it.
     let (mut heights, mut callers) = (vec![0; matches.len()], vec![Vec::new(); matches.len()]);
@@ -25,8 +25,8 @@ pub(super) fn written_out(plan: &Plan, matches: &[Match]) -> Vec<bool> {
     let callees =
         Vec::from_iter(matches.iter().map(|body| body.children().iter().map(|call| call.callee).collect()));
     let mut written_out = Vec::from_iter(heights.iter().map(|&height| height > MAX_NESTING));
-    let mut heavy =
-        Vec::from_iter((0..matches.len()).filter(|&at| !written_out[at] && is_heavy(plan, &matches[at])));
+    let counts_as_heavy = |at: usize| !plan.nests_calls || is_heavy(plan, &matches[at]);
+    let mut heavy = Vec::from_iter((0..matches.len()).filter(|&at| !written_out[at] && counts_as_heavy(at)));
     heavy.sort_by_key(|&at| Reverse((matches[at].starts().len() - 1) * matches[at].length()));
 
     let (mut around_kept, mut within_kept) = (vec![false; matches.len()], vec![false; matches.len()]);
